@@ -1,0 +1,1 @@
+"""Tells you, route by route, whether LLM prompt caching saves or loses money."""
