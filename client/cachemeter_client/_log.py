@@ -1,0 +1,37 @@
+"""Says what went wrong, without flooding the app's log or quoting the app's data."""
+
+import logging
+import threading
+import time
+
+log = logging.getLogger("cachemeter_client")
+
+QUIET_SECONDS = 60
+MAX_REASONS = 100
+
+
+class Drops:
+    """Counts the calls that are lost, and logs each reason at most once a minute."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.count = 0
+        self._quiet_until: dict[str, float] = {}
+        self._lock = threading.RLock()  # reentrant: the garbage collector can end a stream at any point
+
+    def add(self, reason: str, calls: int = 1) -> None:
+        now = time.monotonic()
+        with self._lock:
+            self.count += calls
+            if reason not in self._quiet_until and len(self._quiet_until) >= MAX_REASONS:
+                reason = "other reasons"
+            if now < self._quiet_until.get(reason, now):
+                return
+            self._quiet_until[reason] = now + QUIET_SECONDS
+        log.warning("cachemeter dropped %d call(s), %d in all: %s", calls, self.count, reason)
+
+    def add_error(self, error: Exception) -> None:
+        # The type alone, as the message could quote a prompt.
+        self.add(f"reading the call failed with {type(error).__name__}")

@@ -1,0 +1,125 @@
+"""What an app holds and calls."""
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any, TypedDict, TypeVar, Unpack
+from uuid import UUID
+
+from cachemeter_client._call import Recorder
+from cachemeter_client._log import Drops, log
+from cachemeter_client._outbox import Outbox
+from cachemeter_client._prefix import BlockHasher
+from cachemeter_client._record import encode_record
+from cachemeter_client._service import Service
+from cachemeter_client._wrap import metered_copy
+
+DEFAULT_URL = "http://127.0.0.1:8722"
+
+Client = TypeVar("Client")
+
+
+class Tags(TypedDict, total=False):
+    """What an app can say about a call. Each wins over what the reply says; None says nothing."""
+
+    route: str | None
+    session: str | int | UUID | None
+    release: str | None
+    region: str | None
+    provider: str | None
+    model: str | None
+    format: str | None
+    cache_ttl: str | None
+    id: str | None
+    timestamp: datetime | float | str | None
+    ttft_ms: float | None
+    prefix: list[dict[str, Any]] | None
+
+
+class Meter:
+    """Reports LLM calls to a cachemeter service from a background thread. Make one, and share it.
+
+    `url`, `token` and `salt` default to CACHEMETER_URL, CACHEMETER_TOKEN and CACHEMETER_SALT.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        salt: str | None = None,
+        max_queue_bytes: int = 16 * 2**20,
+        send_every: float = 1.0,
+        timeout: float = 10.0,
+        exit_timeout: float = 2.0,
+    ) -> None:
+        url = url or os.environ.get("CACHEMETER_URL") or DEFAULT_URL
+        token = (token or os.environ.get("CACHEMETER_TOKEN", "")).strip()
+        self._hasher = BlockHasher(salt or os.environ.get("CACHEMETER_SALT") or token)
+        self._drops = Drops()
+        self._outbox = Outbox(
+            Service(url, token, timeout).post,
+            self._drops,
+            max_bytes=max_queue_bytes,
+            send_every=send_every,
+            exit_timeout=exit_timeout,
+        )
+        self._scoped_tags: ContextVar[dict[str, object]] = ContextVar("cachemeter_tags")
+        weakref.finalize(self, self._outbox.retire).atexit = False
+
+    def record(self, response: object, **tags: Unpack[Tags]) -> None:
+        """Queue the usage of a finished call: a provider's whole reply or its usage, as object or dict."""
+        self._queue(response, self._tags_in_scope() | _given(tags))
+
+    def wrap(self, client: Client, **tags: Unpack[Tags]) -> Client:
+        """Return a copy of an Anthropic or OpenAI client that records its calls. The original does not."""
+        defaults = _given(tags)
+        recorder = Recorder(lambda: defaults | self._tags_in_scope(), self._queue, self._drops, self._hasher)
+        try:
+            return metered_copy(client, recorder)
+        except Exception as error:
+            log.warning(
+                "cachemeter cannot wrap a %s (%s), so it records nothing: pass its replies to record()",
+                type(client).__name__,
+                type(error).__name__,
+            )
+            return client
+
+    @contextmanager
+    def tags(self, **tags: Unpack[Tags]) -> Iterator[None]:
+        """Tag the calls that this thread or task starts inside the block."""
+        outer = self._tags_in_scope()
+        self._scoped_tags.set(outer | _given(tags))
+        try:
+            yield
+        finally:
+            self._scoped_tags.set(outer)  # `reset` raises if a framework ends the block in another context
+
+    def flush(self, timeout: float = 5.0) -> bool:
+        """Wait for the calls queued so far to be sent. False if some still wait after `timeout` seconds."""
+        return self._outbox.flush(timeout)
+
+    def close(self, timeout: float = 5.0) -> None:
+        """Flush, drop whatever could not be sent, and let the background thread end."""
+        self._outbox.close(timeout)
+
+    @property
+    def dropped(self) -> int:
+        """How many of this process's calls will never reach the service. The log says why."""
+        return self._drops.count
+
+    def _tags_in_scope(self) -> dict[str, object]:
+        return self._scoped_tags.get({})
+
+    def _queue(self, reply: object, tags: Mapping[str, object]) -> None:
+        try:
+            self._outbox.put(encode_record(reply, tags))
+        except Exception as error:
+            self._drops.add_error(error)
+
+
+def _given(tags: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in tags.items() if value is not None}

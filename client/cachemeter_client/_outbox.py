@@ -1,0 +1,169 @@
+"""A bounded queue of records, and the thread that sends them in order."""
+
+import multiprocessing.util
+import os
+import random
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from cachemeter_client._log import Drops, log
+from cachemeter_client._service import Unavailable
+
+BATCH_BYTES = 512 * 2**10  # under the 1 MB that proxies commonly allow a body
+FIRST_BACKOFF = 0.25
+MAX_BACKOFF = 30.0
+
+
+class Outbox:
+    def __init__(
+        self,
+        post: Callable[[list[bytes]], list[str]],
+        drops: Drops,
+        *,
+        max_bytes: int,
+        send_every: float,
+        exit_timeout: float,
+    ) -> None:
+        self._post = post
+        self._drops = drops
+        self._max_bytes = max_bytes
+        self._send_every = send_every
+        self.exit_timeout = exit_timeout
+        self.reset()
+        _outboxes.add(self)
+
+    def reset(self) -> None:
+        """Start empty, as a forked child must: the parent sends its own records, and may hold the lock."""
+        self._drops.reset()
+        self._lock = threading.RLock()  # reentrant: the garbage collector can end a stream at any point
+        self._changed = threading.Condition(self._lock)
+        self._waiting: deque[bytes] = deque()  # a record stays here until the service has answered for it
+        self._waiting_bytes = 0
+        self._settled = 0  # how many records have ever left the queue
+        self._hurry = False
+        self._retiring = False
+        self._sender: threading.Thread | None = None
+
+    def put(self, record: bytes) -> None:
+        with self._lock:
+            if self._waiting_bytes + len(record) <= self._max_bytes:
+                if self._sender is None:
+                    self._start_sender()
+                self._waiting.append(record)
+                self._waiting_bytes += len(record)
+                if self._waiting_bytes - len(record) < BATCH_BYTES <= self._waiting_bytes:
+                    self._wake_sender()
+                return
+        self._drops.add("the queue is full")
+
+    def flush(self, timeout: float) -> bool:
+        with self._lock:
+            goal = self._settled + len(self._waiting)
+            if self._waiting:
+                self._wake_sender()
+            return self._changed.wait_for(lambda: self._settled >= goal, timeout)
+
+    def close(self, timeout: float) -> None:
+        self.flush(timeout)
+        with self._lock:
+            unsent = self._settle(self._settled + len(self._waiting))
+            self.retire()
+        if unsent:
+            self._drops.add("the service had not taken them when the meter closed", unsent)
+
+    def retire(self) -> None:
+        """Let the thread end once nothing waits."""
+        with self._lock:
+            self._retiring = True
+            self._wake_sender()
+
+    def _start_sender(self) -> None:
+        _close_at_worker_exit(os.getpid())
+        sender = threading.Thread(target=self._send_until_retired, name="cachemeter", daemon=True)
+        sender.start()
+        self._sender = sender
+
+    def _wake_sender(self) -> None:
+        self._hurry = True
+        self._changed.notify_all()
+
+    def _send_until_retired(self) -> None:
+        pause, backoff = self._send_every, FIRST_BACKOFF
+        while True:
+            with self._lock:
+                self._changed.wait_for(lambda: self._hurry, pause)
+                self._hurry = False
+                if self._retiring and not self._waiting:
+                    self._sender, self._retiring = None, False
+                    return
+            try:
+                self._send_waiting()
+            except Unavailable as outage:
+                if backoff == FIRST_BACKOFF:
+                    log.warning("cachemeter is unavailable (%s); calls wait in the queue", outage)
+                pause = min(max(outage.retry_after, backoff * random.uniform(0.5, 1)), MAX_BACKOFF)
+                backoff = min(backoff * 2, MAX_BACKOFF)
+            else:
+                pause, backoff = self._send_every, FIRST_BACKOFF
+
+    def _send_waiting(self) -> None:
+        """Send what waits now. What arrives meanwhile gathers for the next round."""
+        with self._lock:
+            first, records = self._settled, list(self._waiting)
+        for batch in _batches(records):
+            for reason in self._post(batch):
+                self._drops.add(reason)
+            first += len(batch)
+            with self._lock:
+                self._settle(first)
+                if self._settled > first:  # closed meanwhile
+                    return
+
+    def _settle(self, goal: int) -> int:
+        """Take records off the queue until `goal` have left it, and return how many that took."""
+        count = max(goal - self._settled, 0)
+        for _ in range(count):
+            size = len(self._waiting.popleft())
+            self._waiting_bytes -= size
+        self._settled += count
+        self._changed.notify_all()
+        return count
+
+
+def _batches(records: list[bytes]) -> Iterator[list[bytes]]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record)
+        if size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _reset_all() -> None:
+    for outbox in _outboxes:
+        outbox.reset()
+
+
+def _close_all() -> None:
+    for outbox in list(_outboxes):
+        outbox.close(outbox.exit_timeout)
+
+
+@cache
+def _close_at_worker_exit(pid: int) -> None:
+    """A multiprocessing worker skips `atexit`, but runs the finalizers that it registered itself."""
+    multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
+
+
+_outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
+# Not `atexit`: finalizers run newest first, so the streams still open are recorded before this one flushes.
+weakref.finalize(_outboxes, _close_all)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_reset_all)

@@ -1,0 +1,66 @@
+import anthropic
+import openai
+import pytest
+
+from cachemeter_client import Meter
+from tests.client.calls import connect
+from tests.client.standin import Provider, Receiver
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_the_environment(monkeypatch):
+    for name in ("CACHEMETER_URL", "CACHEMETER_TOKEN", "CACHEMETER_SALT"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
+        server.awake.set()
+
+
+@pytest.fixture
+def new_meter():
+    meters = []
+
+    def make(*args, **options):
+        meters.append(Meter(*args, **options))
+        return meters[-1]
+
+    yield make
+    for meter in meters:
+        meter.close(timeout=0)
+
+
+@pytest.fixture
+def meter(new_meter, receiver):
+    return new_meter(receiver.url)
+
+
+@pytest.fixture
+def sent(meter, receiver):
+    """Returns the records that have arrived since it was last called."""
+
+    def take():
+        assert meter.flush()
+        records, receiver.records = receiver.records, []
+        return records
+
+    return take
+
+
+@pytest.fixture
+def claude(meter, provider):
+    return meter.wrap(connect(anthropic.Anthropic, provider), route="qa")
+
+
+@pytest.fixture
+def gpt(meter, provider):
+    return meter.wrap(connect(openai.OpenAI, provider), route="qa")

@@ -1,0 +1,189 @@
+import json
+import subprocess
+import sys
+import textwrap
+import threading
+
+import pytest
+
+from cachemeter_client import Meter
+from tests.client.standin import Receiver
+
+USAGE = {"input_tokens": 300}
+
+
+def record_calls(meter, count):
+    ids = [f"call-{n}" for n in range(count)]
+    for call_id in ids:
+        meter.record(USAGE, route="qa", id=call_id)
+    return ids
+
+
+def arrived(receiver):
+    return [record["id"] for record in receiver.records]
+
+
+def run_app(receiver, code):
+    start = f"from cachemeter_client import Meter\nurl, usage = {receiver.url!r}, {USAGE}\n"
+    command = [sys.executable, "-c", start + textwrap.dedent(code)]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30)
+
+
+def test_the_address_and_token_come_from_the_environment(new_meter, receiver, monkeypatch):
+    monkeypatch.setenv("CACHEMETER_URL", f"{receiver.url}/meter/")
+    monkeypatch.setenv("CACHEMETER_TOKEN", "secret\n")
+    meter = new_meter()
+    record_calls(meter, 1)
+    assert meter.flush()
+    assert (receiver.paths, receiver.headers[0]["Authorization"]) == (["/meter/v1/usage"], "Bearer secret")
+
+
+def test_calls_are_sent_without_a_flush(new_meter, receiver):
+    record_calls(new_meter(receiver.url, send_every=0.01), 1)
+    assert receiver.reached.acquire(timeout=10)
+
+
+def test_many_threads_calls_arrive_once_in_batches_of_bounded_size(meter, receiver):
+    def work():
+        for _ in range(4000):
+            meter.record(USAGE, route="qa")
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert meter.flush()
+    assert len(arrived(receiver)) == len(set(arrived(receiver))) == 16000
+    assert max(map(len, receiver.bodies)) < 1_000_000
+
+
+def test_calls_wait_for_a_service_that_is_down(new_meter, caplog):
+    with Receiver() as gone:
+        meter = new_meter(gone.url)
+    ids = record_calls(meter, 50)
+    assert not meter.flush(timeout=0.05)
+    with Receiver(gone.port) as back:
+        assert meter.flush()
+    assert (arrived(back), meter.dropped) == (ids, 0)
+    assert "unavailable (ConnectionRefusedError)" in caplog.text
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_service_is_sent_the_same_batch_again(meter, receiver, status):
+    receiver.script = [(status, {}, "")]
+    ids = record_calls(meter, 3)
+    assert meter.flush()
+    assert (arrived(receiver), receiver.bodies[0]) == (ids, receiver.bodies[1])
+
+
+def test_retry_after_is_honoured(meter, receiver):
+    receiver.script = [(503, {"Retry-After": 20}, "")]
+    record_calls(meter, 1)
+    assert not meter.flush(timeout=0.4)
+    assert len(receiver.bodies) == 1
+
+
+def test_the_app_runs_on_while_the_service_hangs_and_the_overflow_is_counted(new_meter, receiver, caplog):
+    meter = new_meter(receiver.url, max_queue_bytes=5000, timeout=600, send_every=0.01)
+    receiver.awake.clear()
+    meter.record(USAGE, route="qa", id="first")
+    assert receiver.reached.acquire(timeout=10)
+    ids = record_calls(meter, 200)
+    receiver.awake.set()
+    assert meter.flush()
+    assert 0 < meter.dropped < 200
+    assert arrived(receiver) == ["first", *ids[: 200 - meter.dropped]]
+    assert caplog.text.count("the queue is full") == 1
+
+
+def test_a_refused_record_is_counted_with_the_services_reason(meter, receiver, caplog):
+    receipt = {"accepted": 2, "duplicates": 0, "rejected": [{"index": 1, "reason": "route is missing"}]}
+    receiver.script = [(207, {}, json.dumps(receipt))]
+    record_calls(meter, 3)
+    assert meter.flush()
+    assert (meter.dropped, len(receiver.bodies)) == (1, 1)
+    assert "route is missing" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("answer", "advice"),
+    [
+        ((401, {}, ""), "check the token"),
+        ((200, {}, "<html>"), "check the URL"),
+        ((302, {"Location": "/elsewhere"}, ""), "HTTP 302"),
+    ],
+)
+def test_a_batch_that_can_never_be_taken_is_dropped_and_the_next_is_sent(
+    meter, receiver, caplog, answer, advice
+):
+    receiver.script = [answer]
+    for _ in range(2):
+        ids = record_calls(meter, 3)
+        assert meter.flush()
+    assert (meter.dropped, arrived(receiver)) == (3, ids)
+    assert advice in caplog.text
+
+
+@pytest.mark.parametrize(("url", "token"), [("127.0.0.1:{port}", "hunter2"), ("{url}", "hunter2\nmore")])
+def test_bad_settings_are_logged_without_the_token(new_meter, receiver, caplog, url, token):
+    meter = new_meter(url.format(url=receiver.url, port=receiver.port), token)
+    record_calls(meter, 1)
+    assert meter.flush()
+    assert (meter.dropped, "malformed" in caplog.text, "hunter2" in caplog.text) == (1, True, False)
+
+
+def test_a_meter_that_is_let_go_sends_its_calls_and_ends_its_thread(receiver):
+    others = set(threading.enumerate())
+    meter = Meter(receiver.url, send_every=0.01)
+    ids = record_calls(meter, 3)
+    [sender] = [thread for thread in set(threading.enumerate()) - others if thread.name == "cachemeter"]
+    del meter
+    sender.join(timeout=10)
+    assert (sender.is_alive(), arrived(receiver)) == (False, ids)
+
+
+def test_exit_gives_up_on_a_hanging_service_and_says_so(receiver):
+    receiver.awake.clear()
+    app = run_app(receiver, "Meter(url, timeout=600, exit_timeout=0.1).record(usage, route='qa')")
+    assert "dropped 1 call" in app.stderr
+
+
+def test_parent_fork_and_worker_each_send_their_own_calls_at_exit(receiver):
+    code = """
+        import multiprocessing, os, sys
+
+        meter = Meter(url, send_every=600)
+        meter.record(usage, route="qa", id="parent")
+        if os.fork() == 0:
+            meter.record(usage, route="qa", id="child")
+            sys.exit()
+        os.wait()
+        work = lambda: meter.record(usage, route="qa", id="worker")
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """
+    run_app(receiver, code)
+    assert arrived(receiver) == ["child", "worker", "parent"]
+
+
+def test_a_stream_still_open_at_exit_is_recorded(receiver, provider):
+    code = f"""
+        import anthropic
+
+        client = Meter(url).wrap(anthropic.Anthropic(api_key="key", base_url={provider.url!r}), route="qa")
+        stream = client.messages.create(model="claude", max_tokens=9, messages=[], stream=True)
+        next(stream)
+    """
+    assert (run_app(receiver, code).stderr, arrived(receiver)) == ("", ["reply-0"])
+
+
+def test_importing_the_client_loads_only_the_standard_library(receiver):
+    code = """
+        import sys
+
+        print(*{name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names)
+    """
+    loaded = run_app(receiver, code).stdout.split()
+    assert [name for name in loaded if not name.startswith("_")] == ["cachemeter_client"]
