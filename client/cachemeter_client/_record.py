@@ -14,6 +14,7 @@ from typing import Any
 from uuid import UUID
 
 Record = dict[str, Any]
+Path = tuple[str, str]  # a key, and the key inside it if there is one
 Keep = Callable[[Any], Any]  # the part of a value that may be sent, or None
 
 # The only text in a usage block that is sent: each of these selects a price.
@@ -22,7 +23,7 @@ USAGE_WORDS = frozenset(
 )
 WORD = re.compile(r"[\w.:/@-]{1,100}")
 NUMERAL = re.compile(r"[\d.,+-]{1,24}")
-BARE_USAGE_KEY = re.compile(r"token|cache|^(iterations|raw|speed|inference_geo)$", re.IGNORECASE)
+USAGE_KEY = re.compile(r"token|cache|^(iterations|raw|speed|inference_geo|is_byok)$", re.IGNORECASE)
 MAX_LABEL = 512
 
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
@@ -47,7 +48,7 @@ def sendable(reply: object) -> Record:
     record = _reply(fields)
     if _first_at(record, USAGE_PATHS):
         return record
-    return counts({key: value for key, value in fields.items() if BARE_USAGE_KEY.search(key)}) | record
+    return counts({key: value for key, value in fields.items() if USAGE_KEY.search(key)}) | record
 
 
 def counts(usage: object) -> Record:
@@ -63,7 +64,9 @@ def counts(usage: object) -> Record:
 
 def _count(key: str, value: Any) -> Any:
     if isinstance(value, str):
-        return value if (WORD if key in USAGE_WORDS else NUMERAL).fullmatch(value) else None
+        if (WORD if key in USAGE_WORDS else NUMERAL).fullmatch(value):
+            return value
+        return "?" if USAGE_KEY.search(key) else None  # a garbled count must be refused, not read as zero
     if isinstance(value, int | float):
         return value
     if isinstance(value, list | tuple):
@@ -110,8 +113,8 @@ def _only(*labels: str, **parts: Keep) -> Callable[[Any], Record]:
     return keep
 
 
-def _first_at(record: Record, paths: Mapping[str, str | None]) -> Any:
-    for key, inner in paths.items():
+def _first_at(record: Record, paths: list[Path]) -> Any:
+    for key, inner in paths:
         if key in record and (found := record[key].get(inner) if inner else record[key]):
             return found
     return None
@@ -127,7 +130,14 @@ OWN_LABELS = ("route", "id", "model", "timestamp", "provider", "format", "cache_
 DIAGNOSIS_LABELS = ("session", "release", "region", "ttft_ms")
 _own_fields = _only(*OWN_LABELS, *DIAGNOSIS_LABELS, prefix=_prefix)
 
-_inner_reply = _only("id", "model", "modelId", "timestamp", "object", "service_tier", usage=counts)
+_CACHE_NOTES = {
+    "prompt_cache_options": _only("ttl"),
+    "prompt_cache_diagnostics": _only("type", "reason", "cache_missed_tokens", "comparison_reusable_tokens"),
+    "diagnostics": _only(cache_miss_reason=_only("type", "cache_missed_input_tokens")),
+}
+_inner_reply = _only(
+    "id", "model", "modelId", "timestamp", "created_at", "service_tier", usage=counts, **_CACHE_NOTES
+)
 _reply = _only(
     *OWN_LABELS,
     *DIAGNOSIS_LABELS,
@@ -141,30 +151,26 @@ _reply = _only(
     usage_metadata=counts,
     message=_inner_reply,
     response=_inner_reply,
-    metadata=_only(usage_object=counts),
+    metadata=_only(usage_object=counts, usage=counts),
     providerMetadata=_only(anthropic=_only(usage=counts)),
-    response_metadata=_only("id", "model_name", "model_provider", "service_tier"),
+    response_metadata=_only("id", "model", "model_name", "model_provider", "service_tier"),
     ResponseMetadata=_only("RequestId"),
-    prompt_cache_options=_only("ttl"),
-    diagnostics=_only(cache_miss_reason=_only("type", "cache_missed_input_tokens")),
-    prompt_cache_diagnostics=_only("type", "reason", "cache_missed_tokens", "comparison_reusable_tokens"),
+    **_CACHE_NOTES,
 )
 
-# Where replies keep things: a key, and the key inside it if there is one. The first that is set wins.
-USAGE_PATHS = dict.fromkeys(("usage", "usageMetadata", "usage_metadata")) | {
-    "message": "usage",
-    "response": "usage",
-    "metadata": "usage_object",
-}
-ID_PATHS = {
-    "response_metadata": "id",  # ahead of `id`, which LangChain makes up
-    **dict.fromkeys(("id", "responseId", "response_id", "provider_response_id")),
-    "ResponseMetadata": "RequestId",
-    "message": "id",
-    "response": "id",
-}
-TIME_PATHS = {
-    **dict.fromkeys(("timestamp", "created", "created_at", "createTime", "create_time", "startTime")),
-    "request_timestamp": None,
-    "response": "timestamp",
-}
+
+def _paths(spec: str) -> list[Path]:
+    return [(key, inner) for key, _, inner in (path.partition(".") for path in spec.split())]
+
+
+# Where replies keep things. The first that is set wins: LangChain's own `id` is made up.
+USAGE_PATHS = _paths(
+    "usage usageMetadata usage_metadata message.usage response.usage metadata.usage_object metadata.usage"
+)
+ID_PATHS = _paths(
+    "response_metadata.id id responseId response_id provider_response_id ResponseMetadata.RequestId"
+    " message.id response.id"
+)
+TIME_PATHS = _paths(
+    "timestamp created created_at createTime create_time startTime response.timestamp response.created_at"
+)

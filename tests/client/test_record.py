@@ -96,6 +96,11 @@ def test_a_bare_usage_object_and_a_flat_record_keep_their_counts(meter, sent):
     assert sent() == [usage | {"route": "qa", "id": "1", "timestamp": 1}, flat]
 
 
+def test_a_garbled_count_is_sent_as_garbled_but_without_its_text(meter, sent):
+    meter.record({"usage": USAGE | {"cache_read_input_tokens": MARKER, "note": MARKER}}, route="qa")
+    assert sent()[0]["usage"] == USAGE | {"cache_read_input_tokens": "?"}
+
+
 def test_arguments_win_over_tags_which_win_over_the_reply(meter, sent):
     session = uuid.uuid4()
     with meter.tags(route="outer", model="tagged", session=session):
