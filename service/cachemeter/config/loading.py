@@ -1,0 +1,112 @@
+"""Flags beat `CACHEMETER_*` variables, which beat the file. No message ever quotes a value."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict, SettingsError
+
+from cachemeter import UserError
+from cachemeter.config.settings import ChannelSettings, Section, Settings
+
+PREFIX = "CACHEMETER_"
+
+
+def load(path: Path | None = None, **flags: object) -> Settings:
+    from_file = _expand(_read(path)) if path else {}
+
+    class Layered(BaseSettings, Settings):
+        model_config = SettingsConfigDict(
+            env_prefix=PREFIX, env_nested_delimiter="__", validate_default=False
+        )
+
+        @classmethod
+        def settings_customise_sources(cls, settings_cls: Any, **sources: Any) -> Any:  # type: ignore[override]
+            file = InitSettingsSource(settings_cls, from_file)
+            return sources["init_settings"], sources["env_settings"], file
+
+    _refuse_misspelt_variables()
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Layered(**given)
+    except ValidationError as invalid:
+        raise UserError("\n  ".join(["bad configuration", *map(_explain, invalid.errors())])) from None
+    except SettingsError as error:
+        raise UserError(f"{error}: a {PREFIX}* variable that holds a table or a list takes JSON") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+
+
+def _expand(value: Any) -> Any:
+    """Replace each `${NAME}` with that environment variable, so that secrets stay out of the file."""
+    if isinstance(value, dict):
+        return {key: _expand(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand(item) for item in value]
+    try:
+        return re.sub(r"\$\{(\w+)\}", lambda m: os.environ[m[1]], value) if isinstance(value, str) else value
+    except KeyError as missing:
+        raise UserError(f"the configuration uses ${{{missing.args[0]}}}, which is not set") from None
+
+
+def _refuse_misspelt_variables() -> None:
+    # Only near misses: the client and Kubernetes set CACHEMETER_* variables of their own.
+    for variable in os.environ:
+        name = variable.removeprefix(PREFIX).partition("__")[0].lower()
+        if variable.startswith(PREFIX) and name not in Settings.model_fields:
+            for right in get_close_matches(name, _homes(), n=1, cutoff=0.8):
+                section = "ALERTS__" if _homes()[right] == "AlertSettings" else ""
+                if section or right in Settings.model_fields:
+                    raise UserError(
+                        f"unknown variable {variable}; did you mean {PREFIX}{section}{right.upper()}?"
+                    )
+
+
+def _homes() -> dict[str, str]:
+    return {key: section.__name__ for section in Section.__subclasses__() for key in section.model_fields}
+
+
+def _explain(error: ErrorDetails) -> str:
+    *parents, key = [part for part in error["loc"] if part != "[key]"] or ["settings"]
+    where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in [*parents, key])[1:]
+    if error["type"] == "extra_forbidden":
+        return f"{where}: unknown key{_suggest(str(key), _section_at(parents).model_fields)}"
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if key == "kind" and error["type"] == "literal_error":
+        kinds = get_args(ChannelSettings.model_fields["kind"].annotation)
+        problem += "".join(
+            f"; did you mean {kind}?" for kind in get_close_matches(str(error["input"]), kinds, 1)
+        )
+    return f"{where}: {problem}"
+
+
+def _suggest(key: str, keys: Iterable[str]) -> str:
+    if key in _homes():
+        return " here; it belongs in another table (top-level keys go above the first [table])"
+    nearest = get_close_matches(key.lower(), keys, n=1, cutoff=0.5)
+    return f"; did you mean {nearest[0]}?" if nearest else f"; the keys here are {', '.join(keys)}"
+
+
+def _section_at(path: Iterable[object]) -> type[Section]:
+    section: type[Section] = Settings
+    for part in path:
+        if field := section.model_fields.get(str(part)):
+            for inner in (field.annotation, *get_args(field.annotation)):
+                if isinstance(inner, type) and issubclass(inner, Section):
+                    section = inner
+    return section

@@ -1,0 +1,1 @@
+"""Rates, and counts become figures and a verdict. Pure."""

@@ -1,0 +1,156 @@
+"""The figures of a window of calls, and the verdict on it."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cachemeter.config import AlertSettings
+from cachemeter.economics.rates import break_even_hit_rate
+from cachemeter.economics.totals import Totals, Usage
+from cachemeter.times import HOUR
+
+Verdict = Literal["not_caching", "paying", "losing", "too_early"]
+
+_NONE = Totals()
+
+
+class Figures(Struct, gc=False):
+    """A ratio with an empty denominator is null, and so are dollars where no call has a price."""
+
+    verdict: Verdict
+    requests: int
+    cached_requests: int  # those that wrote or read
+    unpriced_requests: int
+    uncached_tokens: int
+    cache_creation_tokens: int
+    cache_read_tokens: int
+    token_hit_rate: float | None
+    request_hit_rate: float | None
+    prefix_hit_rate: float | None
+    break_even_hit_rate: float | None
+    effective_tokens: float
+    cost_ratio: float | None
+    net_saving_tokens: float
+    net_saving_usd: float | None
+    input_cost_usd: float | None
+    miss_cost_usd: float | None
+    assumed_models: list[str]
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.uncached_tokens + self.cache_creation_tokens + self.cache_read_tokens
+
+
+def figures(usage: Usage) -> Figures:
+    """Takes the calls as they are: any loss is `losing`. `judge` also weighs the evidence."""
+    requests = cached = with_read = unpriced = uncached = write = read = missed = 0
+    net_tokens = net_usd = cost_usd = miss_usd = 0.0
+    # Weighted by price, so that the verdict follows dollars where models mix.
+    premium = saving = listed_premium = listed_saving = 0.0
+    assumed = set()
+    mean_price = _mean_price(usage)
+
+    for rates, totals in usage.items():
+        calls = totals.hits + totals.partials + totals.misses + totals.plain
+        requests += calls
+        cached += calls - totals.plain
+        with_read += totals.hits + totals.partials
+        uncached += totals.uncached
+        write += totals.write
+        read += totals.read
+        prompt = totals.uncached + totals.write + totals.read
+        misses = totals.write + totals.uncached if rates.automatic else totals.write
+        missed += misses
+
+        paid = rates.premium(totals.write, totals.write_1h, totals.write_12h)
+        saved = (1 - rates.read) * totals.read
+        net_tokens += saved - paid
+        if rates.price is None:
+            unpriced += calls
+        else:
+            net_usd += rates.price * (saved - paid)
+            cost_usd += rates.price * (prompt + paid - saved)
+            miss_usd += rates.price * (paid + (1 - rates.read) * misses)
+        if rates.assumed:
+            assumed.add(rates.model)
+
+        weight = (mean_price if rates.price is None else rates.price) if mean_price else 1
+        premium += weight * paid
+        saving += weight * saved
+        listed_premium += weight * (rates.write - 1) * prompt
+        listed_saving += weight * (1 - rates.read) * prompt
+
+    prompt = uncached + write + read
+    hit_rate = read / (read + missed) if read + missed else None
+    break_even = None
+    if prompt:
+        break_even = break_even_hit_rate(
+            premium / missed if missed else listed_premium / prompt,
+            saving / read if read else listed_saving / prompt,
+        )
+    tied = bool(premium) and math.isclose(premium, saving, rel_tol=1e-12)  # rounding must not break a tie
+    priced = unpriced < requests
+    return Figures(
+        verdict="not_caching" if not write + read else "paying" if tied or saving >= premium else "losing",
+        requests=requests,
+        cached_requests=cached,
+        unpriced_requests=unpriced,
+        uncached_tokens=uncached,
+        cache_creation_tokens=write,
+        cache_read_tokens=read,
+        token_hit_rate=read / prompt if prompt else None,
+        request_hit_rate=with_read / requests if requests else None,
+        prefix_hit_rate=hit_rate,
+        break_even_hit_rate=hit_rate if tied else break_even,
+        effective_tokens=round(prompt - net_tokens, 4),
+        cost_ratio=(prompt - net_tokens) / prompt if prompt else None,
+        net_saving_tokens=round(net_tokens, 4) + 0.0,
+        net_saving_usd=round(net_usd, 12) + 0.0 if priced else None,
+        input_cost_usd=round(cost_usd, 12) if priced else None,
+        miss_cost_usd=round(miss_usd, 12) if priced else None,
+        assumed_models=sorted(assumed),
+    )
+
+
+def _mean_price(usage: Usage) -> float:
+    dollars = tokens = 0.0
+    for rates, totals in usage.items():
+        if rates.price is not None:
+            prompt = totals.uncached + totals.write + totals.read
+            dollars += rates.price * prompt
+            tokens += prompt
+    return dollars / tokens if tokens else 0
+
+
+def settled(usage: Usage, within: Callable[[float], Usage], warm_up: float | None) -> Usage:
+    """Leave out the writes that may still be repaid. `within(s)` is the part of `usage` from the last s seconds."""
+    rest = dict(usage)
+    for rates, totals in usage.items():
+        if not totals.write or warm_up == 0:
+            continue
+        short = within(warm_up or rates.ttl).get(rates, _NONE)
+        hour = within(warm_up or HOUR).get(rates, _NONE) if totals.write_1h else _NONE
+        half_day = within(warm_up or 12 * HOUR).get(rates, _NONE) if totals.write_12h else _NONE
+        young = short.write - short.write_1h - short.write_12h + hour.write_1h + half_day.write_12h
+        writers = half_day if half_day.write_12h else hour if hour.write_1h else short
+        rest[rates] = totals - Totals(
+            partials=writers.partials,
+            misses=writers.misses,
+            write=young,
+            write_1h=hour.write_1h,
+            write_12h=half_day.write_12h,
+        )
+    return rest
+
+
+def judge(usage: Usage, within: Callable[[float], Usage], settings: AlertSettings) -> Figures:
+    """The figures, with a loss called `too_early` until enough settled calls show it."""
+    whole = figures(usage)
+    if whole.verdict != "losing":
+        return whole
+    evidence = figures(settled(usage, within, settings.warm_up))
+    proven = evidence.verdict == "losing" and evidence.cached_requests >= settings.min_requests
+    return whole if proven else replace(whole, verdict="too_early")

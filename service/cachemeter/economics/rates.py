@@ -1,0 +1,80 @@
+"""What a call's tokens cost, relative to plain input."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cachemeter.times import HOUR
+
+
+class Tariff(NamedTuple):
+    """Everything that selects a call's rates. It is fixed on arrival; the rates are looked up when read."""
+
+    model: str
+    provider: str
+    tier: str
+    geo: str
+    ttl: int  # the lifetime of writes that are not marked 1h or 12h
+    context: int  # the long-context threshold that the prompt is above, or 0
+    dated: int  # a moment at which the call's dated price applied, or 0
+
+
+class Rates:
+    """The prices of one tariff. There is one object a tariff, so it can key a dict by identity."""
+
+    def __init__(
+        self,
+        model: str,
+        usd_per_mtok: float | None,
+        read: float,
+        writes: dict[int, float],
+        ttl: int,
+        automatic: bool = False,
+        assumed: bool = False,
+    ) -> None:
+        self.model = model
+        self.price = None if usd_per_mtok is None else usd_per_mtok / 1e6  # dollars a token
+        self.read = read
+        self.writes = dict(sorted(writes.items()))  # the multiplier of each lifetime on offer
+        self.ttl = ttl
+        self.write = self.write_for(ttl)
+        self.write_1h = self.write_for(HOUR)
+        self.write_12h = self.write_for(12 * HOUR)
+        self.automatic = automatic and self.write == 1  # every token is offered to the cache, for free
+        self.assumed = assumed
+
+    def write_for(self, ttl: float) -> float:
+        """The multiplier of the shortest lifetime on offer that lasts `ttl`."""
+        return next((w for lifetime, w in self.writes.items() if lifetime >= ttl), max(self.writes.values()))
+
+    def premium(self, write: float, write_1h: float, write_12h: float) -> float:
+        """What these writes cost above plain input, in tokens."""
+        return (
+            (self.write - 1) * (write - write_1h - write_12h)
+            + (self.write_1h - 1) * write_1h
+            + (self.write_12h - 1) * write_12h
+        )
+
+
+class PricedCall(Struct, gc=False):
+    """A stored call with its rates. The other fields are those of `Call`."""
+
+    rates: Rates
+    at: float
+    uncached: int
+    write: int
+    write_1h: int
+    write_12h: int
+    read: int
+    timed: bool = True
+    session: int | None = None  # a hash
+    release: str | None = None
+    region: str | None = None
+    ttft_ms: int | None = None
+    prefix: str | None = None
+    miss_reason: str | None = None
+
+
+def break_even_hit_rate(premium: float, saving: float) -> float | None:
+    """Where what a missed token costs extra balances what a read token saves."""
+    return premium / (premium + saving) if premium + saving else None

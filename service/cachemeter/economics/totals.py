@@ -1,0 +1,70 @@
+"""Counts that add up. Money is worked out when they are read, so a corrected price corrects every window."""
+
+from collections.abc import Iterable
+from operator import add, sub
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from cachemeter.economics.rates import PricedCall, Rates
+from cachemeter.usage.call import Call
+
+
+class Totals(Struct, gc=False):
+    # Calls, by outcome.
+    hits: int = 0
+    partials: int = 0
+    misses: int = 0
+    plain: int = 0
+    # Tokens.
+    uncached: int = 0
+    write: int = 0
+    write_1h: int = 0
+    write_12h: int = 0
+    read: int = 0
+
+    def count(self, call: Call | PricedCall) -> None:
+        read, write = call.read, call.write
+        self.uncached += call.uncached
+        if write:
+            self.write += write
+            self.write_1h += call.write_1h
+            self.write_12h += call.write_12h
+        if read:
+            self.read += read
+            if read >= write:
+                self.hits += 1
+            else:
+                self.partials += 1
+        elif write:
+            self.misses += 1
+        else:
+            self.plain += 1
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*map(add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "Totals") -> "Totals":
+        return Totals(*map(sub, astuple(self), astuple(other)))
+
+
+# Some calls of one route, added up for each tariff.
+Usage = dict[Rates, Totals]
+
+
+def usage_of(calls: Iterable[PricedCall]) -> Usage:
+    usage: Usage = {}
+    for call in calls:
+        (usage.get(call.rates) or usage.setdefault(call.rates, Totals())).count(call)
+    return usage
+
+
+def plus(usage: Usage, more: Usage) -> Usage:
+    return usage | {
+        rates: usage[rates] + totals if rates in usage else totals for rates, totals in more.items()
+    }
+
+
+def minus(usage: Usage, part: Usage) -> Usage:
+    rest = {rates: totals - part[rates] if rates in part else totals for rates, totals in usage.items()}
+    return {rates: totals for rates, totals in rest.items() if totals != Totals()}

@@ -1,0 +1,1 @@
+"""A reply, span or row becomes a `Call`. No I/O."""

@@ -1,0 +1,17 @@
+"""Numbers as a person reads them, the same in alerts, tables and explanations."""
+
+
+def percent(ratio: float | None) -> str:
+    return "n/a" if ratio is None else f"{ratio:.1%}".replace(".0%", "%")
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "n/a"
+    size = abs(amount)
+    decimals = 0 if size >= 1000 else 4 if 0 < size < 0.01 else 2
+    return f"{'-' if amount < 0 else ''}${size:,.{decimals}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
