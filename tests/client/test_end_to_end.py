@@ -1,0 +1,43 @@
+"""What the client sends, as the service reads it."""
+
+import logging
+import time
+
+import pytest
+
+from cachemeter.usage.records import read_records
+from tests import data
+from tests.client.calls import APIS, WAYS, call_every_way, connect, plain
+from tests.client.standin import MARKER, READ, UNCACHED, WRITTEN
+
+
+@pytest.mark.parametrize("api", APIS, ids=str)
+@pytest.mark.parametrize("kind", ["sync_sdk", "async_sdk"])
+def test_the_counts_arrive_and_the_text_does_not(api, kind, meter, provider, receiver, sent, caplog):
+    caplog.set_level(logging.DEBUG, logger="cachemeter_client")
+
+    replies = call_every_way(api, meter.wrap(connect(getattr(api, kind), provider), route="qa"))
+    [whole_reply] = replies[WAYS.index(plain)]
+    meter.record(whole_reply, route="recorded", timestamp=time.time())
+
+    batch = read_records(sent(), None, time.time(), max_age=3600)
+    assert (batch.rejected, batch.warnings) == ([], [])
+    counts = [(call.uncached, call.write, call.read) for call in batch.calls]
+    assert counts == [(UNCACHED, WRITTEN, READ)] * (len(WAYS) + 1)
+    assert all(call.prefix for call in batch.calls if call.route == "qa")
+    assert MARKER in str(provider.requests[0]) and MARKER in str(whole_reply)
+    assert MARKER not in b"".join(receiver.bodies).decode() + caplog.text
+
+
+def test_real_replies_read_the_same_through_the_client_as_posted_whole(meter, sent):
+    rows = [row for row in data.rows("provider-usage.jsonl") if not row["shape"].startswith("span")]
+    for row in rows:
+        meter.record(row["body"], route="qa")
+
+    def read(records):
+        calls = read_records(records, "qa", now=2e9).calls
+        return [(c.uncached, c.write, c.write_1h, c.read, c.model, c.provider, c.tier, c.ttl) for c in calls]
+
+    whole = read([row["body"] | {"route": "qa"} for row in rows])
+    assert len(whole) > 250
+    assert read(sent()) == whole
