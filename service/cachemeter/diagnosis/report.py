@@ -1,0 +1,75 @@
+"""What a diagnosis says."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from cachemeter.economics.figures import Figures
+
+CauseName = Literal[
+    "first_use", "single_use", "prefix_changed", "expired", "concurrent", "other_cache", "unknown"
+]
+Change = Literal["off", "ttl", "stagger", "reorder", "move_breakpoint"]
+Evidence = Literal["prefix", "session", "timestamp", "bytes", "region"]
+
+
+class Cause(Struct):
+    """A call counts in the `requests` of each cause that some of its tokens have."""
+
+    cause: CauseName
+    block: str | None
+    requests: int
+    missed_tokens: int
+    share: float
+    explanation: str
+    needs: Evidence | None = None  # for `unknown`, the field that would tell
+
+
+class WhatIf(Struct):
+    """The net saving that the calls would have had with one change, and its gain over the actual one."""
+
+    change: Change
+    detail: str
+    net_saving_usd: float | None
+    net_saving_tokens: float
+    gain_usd: float | None
+    gain_tokens: float
+
+    @property
+    def gain(self) -> float:
+        return self.gain_tokens if self.gain_usd is None else self.gain_usd
+
+
+class Times(Struct):
+    requests: int
+    median_ms: int
+    p95_ms: int
+
+
+class FirstToken(Struct):
+    """A hit read at least as many tokens as it missed. Null where no such call has `ttft_ms`."""
+
+    hits: Times | None
+    misses: Times | None
+
+
+class Release(Struct):
+    release: str | None
+    first_seen: str
+    last_seen: str
+    figures: Figures
+
+
+class Diagnosis(Struct):
+    """Covers the latest `requests` of the window's calls: fewer than all of them if `truncated`."""
+
+    summary: str
+    causes: list[Cause]
+    what_if: list[WhatIf]
+    net_saving_usd: float | None
+    missed_tokens: int
+    requests: int
+    window_requests: int
+    truncated: bool
+    first_token: FirstToken
+    releases: list[Release]  # the latest first; empty if no call names one

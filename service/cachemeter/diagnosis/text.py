@@ -1,0 +1,66 @@
+"""A diagnosis as text for a terminal."""
+
+from collections.abc import Iterator
+from textwrap import fill
+
+from cachemeter.diagnosis.advice import worth
+from cachemeter.diagnosis.report import Diagnosis
+from cachemeter.words import counted, dollars, percent
+
+WIDTH = 100
+MAX_CAUSES = 8
+
+
+def explain(diagnosis: Diagnosis) -> str:
+    if not diagnosis.requests:
+        return "There are no calls to explain."
+    sections = {
+        "Why tokens missed the cache": _causes(diagnosis),
+        "What one change would have done": _changes(diagnosis),
+        "Time to the first token": _first_token(diagnosis),
+        "By release": _releases(diagnosis),
+    }
+    parts = [fill(diagnosis.summary or "Nothing needs fixing.", WIDTH), fill(_scope(diagnosis), WIDTH)]
+    parts += [f"{title}\n{body}" for title, lines in sections.items() if (body := "\n".join(lines))]
+    return "\n\n".join(parts)
+
+
+def _scope(diagnosis: Diagnosis) -> str:
+    calls = counted(diagnosis.requests, "call")
+    if diagnosis.truncated:
+        calls = f"only the latest {calls} of the window's {diagnosis.window_requests:,}"
+    net = diagnosis.net_saving_usd
+    money = "" if net is None else f" Caching {'lost' if net < 0 else 'saved'} {dollars(abs(net))} on them."
+    return f"Read {calls}, with {counted(diagnosis.missed_tokens, 'missed token')}.{money}"
+
+
+def _row(label: str, text: str) -> str:
+    return fill(text, WIDTH, initial_indent=f"  {label:<16} ", subsequent_indent=" " * 19)
+
+
+def _causes(diagnosis: Diagnosis) -> Iterator[str]:
+    for cause in diagnosis.causes[:MAX_CAUSES]:
+        yield _row(cause.cause, f"{cause.explanation} ({counted(cause.requests, 'call')})")
+    if rest := diagnosis.causes[MAX_CAUSES:]:
+        yield _row(f"{len(rest)} more", f"{percent(sum(cause.share for cause in rest))} in all.")
+
+
+def _changes(diagnosis: Diagnosis) -> Iterator[str]:
+    return (_row(change.change, worth(change)) for change in diagnosis.what_if)
+
+
+def _first_token(diagnosis: Diagnosis) -> Iterator[str]:
+    for label, times in (("hits", diagnosis.first_token.hits), ("misses", diagnosis.first_token.misses)):
+        if times:
+            calls = counted(times.requests, "call")
+            yield _row(label, f"median {times.median_ms:,} ms, 95th percentile {times.p95_ms:,} ms ({calls})")
+
+
+def _releases(diagnosis: Diagnosis) -> Iterator[str]:
+    for release in diagnosis.releases:
+        figures = release.figures
+        yield _row(
+            release.release or "(none)",
+            f"from {release.first_seen}: {counted(figures.requests, 'call')}, prefix hit rate"
+            f" {percent(figures.prefix_hit_rate)}, net {dollars(figures.net_saving_usd)}",
+        )
