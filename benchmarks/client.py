@@ -62,10 +62,7 @@ def measure_record(meter):
 
 def conversation(length, edition=0):
     text = SENTENCE * (PROMPT_BYTES // length // len(SENTENCE))
-    return [
-        {"role": ("user", "assistant")[turn % 2], "content": f"{edition} {turn} {text}"}
-        for turn in range(length)
-    ]
+    return [{"role": ("user", "assistant")[turn % 2], "content": f"{edition} {turn} {text}"} for turn in range(length)]
 
 
 def prompts(length):

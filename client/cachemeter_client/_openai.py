@@ -48,9 +48,7 @@ def _responses_blocks(body: Body) -> Iterator[Block]:
     yield from whole("text.format", (body.get("text") or {}).get("format"))
     yield from whole("instructions", body.get("instructions"))
     items = body.get("input") or ()
-    yield from message_blocks(
-        "input", [{"role": "user", "content": items}] if isinstance(items, str) else items
-    )
+    yield from message_blocks("input", [{"role": "user", "content": items}] if isinstance(items, str) else items)
 
 
 def _fold_responses(reply: Record | None, event: Any) -> Record | None:

@@ -18,9 +18,7 @@ Path = tuple[str, str]  # a key, and the key inside it if there is one
 Keep = Callable[[Any], Any]  # the part of a value that may be sent, or None
 
 # The only text in a usage block that is sent: each of these selects a price.
-USAGE_WORDS = frozenset(
-    {"inference_geo", "modality", "model", "serviceTier", "service_tier", "speed", "ttl", "type"}
-)
+USAGE_WORDS = frozenset({"inference_geo", "modality", "model", "serviceTier", "service_tier", "speed", "ttl", "type"})
 WORD = re.compile(r"[\w.:/@-]{1,100}")
 NUMERAL = re.compile(r"[\d.,+-]{1,24}")
 USAGE_KEY = re.compile(r"token|cache|^(iterations|raw|speed|inference_geo|is_byok)$", re.IGNORECASE)
@@ -135,9 +133,7 @@ _CACHE_NOTES = {
     "prompt_cache_diagnostics": _only("type", "reason", "cache_missed_tokens", "comparison_reusable_tokens"),
     "diagnostics": _only(cache_miss_reason=_only("type", "cache_missed_input_tokens")),
 }
-_inner_reply = _only(
-    "id", "model", "modelId", "timestamp", "created_at", "service_tier", usage=counts, **_CACHE_NOTES
-)
+_inner_reply = _only("id", "model", "modelId", "timestamp", "created_at", "service_tier", usage=counts, **_CACHE_NOTES)
 _reply = _only(
     *OWN_LABELS,
     *DIAGNOSIS_LABELS,

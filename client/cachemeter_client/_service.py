@@ -33,17 +33,13 @@ class Service:
         except (OSError, HTTPException) as error:
             raise Unavailable(type(error).__name__) from None
         except Exception:  # not quoted: the message could hold the token
-            return ["the URL or the token is malformed; the URL starts with http:// or https://"] * len(
-                records
-            )
+            return ["the URL or the token is malformed; the URL starts with http:// or https://"] * len(records)
         if status in RETRY_STATUSES or status >= 500:
             raise Unavailable(f"HTTP {status}", int(retry_after) if retry_after.isdecimal() else 0)
         if status not in RECEIPT_STATUSES:
             return [f"the service answered HTTP {status}; {CURES.get(status, 'see its log')}"] * len(records)
         try:
-            return [
-                f"the service refused it: {refusal['reason']}" for refusal in json.loads(body)["rejected"]
-            ]
+            return [f"the service refused it: {refusal['reason']}" for refusal in json.loads(body)["rejected"]]
         except (KeyError, TypeError, ValueError):
             return ["the answer is not cachemeter's; check the URL"] * len(records)
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 Clock = Callable[[], float]
 
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86_400, 604_800
+BUCKET = 5 * MINUTE  # the finest grain of the running totals
 
 _UNITS = {"w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1, "ms": 0.001}
 _PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|[wdhms]) ?"

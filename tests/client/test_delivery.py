@@ -114,9 +114,7 @@ def test_a_refused_record_is_counted_with_the_services_reason(meter, receiver, c
         ((302, {"Location": "/elsewhere"}, ""), "HTTP 302"),
     ],
 )
-def test_a_batch_that_can_never_be_taken_is_dropped_and_the_next_is_sent(
-    meter, receiver, caplog, answer, advice
-):
+def test_a_batch_that_can_never_be_taken_is_dropped_and_the_next_is_sent(meter, receiver, caplog, answer, advice):
     receiver.script = [answer]
     for _ in range(2):
         ids = record_calls(meter, 3)

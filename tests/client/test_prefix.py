@@ -68,9 +68,7 @@ def test_moving_a_marker_changes_no_hash(ask):
         system=[text("be brief", cache_control=CACHE)],
         tools=[TOOL | {"cache_control": CACHE}],
     )
-    second = ask(
-        user("a"), result("b"), user([text("c", cache_control=HOUR)]), system="be brief", tools=[TOOL]
-    )
+    second = ask(user("a"), result("b"), user([text("c", cache_control=HOUR)]), system="be brief", tools=[TOOL])
     assert first["prefix"] == second["prefix"][:-1]
 
 
@@ -99,9 +97,7 @@ def test_blocks_past_the_64th_are_folded_into_it(ask):
     turns = [user(f"turn {n}") for n in range(100)]
     record = ask(*turns, cache_control=CACHE)
     assert len(record["prefix"]) == 64
-    assert changed(record, ask(*turns[:-1], user("other"), cache_control=CACHE)) == [
-        "messages[63].content[0]+"
-    ]
+    assert changed(record, ask(*turns[:-1], user("other"), cache_control=CACHE)) == ["messages[63].content[0]+"]
 
 
 def test_generators_and_sdk_objects_hash_as_what_is_sent(ask, provider):
@@ -113,9 +109,7 @@ def test_generators_and_sdk_objects_hash_as_what_is_sent(ask, provider):
 
 def test_changing_the_request_after_the_call_changes_nothing(ask, claude, sent):
     messages = [user("a")]
-    stream = claude.messages.create(
-        model=CLAUDE, max_tokens=9, messages=messages, cache_control=CACHE, stream=True
-    )
+    stream = claude.messages.create(model=CLAUDE, max_tokens=9, messages=messages, cache_control=CACHE, stream=True)
     messages[0]["content"] = "changed"
     messages.append(user("b"))
     list(stream)

@@ -27,9 +27,7 @@ from tests.client.standin import READ, UNCACHED, WRITTEN, Provider
 
 @pytest.mark.parametrize("api", APIS, ids=str)
 @pytest.mark.parametrize("kind", ["sync_sdk", "async_sdk"])
-def test_every_way_of_calling_is_recorded_once_and_returns_what_it_would_have(
-    api, kind, meter, provider, sent
-):
+def test_every_way_of_calling_is_recorded_once_and_returns_what_it_would_have(api, kind, meter, provider, sent):
     with Provider() as twin:
         expected = call_every_way(api, connect(getattr(api, kind), twin))
 
@@ -210,9 +208,7 @@ def test_the_sdks_middleware_is_kept(meter, provider, sent):
         seen.append(response.parse().id)
         return response
 
-    meter.wrap(connect(anthropic.Anthropic, provider, middleware=[peek]), route="qa").messages.create(
-        **MESSAGES
-    )
+    meter.wrap(connect(anthropic.Anthropic, provider, middleware=[peek]), route="qa").messages.create(**MESSAGES)
     assert seen == [record["id"] for record in sent()] == ["reply-0"]
 
 

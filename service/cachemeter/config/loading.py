@@ -22,9 +22,7 @@ def load(path: Path | None = None, **flags: object) -> Settings:
     from_file = _expand(_read(path)) if path else {}
 
     class Layered(BaseSettings, Settings):
-        model_config = SettingsConfigDict(
-            env_prefix=PREFIX, env_nested_delimiter="__", validate_default=False
-        )
+        model_config = SettingsConfigDict(env_prefix=PREFIX, env_nested_delimiter="__", validate_default=False)
 
         @classmethod
         def settings_customise_sources(cls, settings_cls: Any, **sources: Any) -> Any:  # type: ignore[override]
@@ -72,9 +70,7 @@ def _refuse_misspelt_variables() -> None:
             for right in get_close_matches(name, _homes(), n=1, cutoff=0.8):
                 section = "ALERTS__" if _homes()[right] == "AlertSettings" else ""
                 if section or right in Settings.model_fields:
-                    raise UserError(
-                        f"unknown variable {variable}; did you mean {PREFIX}{section}{right.upper()}?"
-                    )
+                    raise UserError(f"unknown variable {variable}; did you mean {PREFIX}{section}{right.upper()}?")
 
 
 def _homes() -> dict[str, str]:
@@ -89,9 +85,7 @@ def _explain(error: ErrorDetails) -> str:
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if key == "kind" and error["type"] == "literal_error":
         kinds = get_args(ChannelSettings.model_fields["kind"].annotation)
-        problem += "".join(
-            f"; did you mean {kind}?" for kind in get_close_matches(str(error["input"]), kinds, 1)
-        )
+        problem += "".join(f"; did you mean {kind}?" for kind in get_close_matches(str(error["input"]), kinds, 1))
     return f"{where}: {problem}"
 
 

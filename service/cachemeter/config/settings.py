@@ -45,9 +45,7 @@ def _token(token: SecretStr) -> SecretStr:
     return token
 
 
-Duration = Annotated[
-    float, BeforeValidator(lambda value: 0 if value in (0, "0") else parse_duration(str(value)))
-]
+Duration = Annotated[float, BeforeValidator(lambda value: 0 if value in (0, "0") else parse_duration(str(value)))]
 Period = Annotated[Duration, Field(gt=0)]
 Lifetime = Annotated[Duration, Field(ge=60, le=DAY), AfterValidator(int)]
 Labels = dict[Annotated[str, AfterValidator(_label_name)], str]

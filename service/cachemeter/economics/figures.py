@@ -54,7 +54,7 @@ def figures(usage: Usage) -> Figures:
     mean_price = _mean_price(usage)
 
     for rates, totals in usage.items():
-        calls = totals.hits + totals.partials + totals.misses + totals.plain
+        calls = totals.requests
         requests += calls
         cached += calls - totals.plain
         with_read += totals.hits + totals.partials

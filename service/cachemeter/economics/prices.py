@@ -18,18 +18,14 @@ _DATA = tomllib.loads(files(__package__).joinpath("families.toml").read_text(enc
 class Prices:
     def __init__(self, settings: Settings) -> None:
         self._models = {name.lower(): model for name, model in settings.models.items()}
-        self._route_ttls = {
-            name: route.cache_ttl for name, route in settings.routes.items() if route.cache_ttl
-        }
+        self._route_ttls = {name: route.cache_ttl for name, route in settings.routes.items() if route.cache_ttl}
         self._tariffs = lru_cache(maxsize=8192)(self._look_up_tariffs)
         self._rates: dict[Tariff, Rates] = {}
 
     def tariff(self, call: Call, model: str) -> Tariff:
         """`model` is the name that the call is counted under."""
         ttl = call.ttl or self._route_ttls.get(call.route, UNSTATED)
-        tariffs = self._tariffs(
-            model, call.provider, call.tier, call.geo, ttl, call.at // catalogue.PRICE_STEP
-        )
+        tariffs = self._tariffs(model, call.provider, call.tier, call.geo, ttl, call.at // catalogue.PRICE_STEP)
         for tariff in tariffs:
             if call.uncached + call.write + call.read > tariff.context:
                 break
@@ -38,9 +34,7 @@ class Prices:
     def rates(self, tariff: Tariff) -> Rates:
         return self._rates.get(tariff) or self._rates.setdefault(tariff, self._look_up_rates(tariff))
 
-    def _look_up_tariffs(
-        self, model: str, hint: str, tier: str, geo: str, ttl: int, step: float
-    ) -> list[Tariff]:
+    def _look_up_tariffs(self, model: str, hint: str, tier: str, geo: str, ttl: int, step: float) -> list[Tariff]:
         """One tariff for each context tier, longest prompts first."""
         listing = catalogue.find(model, hint)
         if ttl <= UNSTATED:

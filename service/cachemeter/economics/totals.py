@@ -23,6 +23,10 @@ class Totals(Struct, gc=False):
     write_12h: int = 0
     read: int = 0
 
+    @property
+    def requests(self) -> int:
+        return self.hits + self.partials + self.misses + self.plain
+
     def count(self, call: Call | PricedCall) -> None:
         read, write = call.read, call.write
         self.uncached += call.uncached
@@ -60,9 +64,7 @@ def usage_of(calls: Iterable[PricedCall]) -> Usage:
 
 
 def plus(usage: Usage, more: Usage) -> Usage:
-    return usage | {
-        rates: usage[rates] + totals if rates in usage else totals for rates, totals in more.items()
-    }
+    return usage | {rates: usage[rates] + totals if rates in usage else totals for rates, totals in more.items()}
 
 
 def minus(usage: Usage, part: Usage) -> Usage:

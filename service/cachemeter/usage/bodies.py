@@ -37,9 +37,7 @@ def inflate(body: bytes, max_bytes: int) -> bytes:
     except (OSError, EOFError, zlib.error):
         raise Undecodable("the body starts as gzip, but is damaged or cut short") from None
     if len(body) > max_bytes:
-        raise TooLarge(
-            f"the body is over the limit of {max_bytes:,} bytes once gunzipped; send less at a time"
-        )
+        raise TooLarge(f"the body is over the limit of {max_bytes:,} bytes once gunzipped; send less at a time")
     return body
 
 

@@ -22,8 +22,9 @@ _NO_INPUT = (
 
 def read_counts(usage: Json, format_hint: object, source: str, warnings: list[str]) -> Counts:
     """`source` is the provider or, failing that, the model; it settles only shapes that cannot tell."""
-    for marker, reader in _readers(_KEYS.intersection(usage)):
+    for marker, candidate in _readers(_KEYS.intersection(usage)):
         if usage[marker] is not None:
+            reader = candidate
             break
     else:
         raise Refused(_NO_INPUT)
@@ -144,9 +145,7 @@ def _cache_like_numbers(value: Any, parent: str, depth: int) -> Iterator[tuple[s
             for child in (item if type(item) is list else [item]) if depth else ():
                 if type(child) is dict:
                     yield from _cache_like_numbers(child, f"{parent}{key}.", depth - 1)
-        elif (kind := _kind(parent + key)) and (
-            type(item) is not str or re.match(r"[ 0]*[1-9][0-9., ]*$", item)
-        ):
+        elif (kind := _kind(parent + key)) and (type(item) is not str or re.match(r"[ 0]*[1-9][0-9., ]*$", item)):
             yield re.sub(r"[^\w. -]", "?", parent + key, flags=re.ASCII), kind
 
 

@@ -10,9 +10,7 @@ _OWN_FIELDS = (*_TAGS, "timestamp", "provider", "cache_ttl", "region", "ttft_ms"
 
 def as_record(entry: Json, route: str | None) -> Json | None:
     """The entry as a plain record, or None if no provider answered it."""
-    usage = (
-        dig(entry, ["metadata", "usage_object"]) or dig(entry, ["response", "usage"]) or entry.get("usage")
-    )
+    usage = dig(entry, ["metadata", "usage_object"]) or dig(entry, ["response", "usage"]) or entry.get("usage")
     # A hit of LiteLLM's own response cache repeats the first call's usage under a new id.
     if entry.get("cache_hit") is True or entry.get("status") not in ("success", None):
         return None

@@ -29,9 +29,7 @@ _ID = (
     "id | responseId | response_id | provider_response_id | response_metadata.id | response.id"
     " | message.id | ResponseMetadata.RequestId"
 )
-_TIME = (
-    "timestamp | created | created_at | createTime | create_time | response.timestamp | response.created_at"
-)
+_TIME = "timestamp | created | created_at | createTime | create_time | response.timestamp | response.created_at"
 _PROVIDER = "provider | provider_name | response_metadata.model_provider"
 _TIER = "service_tier | response_metadata.service_tier | response.service_tier"
 _TTL = "cache_ttl | prompt_cache_options.ttl | response.prompt_cache_options.ttl"
@@ -41,11 +39,10 @@ _MISS_REASON = (
 )
 _EVIDENCE = "session | release | region | ttft_ms | prefix"
 _HINTS = "format | providerMetadata | request_timestamp"
-_KEYS = litellm.MARKERS | roots(
-    _USAGE, _MODEL, _ID, _TIME, _PROVIDER, _TIER, _TTL, _MISS_REASON, _EVIDENCE, _HINTS
-)
+_KEYS = litellm.MARKERS | roots(_USAGE, _MODEL, _ID, _TIME, _PROVIDER, _TIER, _TTL, _MISS_REASON, _EVIDENCE, _HINTS)
 
 _PRICE_KEYS = frozenset({"service_tier", "serviceTier", "speed", "inference_geo", "is_byok", "cost_details"})
+_JOINERS = re.compile("[\u200c\u200d\xa0\u3000]")  # not "printable", yet emoji and many scripts need them
 _TIERS = ("batch", "flex", "priority", "fast", "ultrafast")
 
 
@@ -110,9 +107,9 @@ def read_record(record: Any, route: str | None, warnings: list[str]) -> Call | N
         return None if plain is None else read_record(plain, route, warnings)
 
     own_route = record.get("route")
-    route = _name(route if own_route is None else own_route, "route")
+    route = read_name(route if own_route is None else own_route, "route")
     model = layout.model(record)
-    model = "" if model is None or model == "" else _name(model, "model")
+    model = "" if model is None or model == "" else read_name(model, "model")
     provider = _provider(record, layout) if layout.has_hints else ""
 
     for path in layout.usage:
@@ -133,9 +130,7 @@ def read_record(record: Any, route: str | None, warnings: list[str]) -> Call | N
         call_id = _odd_id(dig(record, ["response_metadata", "id"])) or call_id  # that was LangChain's own
 
     at = _time(sent) if (sent := layout.time(record)) else 0
-    call = Call(
-        route, at, uncached, write, write_1h, write_12h, read, model or NO_MODEL, call_id or None, at > 0
-    )
+    call = Call(route, at, uncached, write, write_1h, write_12h, read, model or NO_MODEL, call_id or None, at > 0)
     if layout.has_hints or not _PRICE_KEYS.isdisjoint(usage):
         _add_hints(call, record, usage, layout, provider)
     if split:
@@ -145,11 +140,10 @@ def read_record(record: Any, route: str | None, warnings: list[str]) -> Call | N
     return call
 
 
-def _name(value: object, field: str) -> str:
-    if type(value) is str and 0 < len(name := value.strip()) <= MAX_NAME:
-        # Joiners are not "printable", yet emoji and several scripts are written with them.
-        if name.isprintable() or re.sub("[\u200c\u200d\xa0\u3000]", "", name).isprintable():
-            return name
+def read_name(value: object, field: str) -> str:
+    name = value.strip() if type(value) is str else ""
+    if 0 < len(name) <= MAX_NAME and (name.isprintable() or _JOINERS.sub("", name).isprintable()):
+        return name
     if value is None:
         raise Refused(f"{field} is missing: put it in the record, or add ?{field}=NAME to the URL")
     raise Refused(f"{field} must be printable text of 1 to {MAX_NAME} characters")
@@ -158,9 +152,9 @@ def _name(value: object, field: str) -> str:
 def _odd_id(value: object) -> str | None:
     if value is None:
         return None
-    if (type(value) is int and abs(value) < 10**40) or type(value) is str:
-        if len(text := str(value)) <= MAX_ID and text.isprintable():
-            return text
+    text = str(value) if type(value) is str or type(value) is int else "\0"
+    if len(text) <= MAX_ID and text.isprintable():
+        return text
     raise Refused(f"id must be printable text of at most {MAX_ID} characters")
 
 
@@ -176,7 +170,7 @@ def _provider(record: Json, layout: _Layout) -> str:
     if provider is None or provider == "":
         metadata = record.get("providerMetadata")  # Vercel keys it by provider
         return next(iter(metadata), "")[:MAX_NAME] if type(metadata) is dict else ""
-    return _name(provider, "provider")
+    return read_name(provider, "provider")
 
 
 def _add_hints(call: Call, record: Json, usage: Json, layout: _Layout, provider: str) -> None:
@@ -216,7 +210,7 @@ def _add_evidence(call: Call, record: Json, layout: _Layout, warnings: list[str]
     for field in ("session", "release", "region"):
         if (value := record.get(field)) is not None and value != "":
             try:
-                setattr(call, field, _name(str(value) if type(value) is int else value, field))
+                setattr(call, field, read_name(str(value) if type(value) is int else value, field))
             except Refused as refusal:
                 warnings.append(f"{refusal}, so it was dropped")
     if (ttft := record.get("ttft_ms")) is not None:

@@ -171,12 +171,8 @@ SHAPES = (
         marker="input_token_details",
         input="input_tokens",
         inclusive=True,
-        read=_under(
-            "input_token_details", "cache_read", "flex_cache_read", "priority_cache_read", "cached_tokens"
-        ),
-        write=_under(
-            "input_token_details", "cache_creation", "flex_cache_creation", "priority_cache_creation"
-        ),
+        read=_under("input_token_details", "cache_read", "flex_cache_read", "priority_cache_read", "cached_tokens"),
+        write=_under("input_token_details", "cache_creation", "flex_cache_creation", "priority_cache_creation"),
         write_short="input_token_details.ephemeral_5m_input_tokens",
         write_1h="input_token_details.ephemeral_1h_input_tokens",
         output="output_tokens",

@@ -1,0 +1,6 @@
+"""Runs inside the transaction that `cachemeter.store.migrate` opened, so a failed upgrade changes nothing."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()

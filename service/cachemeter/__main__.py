@@ -1,0 +1,3 @@
+from cachemeter.cli import main
+
+main()

@@ -1,0 +1,114 @@
+"""`CacheRegression`: the route has just become much dearer per token than in its own last week."""
+
+import math
+from collections import Counter
+from statistics import fmean
+from typing import NamedTuple
+
+from cachemeter.alerts.alert import Alert
+from cachemeter.alerts.rules import Case, Finding, a_day, usd
+from cachemeter.economics.figures import Figures, figures
+from cachemeter.economics.totals import Usage, minus, usage_of
+from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, floor, format_duration
+from cachemeter.words import counted, percent
+
+RISE = 0.3  # in the cost ratio
+MIN_HISTORY = 100  # calls
+SPANS = [minutes * MINUTE for minutes in (10, 15, 20, 30, 45, 60, 120, 180, 360, 720, 1440)]
+
+SLOTS = 20
+BURST_SLOTS = 2  # a burst can straddle two
+MIN_SLOTS = 6
+SAMPLE = 10  # calls a slot
+
+
+class Stretch(NamedTuple):
+    start: float
+    usage: Usage
+    figures: Figures
+    ratio: float
+
+
+def regression(case: Case, open_alert: Alert | None) -> Finding | str:
+    stretch = _latest_stretch(case)
+    if open_alert and open_alert.baseline is not None:
+        return _follow(case, stretch, open_alert, open_alert.baseline)
+    if stretch is None or stretch.ratio < RISE:
+        return ""
+
+    before = figures(minus(case.week, stretch.usage))
+    span, history = case.now - stretch.start, min(stretch.start - case.history.first_at, WEEK)
+    if before.requests < MIN_HISTORY or before.cost_ratio is None or (span > 1.1 * HOUR and history < DAY):
+        return ""
+    rise = stretch.ratio - before.cost_ratio
+    # On a quiet night entries expire between calls. That is dear per token, but little beside the day's bill.
+    material = rise * stretch.figures.prompt_tokens / span >= before.effective_tokens / max(history, MINUTE)
+    if rise - _expected_expiry(stretch, span, before) < RISE or not material:
+        return ""
+    if not _outlasts_a_burst(case, stretch, before.cost_ratio):
+        return ""
+    facts = {"threshold": percent(before.token_hit_rate), **_new_release(case, stretch)}
+    return _finding(case, stretch, before.cost_ratio, facts)
+
+
+def _follow(case: Case, stretch: Stretch | None, alert: Alert, baseline: float) -> Finding | str:
+    if case.now - alert.starts_at >= WEEK:
+        return "it has lasted 7 days, and is now the route's normal"
+    if stretch is None:
+        if not case.week:
+            return "it has no calls left to judge"
+        return Finding(alert.summary, 0, alert.facts, baseline)  # too few calls to tell whether it is fixed
+    if stretch.ratio < baseline + RISE / 2:
+        return f"its token hit rate is back at {percent(stretch.figures.token_hit_rate)}"
+    return _finding(case, stretch, baseline, alert.facts)
+
+
+def _latest_stretch(case: Case) -> Stretch | None:
+    """The shortest stretch up to now that has enough calls to judge."""
+    for span in SPANS:
+        start = floor(case.now - span, BUCKET)
+        usage = case.history.since(start)
+        if sum(totals.requests for totals in usage.values()) >= case.settings.min_requests:
+            shown = figures(usage)
+            return None if shown.cost_ratio is None else Stretch(start, usage, shown, shown.cost_ratio)
+    return None
+
+
+def _expected_expiry(stretch: Stretch, span: float, before: Figures) -> float:
+    """The rise that sparse traffic explains: a call misses when none came within a lifetime before it."""
+    rates = max(stretch.usage, key=lambda rates: stretch.usage[rates].requests)
+    lifetime = HOUR if stretch.usage[rates].write_1h else rates.ttl
+    expired = math.exp(-stretch.figures.requests / span * lifetime)
+    return expired * max(rates.write_for(lifetime) - (before.cost_ratio or 0), 0)
+
+
+def _outlasts_a_burst(case: Case, stretch: Stretch, baseline: float) -> bool:
+    """Parallel first calls all write, then hit. So weigh each slot of time alike, and leave out the dearest."""
+    width = (case.now - stretch.start) / SLOTS
+    edges = (stretch.start + slot * width for slot in range(SLOTS))
+    samples = (figures(usage_of(case.history.calls(edge, edge + width, SAMPLE))) for edge in edges)
+    ratios = sorted(sample.cost_ratio for sample in samples if sample.cost_ratio is not None)
+    return len(ratios) >= MIN_SLOTS and fmean(ratios[:-BURST_SLOTS]) >= baseline + RISE * 2 / 3
+
+
+def _new_release(case: Case, stretch: Stretch) -> dict[str, str]:
+    old = {call.release for call in case.history.calls(0, stretch.start, 200)}
+    latest = case.history.calls(stretch.start, case.now + 1, 200)
+    new = Counter(call.release for call in latest if call.release and call.release not in old)
+    return {"release": new.most_common(1)[0][0]} if new else {}
+
+
+def _finding(case: Case, stretch: Stretch, baseline: float, facts: dict[str, str]) -> Finding:
+    span = case.now - stretch.start
+    excess = usd(stretch.usage, lambda part: part.effective_tokens - baseline * part.prompt_tokens) / span * DAY
+    rate = percent(stretch.figures.token_hit_rate)
+    summary = (
+        f"{case.route} has become {a_day(max(excess, 0), stretch.figures)} dearer: its token hit rate fell from "
+        f"{facts['threshold']} to {rate} over the last {format_duration(floor(span, MINUTE))} "
+        f"({counted(stretch.figures.requests, 'call')})."
+    )
+    if not stretch.figures.cached_requests:
+        summary += " It has stopped caching altogether."
+    if "release" in facts:
+        summary += f" It began with release {facts['release']}."
+    return Finding(summary, excess, facts | {"hit_rate": rate}, baseline, since=stretch.start)

@@ -1,0 +1,39 @@
+"""The `cachemeter` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from cachemeter import UserError, __version__
+from cachemeter.cli import routes, service
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+app.command()(service.serve)
+app.command()(routes.rebaseline)
+app.command()(routes.delete)
+app.command()(service.check_config)
+app.command()(service.test_alert)
+app.command()(service.migrate)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"cachemeter {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Tells you, route by route, whether LLM prompt caching saves or loses money."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="cachemeter")
+    except UserError as error:
+        typer.echo(f"cachemeter: {error}", err=True)
+        sys.exit(2)

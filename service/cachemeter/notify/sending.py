@@ -1,0 +1,56 @@
+"""The one way out. A channel's URL can be its secret, so no answer quotes the URL, an error's text or a body."""
+
+import asyncio
+from collections.abc import Callable
+from http.client import responses
+from typing import Literal, NamedTuple
+
+import httpx2
+
+from cachemeter import __version__
+from cachemeter.notify import alertmanager, pagerduty, slack, webhook
+from cachemeter.notify.message import Message, Post
+
+CHANNELS: dict[str, Callable[[Message], Post]] = {
+    "webhook": webhook.build,
+    "alertmanager": alertmanager.build,
+    "slack": slack.build,
+    "pagerduty": pagerduty.build,
+}
+TIMEOUT = 15
+MAX_RETRY_AFTER = 3600
+
+Result = Literal["delivered", "retry", "refused"]
+
+
+class Answer(NamedTuple):
+    result: Result
+    detail: str
+    retry_after: float = 0
+
+
+def new_client() -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(headers={"User-Agent": f"cachemeter/{__version__}"}, timeout=None)
+
+
+async def send(client: httpx2.AsyncClient, post: Post, timeout: float = TIMEOUT) -> Answer:
+    """One attempt."""
+    try:
+        async with asyncio.timeout(timeout):
+            async with client.stream("POST", post.url, content=post.body, headers=post.headers) as reply:
+                return _classify(reply.status_code, reply.headers.get("retry-after", ""))
+    except TimeoutError:
+        return Answer("retry", f"no answer within {timeout:g} seconds")
+    except httpx2.ConnectError:
+        return Answer("retry", "cannot connect: check the URL's host, port and certificate")
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        return Answer("retry", f"the connection failed ({type(error).__name__})")
+
+
+def _classify(status: int, retry_after: str) -> Answer:
+    detail = f"HTTP {status} {responses.get(status, '')}".strip()
+    if 200 <= status < 300:
+        return Answer("delivered", detail)
+    if status in (408, 429) or status >= 500:
+        return Answer("retry", detail, min(float(retry_after), MAX_RETRY_AFTER) if retry_after.isdecimal() else 0)
+    return Answer("refused", detail)

@@ -1,0 +1,128 @@
+"""The answers that the API gives, from a snapshot. The commands that read files give the same ones."""
+
+from collections import defaultdict
+
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import astuple
+
+from cachemeter import UserError
+from cachemeter.alerts.alert import Alert, State
+from cachemeter.config import AlertSettings, Severity
+from cachemeter.diagnosis import MAX_CALLS, Diagnosis, diagnose
+from cachemeter.economics.figures import Figures, judge
+from cachemeter.economics.totals import Usage
+from cachemeter.store import Snapshot
+from cachemeter.store.schema import GRAINS
+from cachemeter.times import DAY, HOUR, WEEK, ceil, floor, format_duration, format_time
+
+MAX_STEPS = 2500
+CONTEXT_CALLS = 2000
+
+
+class RouteFigures(Figures):
+    route: str
+    model: str | UnsetType = UNSET
+
+
+class StepFigures(Figures):
+    start: str
+    end: str
+
+
+class AlertReport(Struct):
+    alertname: str
+    route: str
+    severity: Severity
+    state: State
+    starts_at: str
+    ends_at: str | None
+    summary: str
+    labels: dict[str, str]
+
+
+def routes(
+    snapshot: Snapshot,
+    settings: AlertSettings,
+    start: float,
+    end: float,
+    route: str | None = None,
+    by_model: bool = False,
+) -> list[RouteFigures]:
+    """Losing routes first, worst first, then the rest by cost."""
+    rows = []
+    for name, usage in snapshot.usage(start, end, route).items():
+
+        def within(seconds: float, name: str = name) -> Usage:
+            young = max(snapshot.now - seconds, start)
+            return snapshot.usage(young, end, route).get(name, {}) if young < end else {}
+
+        parts: dict[str | UnsetType, Usage] = {UNSET: usage}
+        if by_model:
+            parts = defaultdict(dict)
+            for rates, totals in usage.items():
+                parts[rates.model][rates] = totals
+        for model, part in parts.items():
+            rows.append(RouteFigures(*astuple(judge(part, within, settings)), name, model))  # type: ignore[call-arg]
+    return sorted(rows, key=_worst_first)
+
+
+def _worst_first(row: RouteFigures) -> tuple[int, float, float, str]:
+    if row.verdict == "losing":
+        return 0, row.net_saving_usd or 0, row.net_saving_tokens, row.route
+    return 1, -(row.input_cost_usd or 0), -row.effective_tokens, row.route
+
+
+def history(
+    snapshot: Snapshot,
+    settings: AlertSettings,
+    route: str | None,
+    start: float,
+    end: float,
+    step: float | None,
+) -> list[StepFigures]:
+    end, finest = min(end, snapshot.now + 1), snapshot.grain_at(start)
+    if step is None:
+        choices = [*GRAINS, 6 * HOUR, WEEK]
+        step = min((s for s in choices if s >= finest and end - start <= 300 * s), default=30 * DAY)
+    if step % finest:
+        raise UserError(f"step must be a multiple of {format_duration(finest)} for a window that goes back so far")
+    if (end - start) / step > MAX_STEPS:
+        raise UserError(f"that is more than {MAX_STEPS:,} steps; use a longer step or a shorter window")
+    step = int(step)
+    first = floor(start, min(step, DAY) if DAY % step == 0 or step % DAY == 0 else finest)
+    last = first + ceil(end - first, step)
+    usage = snapshot.steps(route, first, last, step)
+    return [
+        StepFigures(*astuple(judge(usage.get(t, {}), lambda _: {}, settings)), format_time(t), format_time(t + step))  # type: ignore[call-arg]
+        for t in range(first, last, step)
+    ]
+
+
+def diagnosis(
+    snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False, limit: int = MAX_CALLS
+) -> Diagnosis:
+    """`finished` history, such as a file, has no writes that may still be read."""
+    calls = snapshot.calls(route, start, end, limit)
+    context = snapshot.calls(route, calls[0].at - DAY, calls[0].at, CONTEXT_CALLS) if calls else []
+    held = len(calls)
+    if held == limit or start < snapshot.pruned_before:
+        held = max(held, sum(t.requests for t in snapshot.usage(start, end, route).get(route, {}).values()))
+    return diagnose(calls, None if finished else min(snapshot.now, end), window_requests=held, context=context)
+
+
+def alerts(found: list[Alert]) -> list[AlertReport]:
+    """Firing first, then waived, then resolved; within each, critical first, then the latest."""
+    order = ("firing", "waived", "resolved")
+    return [
+        AlertReport(
+            a.name,
+            a.route,
+            a.severity,
+            a.state,
+            format_time(a.starts_at),
+            format_time(a.ends_at) if a.ends_at else None,
+            a.message,
+            a.labels,
+        )
+        for a in sorted(found, key=lambda a: (order.index(a.state), a.severity, -a.starts_at, a.route, a.name))
+    ]

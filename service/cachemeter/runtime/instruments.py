@@ -1,0 +1,50 @@
+"""What an operator needs in order to trust this process."""
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from cachemeter import __version__
+from cachemeter.config import Settings
+
+
+class Instruments:
+    def __init__(self, settings: Settings) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, help_text: str, *labels: str) -> Counter:
+            return Counter(f"cachemeter_{name}", help_text, labels, registry=registry)
+
+        def gauge(name: str, help_text: str, *labels: str) -> Gauge:
+            return Gauge(f"cachemeter_{name}", help_text, labels, registry=registry)
+
+        self.rejected = counter("rejected_records", "Records that could not be counted.")
+        self.duplicates = counter("duplicate_records", "Records that were already stored.")
+        self.overflow = counter("overflow_records", "Records counted under __other__, by the limit.", "limit")
+        self.refused = counter("refused_posts", "Posts of usage that were refused whole.", "status")
+        self.deliveries = counter("deliveries", "Attempts to deliver an alert.", "channel", "result")
+        self.queued = gauge("queued_calls", "Calls waiting for their commit.")
+        self.commits = Histogram(
+            "cachemeter_commit_duration_seconds",
+            "Time to store and sync one group of calls.",
+            buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5),
+            registry=registry,
+        )
+        gauge("build_info", "The version that is running.", "version").labels(__version__).set(1)
+        gauge("evaluation_interval_seconds", "How often the rules run.").set(settings.evaluate_every)
+
+        # A counter that is first scraped above 0 loses that first increase.
+        for limit in ("max_routes", "max_models"):
+            self.overflow.labels(limit)
+        for status in (400, 401, 403, 408, 413, 503):
+            self.refused.labels(status)
+        for channel in settings.notify:
+            for result in ("delivered", "retry", "refused"):
+                self.deliveries.labels(channel.name, result)

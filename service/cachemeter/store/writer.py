@@ -1,0 +1,126 @@
+"""Requests share commits: one thread stores whatever queued up while it stored the last lot."""
+
+import asyncio
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cachemeter.store.database import Unavailable
+from cachemeter.store.ledger import Ledger, Receipt
+from cachemeter.times import Clock
+from cachemeter.usage.call import Call
+
+MAX_QUEUED = 100_000  # calls
+MAX_A_COMMIT = 20_000
+PATIENCE = 4.5  # seconds that a small commit may take before its senders are told to retry
+SLOWEST_RATE = 5000  # calls a second; a large commit gets that much longer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, eq=False)
+class _Job:
+    calls: list[Call]
+    answer: asyncio.Future[Receipt]
+    abandoned: bool = False
+
+
+class Writer:
+    def __init__(self, ledger: Ledger, clock: Clock, on_commit: Callable[[float], None]) -> None:
+        self._ledger = ledger
+        self._clock = clock
+        self._on_commit = on_commit
+        self._queue = queue.SimpleQueue[_Job | None]()
+        self._waiting: set[_Job] = set()
+        self._due: float | None = None  # when the commit under way becomes overdue
+        self._stalled = False
+        self._failed_at: float | None = None
+        self.queued = 0
+
+    def failing(self, memory: float = PATIENCE) -> bool:
+        """A failure is forgotten in time: an unready replica gets no traffic to prove itself with."""
+        return self._stalled or (self._failed_at is not None and time.monotonic() < self._failed_at + memory)
+
+    def check_room(self, calls: int) -> None:
+        if self._stalled:
+            raise Unavailable("the database does not answer")
+        if self.queued and self.queued + calls > MAX_QUEUED:
+            raise Unavailable("calls are arriving faster than they can be stored")
+
+    def submit(self, calls: list[Call]) -> asyncio.Future[Receipt]:
+        self.check_room(len(calls))
+        job = _Job(calls, asyncio.get_running_loop().create_future())
+        self.queued += len(calls)
+        self._waiting.add(job)
+        self._queue.put(job)
+        return job.answer
+
+    async def run(self) -> None:
+        """Store until cancelled, and answer the senders of a commit that hangs."""
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._drain, args=[loop], name="writer", daemon=True).start()
+        try:
+            while True:
+                await asyncio.sleep(0.25)
+                if (due := self._due) and time.monotonic() > due and not self._stalled:
+                    self._answer(list(self._waiting), Unavailable("the database does not answer"))
+                    self._stalled = True
+        finally:
+            self._queue.put(None)
+
+    def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
+        while first := self._queue.get():
+            jobs, size = [first], len(first.calls)
+            while size < MAX_A_COMMIT and not self._queue.empty():
+                if (job := self._queue.get()) is None:
+                    return
+                jobs.append(job)
+                size += len(job.calls)
+            if jobs := [job for job in jobs if not job.abandoned]:
+                outcome = self._commit(jobs, size)
+                if not loop.is_closed():
+                    loop.call_soon_threadsafe(self._answer, jobs, outcome)
+
+    def _commit(self, jobs: list[_Job], size: int) -> list[Receipt] | Unavailable:
+        def still_wanted() -> bool:
+            self._due = time.monotonic() + PATIENCE  # the sync to disk gets a time of its own
+            return not jobs[0].abandoned
+
+        started = time.monotonic()
+        self._due = started + PATIENCE + size / SLOWEST_RATE
+        try:
+            receipts = self._ledger.append([job.calls for job in jobs], self._clock(), still_wanted)
+            self._on_commit(time.monotonic() - started)
+            return receipts
+        except Unavailable as failure:
+            return failure
+        except Exception:
+            log.exception("a commit failed")
+            return Unavailable("an internal error; see the service's log")
+        finally:
+            self._due = None
+
+    def _answer(self, jobs: list[_Job], outcome: list[Receipt] | Unavailable) -> None:
+        self._stalled = False
+        failed = isinstance(outcome, Unavailable)
+        if failed and self._failed_at is None:
+            log.error("cannot store calls, so senders are told to retry: %s", outcome)
+        elif not failed and self._failed_at is not None:
+            log.info("storing calls again")
+        self._failed_at = time.monotonic() if failed else None
+
+        for place, job in enumerate(jobs):
+            if job.abandoned:
+                continue
+            self._waiting.remove(job)
+            self.queued -= len(job.calls)
+            job.abandoned = failed
+            if job.answer.cancelled():
+                continue
+            if isinstance(outcome, Unavailable):
+                job.answer.set_exception(Unavailable(*outcome.args))
+            else:
+                job.answer.set_result(outcome[place])

@@ -1,0 +1,1 @@
+"""HTTP: the API, /metrics and the status page."""

@@ -1,0 +1,79 @@
+"""The FastAPI application."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import PlainTextResponse
+from starlette.exceptions import HTTPException
+
+from cachemeter import UserError, __version__
+from cachemeter.runtime.service import Service
+from cachemeter.store import Unavailable
+from cachemeter.usage.bodies import TooLarge, Undecodable
+from cachemeter.web import changing, ingest, metrics, openapi, page, reading
+from cachemeter.web.guard import Guard
+from cachemeter.web.replies import error_reply
+
+_STATUSES = {Undecodable: 400, TooLarge: 413, UserError: 422}
+_HINTS = {404: "there is no such path; /openapi.json lists them", 405: "this path takes another method"}
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        bearer = {"token": {"type": "http", "scheme": "bearer"}}
+        document["components"] = {"schemas": openapi.COMPONENTS, "securitySchemes": bearer}
+        document["security"] = [{}, {"token": []}]
+        return document
+
+
+def create_app(service: Service, by_itself: bool = True) -> FastAPI:
+    app = _App(
+        title="cachemeter",
+        summary="Whether LLM prompt caching saves or loses money, route by route.",
+        version=__version__,
+        lifespan=lambda _: service.running(by_itself),
+        docs_url=None,  # these pages load scripts from another host
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers=dict.fromkeys([*_STATUSES, Unavailable, HTTPException, RequestValidationError], _explain),
+    )
+    app.state.service = service
+    app.add_middleware(Guard, settings=service.settings)
+    for router in (ingest.router(service), reading.router(service), changing.router(service), page.router()):
+        app.include_router(router)
+
+    @app.get("/metrics", tags=["Operating"], response_class=PlainTextResponse)
+    async def get_metrics(request: Request) -> Response:
+        """For Prometheus."""
+        return await metrics.scrape(service, request.headers.get("accept", ""))
+
+    @app.get("/healthz", tags=["Operating"])
+    async def alive() -> dict[str, str]:
+        """The process is alive. Needs no token."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["Operating"])
+    async def ready() -> dict[str, str]:
+        """It can store calls; else 503. Needs no token."""
+        try:
+            await service.check_ready()
+        except Unavailable:
+            raise HTTPException(503, "calls cannot be stored; the log says why") from None
+        return {"status": "ok"}
+
+    return app
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        generic = error.detail in ("Not Found", "Method Not Allowed")
+        reply = error_reply(request.scope, error.status_code, _HINTS[error.status_code] if generic else error.detail)
+        reply.headers.update(error.headers or {})
+        return reply
+    if isinstance(error, RequestValidationError):  # FastAPI's own handler echoes the input
+        return error_reply(request.scope, 422, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors()))
+    if isinstance(error, Unavailable):
+        return error_reply(request.scope, 503, f"try again shortly: {error}")
+    return error_reply(request.scope, _STATUSES[type(error)], str(error))

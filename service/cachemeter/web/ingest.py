@@ -1,0 +1,65 @@
+"""Where usage comes in."""
+
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Request, Response
+
+from cachemeter.runtime.service import Reply, Service
+from cachemeter.usage.bodies import decode_records
+from cachemeter.usage.call import Batch
+from cachemeter.usage.records import read_records
+from cachemeter.web import openapi
+from cachemeter.web.intake import Intake
+from cachemeter.web.replies import PROTOBUF, TRACES_PATH, USAGE_PATH, json_reply, sent_json
+
+
+def router(service: Service) -> APIRouter:
+    api, intake, settings = APIRouter(tags=["Sending"]), Intake(service), service.settings
+
+    @api.post(USAGE_PATH, responses=openapi.USAGE_REPLIES, openapi_extra=openapi.USAGE_REQUEST)
+    async def post_usage(request: Request) -> Response:
+        """Store one JSON record, an array of them, or one a line; plain or gzipped. A 2xx means synced to disk."""
+
+        def read(body: bytes) -> Batch:
+            records = decode_records(body, settings.max_records)
+            return read_records(records, _route(request), service.clock(), settings.keep_calls)
+
+        reply = await intake.take(request, read)
+        if not reply.rejected:
+            return json_reply(reply)
+        return json_reply(reply, 207 if reply.accepted or reply.duplicates or reply.skipped else 422)
+
+    @api.post(TRACES_PATH, openapi_extra=openapi.TRACES_REQUEST)
+    async def post_traces(request: Request) -> Response:
+        """OTLP/HTTP, in protobuf or JSON. Spans that are not LLM calls are ignored."""
+        from cachemeter.usage.otlp import decode_spans  # protobuf is loaded only where OTLP is used
+
+        is_json = sent_json(request.scope)
+
+        def read(body: bytes) -> Batch:
+            records = decode_spans(body, is_json, settings.route_attributes, settings.max_records)
+            return read_records(records, _route(request), service.clock(), settings.keep_calls)
+
+        return _export_reply(await intake.take(request, read), is_json)
+
+    return api
+
+
+def _route(request: Request) -> str | None:
+    query = request.scope["query_string"]
+    # Bytes that are not UTF-8 stay unprintable, so the route is refused rather than renamed.
+    pairs = parse_qsl(query.decode(errors="surrogateescape"), errors="surrogateescape") if query else ()
+    return dict(pairs).get("route")
+
+
+def _export_reply(reply: Reply, is_json: bool) -> Response:
+    from google.protobuf.json_format import MessageToDict
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+    response = ExportTraceServiceResponse()
+    if notes := reply.rejected or reply.warnings:
+        response.partial_success.rejected_spans = len(reply.rejected)
+        response.partial_success.error_message = "; ".join(list(dict.fromkeys(note.reason for note in notes))[:3])
+    if is_json:
+        return json_reply(MessageToDict(response))
+    return Response(response.SerializeToString(), media_type=PROTOBUF)

@@ -1,0 +1,70 @@
+"""Receives bodies within a fixed budget of memory, whatever the senders do."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from cachemeter.runtime.service import Reply, Service
+from cachemeter.usage.bodies import TooLarge, inflate, is_gzip
+from cachemeter.usage.call import Batch
+
+SMALL = 256 * 1024  # bytes; read on the event loop, where a thread would cost more than it saves
+BODIES = 3  # the budget, in bodies of the largest size
+RESERVE = 16 * 2**20  # on top of it, so that large bodies cannot crowd small ones out
+BODY_TIME = 30  # seconds
+
+
+class Intake:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._max_bytes = service.settings.max_body_bytes
+        self._budget = BODIES * max(self._max_bytes, 8 * 2**20)
+        self._held = 0
+        self._reader = ThreadPoolExecutor(1, "reader")  # one at a time: decoding multiplies a body's size
+
+    async def take(self, request: Request, read: Callable[[bytes], Batch]) -> Reply:
+        """Receive the body, `read` it, and store what it holds."""
+        declared = int(request.headers.get("content-length", 0))
+        chunks: list[bytes] = []
+        size = 0
+        try:
+            self._admit(declared, coming=declared)
+            deadline = None
+            while True:
+                try:
+                    deadline = deadline or asyncio.get_running_loop().time() + BODY_TIME
+                    async with asyncio.timeout_at(deadline):
+                        message = await request.receive()
+                except TimeoutError:
+                    raise HTTPException(408, f"the body took more than {BODY_TIME} seconds to arrive") from None
+                if message["type"] != "http.request":
+                    raise HTTPException(400, "the connection closed before the body ended")
+                chunks.append(message.get("body", b""))
+                size += len(chunks[-1])
+                self._held += len(chunks[-1])
+                self._admit(size, coming=0)
+                if not message.get("more_body"):
+                    break
+
+            if size <= SMALL and not is_gzip(body := b"".join(chunks)):
+                batch = read(body)
+            else:
+                batch = await asyncio.wrap_future(self._reader.submit(self._read_large, chunks, read))
+            return await self._service.accept(batch)
+        finally:
+            self._held -= size
+
+    def _read_large(self, chunks: list[bytes], read: Callable[[bytes], Batch]) -> Batch:
+        self._service.writer.check_room(1)  # decoding is wasted on a full queue
+        body = b"".join(chunks)
+        chunks.clear()
+        return read(inflate(body, self._max_bytes))
+
+    def _admit(self, size: int, coming: int) -> None:
+        if size > self._max_bytes:
+            raise TooLarge(f"the body is over the limit of {self._max_bytes:,} bytes; send less at a time")
+        if self._held + coming > self._budget + (RESERVE if size <= SMALL else 0):
+            raise HTTPException(503, "too many large bodies are arriving at once; try again")

@@ -1,0 +1,137 @@
+"""/metrics. Counters are this process's; gauges come from the database, so every replica shows the same."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.samples import Sample
+from starlette.responses import Response
+
+from cachemeter.economics.figures import figures
+from cachemeter.economics.totals import Totals, Usage
+from cachemeter.runtime.service import Service
+from cachemeter.store import Snapshot, Unavailable, incidents, outbox
+from cachemeter.store.threads import in_thread
+from cachemeter.times import DAY, HOUR, WEEK
+
+WINDOWS = {"1h": HOUR, "24h": DAY, "7d": WEEK}
+READ_TIME = 6  # seconds; Prometheus gives a scrape 10
+
+# Each gauge's field of `Figures`, and its help.
+_GAUGES = {
+    "token_hit_ratio": ("token_hit_rate", "Share of input tokens read from the cache."),
+    "request_hit_ratio": ("request_hit_rate", "Share of calls that read from the cache."),
+    "prefix_hit_ratio": (
+        "prefix_hit_rate",
+        "Share of the tokens offered to the cache that were read from it.",
+    ),
+    "break_even_hit_ratio": ("break_even_hit_rate", "The prefix hit ratio below which caching loses money."),
+    "cost_ratio": ("cost_ratio", "Input cost against no caching. Above 1, caching costs money."),
+    "net_saving_usd": ("net_saving_usd", "Dollars that caching saved; negative if it lost."),
+    "input_cost_usd": ("input_cost_usd", "Dollars spent on input."),
+    "window_effective_tokens": ("effective_tokens", "Input cost, in uncached tokens."),
+    "window_requests": ("requests", "Calls."),
+}
+
+
+class _Families(list[Metric]):
+    def collect(self) -> Iterable[Metric]:
+        return self
+
+
+async def scrape(service: Service, accept: str) -> Response:
+    """Answers without the database too, and says so."""
+
+    def read() -> list[Metric]:
+        with service.store.snapshot(service.clock()) as snapshot:
+            return [*_window_gauges(snapshot), *_alert_gauges(snapshot, service)]
+
+    stored, ready = await asyncio.gather(
+        in_thread(read, timeout=READ_TIME), service.check_ready(), return_exceptions=True
+    )
+    for result in (stored, ready):
+        if isinstance(result, BaseException) and not isinstance(result, Unavailable):
+            raise result
+    up = isinstance(stored, list) and ready is None
+    encode, content_type = choose_encoder(accept)
+
+    def write() -> bytes:
+        families = _Families([*_counters(service), *(stored if isinstance(stored, list) else ())])
+        families.append(GaugeMetricFamily("cachemeter_database_up", "1 if the database reads and stores.", up))
+        families += [_route_info(service), *service.instruments.registry.collect()]
+        return encode(families)
+
+    return Response(await in_thread(write, timeout=None), headers={"Content-Type": content_type})
+
+
+def _counters(service: Service) -> list[Metric]:
+    labels = ["route", "model"]
+    requests = CounterMetricFamily("cachemeter_requests", "Calls accepted.", labels=[*labels, "outcome"])
+    tokens = CounterMetricFamily("cachemeter_input_tokens", "Input tokens accepted.", labels=[*labels, "kind"])
+    effective = CounterMetricFamily("cachemeter_effective_tokens", "Input cost, in uncached tokens.", labels=labels)
+
+    ledger, series = service.store.ledger, defaultdict[tuple[str, str], Usage](dict)
+    for (route, tariff), totals in ledger.accepted.copy().items():
+        rates = service.store.prices.rates(ledger.tariffs[tariff])
+        series[ledger.route_names[route], rates.model][rates] = totals
+    unpriced = 0
+    for key, usage in series.items():
+        total, shown = sum(usage.values(), Totals()), figures(usage)
+        outcomes = {
+            "hit": total.hits,
+            "partial": total.partials,
+            "miss": total.misses,
+            "uncached": total.plain,
+        }
+        for outcome, count in outcomes.items():
+            requests.add_metric([*key, outcome], count)
+        for kind, count in (
+            ("uncached", total.uncached),
+            ("cache_creation", total.write),
+            ("cache_read", total.read),
+        ):
+            tokens.add_metric([*key, kind], count)
+        effective.add_metric(key, shown.effective_tokens)
+        unpriced += shown.unpriced_requests
+    no_price = CounterMetricFamily("cachemeter_unpriced_records", "Calls whose model has no price.", unpriced)
+    return [requests, tokens, effective, no_price]
+
+
+def _window_gauges(snapshot: Snapshot) -> Iterator[Metric]:
+    rows = [
+        ({"route": route, "window": window}, figures(snapshot.usage(snapshot.now - seconds).get(route, {})))
+        for route in snapshot.usage(snapshot.now - WEEK)
+        for window, seconds in WINDOWS.items()
+    ]
+    for name, (field, help_text) in _GAUGES.items():
+        gauge = GaugeMetricFamily(f"cachemeter_{name}", help_text)
+        values = ((labels, getattr(shown, field)) for labels, shown in rows)
+        gauge.samples = [Sample(gauge.name, labels, value) for labels, value in values if value is not None]
+        yield gauge
+
+
+def _alert_gauges(snapshot: Snapshot, service: Service) -> list[Metric]:
+    firing = GaugeMetricFamily("cachemeter_alert_firing", "1 while it fires.", labels=["alert", "route", "severity"])
+    for alert in incidents.load(snapshot.transaction):
+        if alert.state == "firing":
+            firing.add_metric([alert.name, alert.route, alert.severity], 1)
+
+    pending = GaugeMetricFamily("cachemeter_pending_deliveries", "Notifications not yet sent.", labels=["channel"])
+    waiting = outbox.count_pending(snapshot.transaction)
+    for channel in service.settings.notify:
+        pending.add_metric([channel.name], waiting.get(channel.name, 0))
+
+    evaluated_at = incidents.load_watch(snapshot.transaction)[0].evaluated_at
+    name = "cachemeter_last_evaluation_timestamp_seconds"
+    return [firing, pending, GaugeMetricFamily(name, "When any replica last ran the rules.", evaluated_at)]
+
+
+def _route_info(service: Service) -> Metric:
+    info = GaugeMetricFamily("cachemeter_route_info", "The labels that the configuration gives a route.")
+    for route, own in service.settings.routes.items():
+        if own.labels:
+            info.add_sample(info.name, {"route": route, **own.labels}, 1)
+    return info

@@ -1,0 +1,67 @@
+import tomllib
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from cachemeter.config import Settings
+from tests.harness import App, Clock
+from tests.programs import PostgreSQL, Server
+from tests.receiver import Receiver
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    server = PostgreSQL("fsync=off")
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/cachemeter.db"
+    return request.getfixturevalue("postgresql").new_database()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def start(database_url, clock):
+    """Starts the service in this process with a TOML configuration, on each database and the test's clock."""
+    with ExitStack() as stack:
+        yield lambda config="": stack.enter_context(
+            App(Settings(**tomllib.loads(config), database_url=database_url), clock)
+        )
+
+
+@pytest.fixture
+def app(start):
+    return start()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `cachemeter serve` as a process, by default on SQLite."""
+    servers = []
+
+    def serve(config="", wait=True, **options):
+        servers.append(Server(tmp_path / f"server-{len(servers)}", config, **options))
+        return servers[-1].start(wait)
+
+    yield serve
+    for server in servers:
+        server.kill()
+        server.http.close()
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver

@@ -1,0 +1,146 @@
+"""Real programs, started on throwaway ports and folders."""
+
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx2
+import psycopg
+
+# PostgreSQL and PgBouncer refuse to run as root.
+UNPRIVILEGED = {"user": "postgres"} if hasattr(os, "geteuid") and os.geteuid() == 0 else {}
+
+
+def find(*names):
+    """The path of a program. Without it a test is skipped, except in CI, where it fails."""
+    folders = os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PATH"], "/usr/sbin"])  # noqa: PTH207
+    for name in names:
+        if found := shutil.which(name, path=folders):
+            return found
+    import pytest
+
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition, seconds=30):
+    """Wait for another process to make something true, and return it."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(httpx2.TransportError):
+            if result := condition():
+                return result
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+
+
+def clean_environment(**variables):
+    return {name: value for name, value in os.environ.items() if not name.startswith("CACHEMETER_")} | variables
+
+
+@contextmanager
+def running(*command, **options):
+    process = subprocess.Popen(
+        [str(part) for part in command], **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **options}
+    )
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def cachemeter(*arguments, env=None, **options):
+    """Run the command to its end."""
+    command = [sys.executable, "-m", "cachemeter", *map(str, arguments)]
+    environment = clean_environment(**env or {})
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120, **options)
+
+
+class Server:
+    """`cachemeter serve`, as a process."""
+
+    def __init__(self, folder, config="", database_url=None, env=None, **options):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.port, self.options = folder, free_port(), options
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.database_url = database_url or f"sqlite:///{folder}/cachemeter.db"
+        self.config = folder / "cachemeter.toml"
+        self.config.write_text(config)
+        self.env = clean_environment(**env or {})
+        self.http = httpx2.Client(base_url=self.url, timeout=60)
+        self.process = None
+
+    def start(self, wait=True):
+        command = [sys.executable, "-m", "cachemeter", "serve", "--port", str(self.port), "--config", self.config]
+        with (self.folder / "log").open("a") as log:
+            command += ["--database-url", self.database_url]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env, **self.options)
+        return self.wait() if wait else self
+
+    def wait(self):
+        until(lambda: self.process.poll() is not None or self.http.get("/healthz").is_success)
+        assert self.process.poll() is None, self.log
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(30)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def routes(self, **query):
+        return {row["route"]: row for row in self.http.get("/v1/routes", params=query).json()["routes"]}
+
+
+class PostgreSQL:
+    def __init__(self, *settings):
+        self._pg_ctl = find("pg_ctl")
+        self.folder, self.port, self._made = Path(tempfile.mkdtemp(prefix="cachemeter-pg-")), free_port(), 0
+        if UNPRIVILEGED:
+            shutil.chown(self.folder, "postgres")
+        self._settings = " ".join(f"-c {setting}" for setting in settings)
+        self._run("initdb", "-o", "--auth=trust --username=postgres --encoding=UTF8 --no-sync")
+        self.start()
+
+    def _run(self, *arguments):
+        command = [self._pg_ctl, *arguments, "-D", self.folder / "data"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self.folder, **UNPRIVILEGED)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} {self._settings}"
+        self._run("start", "--wait", "-l", self.folder / "log", "-o", options)
+
+    def stop(self):
+        self._run("stop", "--mode=immediate")
+
+    def remove(self):
+        with suppress(subprocess.CalledProcessError):
+            self.stop()
+        shutil.rmtree(self.folder)
+
+    def url(self, name="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self):
+        self._made += 1
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE test{self._made}")
+        return self.url(f"test{self._made}")

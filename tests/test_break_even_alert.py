@@ -1,0 +1,118 @@
+import pytest
+
+from cachemeter.times import DAY, HOUR, WEEK
+from tests.harness import NOW, call, traffic
+
+LOSING = traffic("contract-qa", 0.13, 100, NOW - DAY, NOW - HOUR)
+
+
+@pytest.fixture
+def config(receiver):
+    return f'[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"\n'
+
+
+def heard(receiver):
+    return [(post.json["status"], post.json["commonLabels"]["severity"]) for post in receiver.taken]
+
+
+def test_a_losing_route_pages_once_with_its_rate_threshold_and_loss(start, config, receiver):
+    app = start(config)
+    app.ingest(LOSING)
+    app.tick()
+    assert heard(receiver) == []  # once is not enough
+    app.tick(5)
+
+    (alert,) = receiver.taken[0].json["alerts"]
+    assert heard(receiver) == [("firing", "warning")]
+    assert alert["labels"] == {"alertname": "CacheBelowBreakEven", "route": "contract-qa", "severity": "warning"}
+    # 87 writes cost $0.0375 extra each and 13 reads save $0.135 each, in one day.
+    assert all(part in alert["annotations"]["summary"] for part in ("13%", "21.7%", "$1.51 a day"))
+    assert alert["generatorURL"] == "http://127.0.0.1:8722/?route=contract-qa"
+    assert app.metrics()["cachemeter_alert_firing"] == {("CacheBelowBreakEven", "contract-qa", "warning"): 1}
+    assert app.routes()["contract-qa"]["verdict"] == "losing"
+
+
+def test_a_restart_neither_repeats_nor_loses_it(start, config, receiver):
+    receiver.answers = [503]
+    first = start(config)
+    first.ingest(LOSING)
+    first.tick(2)
+    assert heard(receiver) == []
+    start(config).tick()
+    start(config).tick(3)
+    assert heard(receiver) == [("firing", "warning")]
+
+
+def test_it_resolves_only_two_points_clear_and_says_when_it_is_recovering(start, config, receiver, clock):
+    app = start(config)
+    app.ingest(LOSING)
+    app.tick(2)
+    app.ingest([call("contract-qa", read=50_000)] * 12)  # 22.3%: above the line, but not clear of it
+    app.tick(2)
+    assert app.alerts()[0]["state"] == "firing"
+    assert "recovering" in app.alerts()[0]["summary"]
+    app.ingest([call("contract-qa", read=50_000)] * 3)
+    app.tick()
+    assert heard(receiver) == [("firing", "warning"), ("resolved", "warning")]
+    assert app.alerts()[0]["ends_at"] > app.alerts()[0]["starts_at"]
+    assert "cachemeter_alert_firing" not in app.metrics()
+
+
+def test_it_resolves_when_the_evidence_has_aged_out(start, config, receiver, clock):
+    app = start(config)
+    app.ingest(LOSING)
+    app.tick(2)
+    clock.now += WEEK
+    app.tick()
+    assert heard(receiver)[-1] == ("resolved", "warning")
+
+
+def test_healthy_and_unproven_routes_page_no_one(start, config, receiver):
+    app = start(config)
+    app.ingest(traffic("small-prefix", 0.95, 100, NOW - DAY, NOW, tokens=4000, uncached=50_000))
+    app.ingest(traffic("a-handful", 0, 8, NOW - DAY, NOW - HOUR))
+    app.ingest([call("burst", write=50_000)] * 200 + [call("burst", write=50_000, at=NOW - DAY)] * 5)
+    app.ingest(traffic("hour-long", 0, 200, NOW - 50 * 60, NOW - 20 * 60, cache_ttl="1h"))
+    app.ingest([call("no-cache", uncached=50_000, at=NOW - HOUR)] * 100)
+    app.ingest(traffic("free-writes", 0.01, 100, NOW - DAY, NOW - HOUR, model="gpt-5.4"))
+    app.tick(4)
+
+    routes = app.routes()
+    assert receiver.attempts == [] and app.alerts() == []
+    assert routes["small-prefix"]["token_hit_rate"] == pytest.approx(0.07, abs=0.005)
+    assert {route: row["verdict"] for route, row in routes.items()} == {
+        "small-prefix": "paying",
+        "a-handful": "too_early",
+        "burst": "too_early",
+        "hour-long": "too_early",
+        "no-cache": "not_caching",
+        "free-writes": "paying",
+    }
+
+
+def test_a_burst_that_is_never_read_pages_once_its_entries_have_died(app):
+    app.ingest([call("burst", write=50_000)] * 200)
+    app.tick(9)
+    assert app.alerts() == []
+    app.tick(3)
+    assert [alert["state"] for alert in app.alerts()] == ["firing"]
+
+
+def test_a_loss_that_grows_rises_once_and_never_announces_a_recovery(start, config, receiver):
+    app = start(config)
+    app.ingest(LOSING)
+    app.tick(2)
+    app.ingest(traffic("contract-qa", 0.1, 3000, NOW - DAY, NOW - HOUR))
+    app.tick(2)
+    app.ingest([call("contract-qa", read=50_000, at=NOW - DAY)] * 450)  # still losing, but little
+    app.tick(2)
+    assert heard(receiver) == [("firing", "warning"), ("firing", "critical")]
+    assert len({post.json["alerts"][0]["fingerprint"] for post in receiver.taken}) == 1
+
+
+def test_a_failed_diagnosis_does_not_hold_the_page_back(start, config, receiver, monkeypatch):
+    monkeypatch.setattr("cachemeter.reports.diagnose", lambda *_, **__: 1 / 0)
+    app = start(config)
+    app.ingest(LOSING)
+    app.tick(2)
+    assert heard(receiver) == [("firing", "warning")]
