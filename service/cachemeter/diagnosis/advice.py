@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cachemeter.diagnosis.causes import Why
 from cachemeter.diagnosis.report import Cause, CauseName, Change, Evidence, WhatIf
-from cachemeter.economics.plan import break_even_requests
+from cachemeter.economics.plan import break_even
 from cachemeter.words import dollars, percent
 
 MINOR = 0.05  # a smaller share of the missed tokens is not worth a summary
@@ -36,21 +36,17 @@ _CURES: dict[CauseName, tuple[Change, ...]] = {
 }
 
 
-def explanation(
-    why: Why, share: float, needs: Evidence | None, stable_tokens: int, write: float, read: float
-) -> str:
+def explanation(why: Why, share: float, needs: Evidence | None, stable_tokens: int, write: float, read: float) -> str:
     """`stable_tokens` lie behind a changed block in a typical call; `write` and `read` are multipliers."""
     finding = _FINDINGS[why.cause]
     if why.block:
-        finding = (
-            f"follow a change in {why.block}, which sits in front of about {stable_tokens:,} stable tokens"
-        )
+        finding = f"follow a change in {why.block}, which sits in front of about {stable_tokens:,} stable tokens"
     advice = ""
     if needs:
         advice = _WOULD_TELL[needs]
     elif why.cause == "other_cache":
         advice = "Keep the calls that share a prefix on one model and region."
-    elif why.cause == "single_use" and write > 1 and (requests := break_even_requests(write, read)):
+    elif why.cause == "single_use" and write > 1 and (requests := break_even(write, read).break_even_requests):
         advice = f"Ask a prefix's questions together: an entry pays from {requests:.2f} requests."
     return f"{percent(share)} of the missed tokens {finding}. {advice}".strip()
 
@@ -63,9 +59,7 @@ def summary(causes: Sequence[Cause], what_if: Sequence[WhatIf]) -> str:
         return worth(fixes[0]) if fixes else ""
     # A known cause is more use than a somewhat larger unknown one.
     fault = max(faults, key=lambda cause: cause.share / (3 if cause.cause == "unknown" else 1))
-    cures = [
-        fix for fix in fixes if fix.change in _CURES.get(fault.cause, ()) and 2 * fix.gain > fixes[0].gain
-    ]
+    cures = [fix for fix in fixes if fix.change in _CURES.get(fault.cause, ()) and 2 * fix.gain > fixes[0].gain]
     return " ".join([fault.explanation, *map(worth, (cures or fixes)[:1])])
 
 

@@ -149,8 +149,4 @@ def _share_by_size(prompt: Prompt, previous: Prompt, anchor: int) -> float | Non
     if anchor == len(hashes) - 1:
         return 1 if abs(growth) <= 32 + lookup.tokens / 1000 else None
     extends = previous.prefix.hashes[-1] == hashes[anchor] or (previous.folded and prompt.folded)
-    return (
-        1 - growth / (lookup.tokens - lookup.read)
-        if extends and 0 < growth < lookup.tokens - lookup.read
-        else None
-    )
+    return 1 - growth / (lookup.tokens - lookup.read) if extends and 0 < growth < lookup.tokens - lookup.read else None

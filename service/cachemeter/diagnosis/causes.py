@@ -146,9 +146,7 @@ def _settle(miss: Miss, now: float | None, murky: bool) -> dict[Why, int]:
 def _providers_reason(reason: str) -> Why:
     if reason in _OTHER_CACHE:
         return OTHER_CACHE
-    return Why(
-        "prefix_changed", "input" if reason == "context_compacted" else reason.removesuffix("_changed")
-    )
+    return Why("prefix_changed", "input" if reason == "context_compacted" else reason.removesuffix("_changed"))
 
 
 class Tally:

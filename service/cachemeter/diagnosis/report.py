@@ -6,9 +6,7 @@ from msgspec import Struct
 
 from cachemeter.economics.figures import Figures
 
-CauseName = Literal[
-    "first_use", "single_use", "prefix_changed", "expired", "concurrent", "other_cache", "unknown"
-]
+CauseName = Literal["first_use", "single_use", "prefix_changed", "expired", "concurrent", "other_cache", "unknown"]
 Change = Literal["off", "ttl", "stagger", "reorder", "move_breakpoint"]
 Evidence = Literal["prefix", "session", "timestamp", "bytes", "region"]
 

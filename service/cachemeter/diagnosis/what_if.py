@@ -11,7 +11,8 @@ from cachemeter.diagnosis.copies import Caches, keep
 from cachemeter.diagnosis.entries import Entry, Lookup, trace_paths
 from cachemeter.diagnosis.report import Change, WhatIf
 from cachemeter.economics.figures import Figures, figures
-from cachemeter.economics.rates import PricedCall, Rates
+from cachemeter.economics.plan import lasting
+from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Totals, Usage
 from cachemeter.times import format_duration
 from cachemeter.usage.prefix import Prefix
@@ -84,10 +85,8 @@ class Replays:
             lookups = [_cut(lookup, heads[lookup.entry]) for lookup in self._lookups]
             yield self._priced("move_breakpoint", detail, self._replay(lookups))
 
-    def _replay(
-        self, lookups: Sequence[Lookup], lifetime: int | None = None, staggered: bool = False
-    ) -> Usage:
-        caches, lasting = Caches(), cache(_lasting)
+    def _replay(self, lookups: Sequence[Lookup], lifetime: int | None = None, staggered: bool = False) -> Usage:
+        caches, rates_for = Caches(), cache(lasting)
         usage: Usage = {}
         for place, lookup in enumerate(lookups):
             call, held, read = lookup.call, caches.of(lookup), 0
@@ -105,7 +104,7 @@ class Replays:
                 write = 0 if call.rates.automatic else lookup.tokens - read
                 uncached = call.uncached + call.write + call.read - write - read
                 if ttl or write != call.write or read != call.read:
-                    rates = lasting(call.rates, ttl or lookup.lifetime)
+                    rates = rates_for(call.rates, ttl or lookup.lifetime)
                     call = PricedCall(rates, call.at, uncached, write, 0, 0, read)
                 (usage.get(call.rates) or usage.setdefault(call.rates, Totals())).count(call)
         return usage
@@ -120,11 +119,6 @@ class Replays:
         if actual.net_saving_usd is None:
             return WhatIf(change, detail, None, tokens, None, gain_tokens)
         return WhatIf(change, detail, usd, tokens, round(usd - actual.net_saving_usd, 9), gain_tokens)
-
-
-def _lasting(rates: Rates, ttl: int) -> Rates:
-    usd_per_mtok = None if rates.price is None else rates.price * 1e6
-    return Rates(rates.model, usd_per_mtok, rates.read, rates.writes, ttl, rates.automatic)
 
 
 def _shortened(lookup: Lookup, tokens: int, read: int, entry: Entry, path: tuple[Entry, ...]) -> Lookup:
@@ -145,9 +139,7 @@ def _without(prompt: Prompt, moved: set[int]) -> Prompt:
                 read = max(read - size, 0)
             tokens -= size
             after = place + 1
-            prefix = Prefix(
-                names[:place] + names[after:], hashes[:place] + hashes[after:], kib[:place] + kib[after:]
-            )
+            prefix = Prefix(names[:place] + names[after:], hashes[:place] + hashes[after:], kib[:place] + kib[after:])
     return Prompt(_shortened(lookup, tokens, min(read, tokens), lookup.entry, ()), prefix, prompt.folded)
 
 

@@ -1,10 +1,16 @@
 """The figures of traffic that does not exist yet, from the functions that judge real traffic."""
 
-from msgspec import Struct
+from datetime import UTC, datetime
 
+from genai_prices import Usage, calc_price
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cachemeter.economics import catalogue
 from cachemeter.economics.figures import Figures, Verdict, figures
 from cachemeter.economics.rates import Rates, break_even_hit_rate
 from cachemeter.economics.totals import Totals
+from cachemeter.times import format_duration
 
 # Totals count whole tokens, so plans are worked out for this many entries and scaled back.
 _ENTRIES = 10**9
@@ -19,14 +25,29 @@ class BreakEven(Struct):
     break_even_hit_rate: float | None
 
 
-class RoutePlan(Struct):
+class Sessions(Struct):
+    """A session sends its calls `fan_out` at once, every `gap` seconds."""
+
+    calls: float
+    gap: float
+    fan_out: int = 1
+
+    def entries(self, lifetime: float) -> float:
+        """How many of its calls write. None can read what its own burst is writing."""
+        return min(self.calls, self.fan_out) if self.gap < lifetime else self.calls
+
+
+class RoutePlan(Struct, omit_defaults=True):
+    ttl: str
     requests_per_entry: float
     prefix_hit_rate: float | None
     break_even_hit_rate: float | None
     verdict: Verdict
+    net_saving_tokens_per_entry: float
     net_saving_usd_per_entry: float | None
     net_saving_usd_per_day: float | None
     target_hit_rate: float | None  # the token hit rate that the plan assumes
+    lifetimes: "list[RoutePlan]" = []
 
 
 class SessionPlan(Struct):
@@ -40,36 +61,67 @@ class SessionPlan(Struct):
     target_hit_rate: float | None
 
 
-def break_even_requests(write: float, read: float) -> float | None:
-    return break_even(write, read).break_even_requests
-
-
 def break_even(write: float, read: float) -> BreakEven:
     hit_rate = break_even_hit_rate(write - 1, 1 - read)
     requests = None if hit_rate is None or hit_rate == 1 else 1 / (1 - hit_rate)
     return BreakEven(write, read, requests, hit_rate)
 
 
-def entries_per_session(calls: float, gap: float, fan_out: int, lifetime: float) -> float:
-    """A session sends `fan_out` calls at once, every `gap` seconds. None reads what its own burst writes."""
-    return min(calls, fan_out) if gap < lifetime else calls
-
-
 def plan_route(
-    rates: Rates, prefix_tokens: int, requests_per_entry: float, entries_per_day: float, other_tokens: int = 0
+    rates: Rates, prefix_tokens: int, requests_per_entry: float, entries_per_day: float | None, other_tokens: int = 0
 ) -> RoutePlan:
     """`other_tokens` follow the prefix in each request."""
     result = _entries(rates, prefix_tokens, requests_per_entry, other_tokens * requests_per_entry)
     each = None if result.net_saving_usd is None else result.net_saving_usd / _ENTRIES
     return RoutePlan(
+        format_duration(rates.ttl),
         requests_per_entry,
         result.prefix_hit_rate,
         result.break_even_hit_rate,
         result.verdict,
+        result.net_saving_tokens / _ENTRIES,
         each,
-        None if each is None else each * entries_per_day,
+        None if each is None or entries_per_day is None else each * entries_per_day,
         result.token_hit_rate,
     )
+
+
+def plan_lifetimes(
+    rates: Rates, prefix_tokens: int, sessions: Sessions, sessions_per_day: float | None, other_tokens: int = 0
+) -> RoutePlan:
+    """The plan for the lifetime that saves most, holding those for all the lifetimes on offer."""
+    plans = []
+    for ttl in rates.writes:
+        entries = sessions.entries(ttl)
+        entries_per_day = None if sessions_per_day is None else sessions_per_day * entries
+        plans.append(
+            plan_route(lasting(rates, ttl), prefix_tokens, sessions.calls / entries, entries_per_day, other_tokens)
+        )
+    best = max(plans, key=lambda plan: plan.net_saving_tokens_per_entry / plan.requests_per_entry)
+    return replace(best, lifetimes=plans)
+
+
+def lasting(rates: Rates, ttl: int) -> Rates:
+    """The same rates, with writes of another lifetime."""
+    usd_per_mtok = None if rates.price is None else rates.price * 1e6
+    return Rates(rates.model, usd_per_mtok, rates.read, rates.writes, ttl, rates.automatic)
+
+
+def output_price(model: str, prompt_tokens: int, at: float) -> float | None:
+    """Dollars a million output tokens. Only a plan needs it: caching changes nothing but the input."""
+    listing = catalogue.find(model)
+    if listing is None:
+        return None
+    try:
+        price = calc_price(
+            Usage(input_tokens=prompt_tokens, output_tokens=10**6),
+            listing.id,
+            provider_id=listing.provider,
+            genai_request_timestamp=datetime.fromtimestamp(at, UTC),
+        )
+    except LookupError:
+        return None
+    return float(price.output_price)
 
 
 def plan_session(
@@ -89,8 +141,7 @@ def plan_session(
         return SessionPlan(uncached, cached, None, None, None, result.token_hit_rate)
     retrieval = (rates.price or 0) * (retrieved_tokens + other_tokens) + output_usd
     against_uncached, against_cached = (
-        retrieval_usd_per_day / (cost - retrieval) if cost > retrieval else None
-        for cost in (uncached, cached)
+        retrieval_usd_per_day / (cost - retrieval) if cost > retrieval else None for cost in (uncached, cached)
     )
     return SessionPlan(uncached, cached, retrieval, against_uncached, against_cached, result.token_hit_rate)
 

@@ -1,0 +1,223 @@
+"""The commands that work out what caching would save, before anything is deployed."""
+
+import math
+import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cachemeter import UserError
+from cachemeter.cli.options import AsJson, Config
+from cachemeter.times import MINUTE, format_duration, parse_duration
+from cachemeter.words import dollars, percent
+
+if TYPE_CHECKING:
+    from cachemeter.economics.rates import Rates
+
+app = typer.Typer(no_args_is_help=True, help="Work out what caching would save, before anything is deployed.")
+
+LARGEST = 10**10
+
+
+def _number(help: str, least: int = 0, most: int = LARGEST, names: tuple[str, ...] = ()) -> Any:
+    def within_bounds(value: float | None) -> float | None:
+        if value is not None and not least <= value <= most:  # Typer's own bounds let nan through
+            raise typer.BadParameter(f"must be from {least} to {most:,}")
+        return value
+
+    return typer.Option(*names, help=help, callback=within_bounds, metavar="N")
+
+
+Model = Annotated[str | None, typer.Option(metavar="NAME", help="Take the prices and multipliers from this model.")]
+Ttl = Annotated[str | None, typer.Option(metavar="TIME", help="The cache lifetime, such as 5m or 1h.")]
+Write = Annotated[float | None, _number("What a write costs, as a multiple of plain input.", 1)]
+Read = Annotated[float | None, _number("What a read costs, as a multiple of plain input.", 0, 1)]
+InputPrice = Annotated[float | None, _number("Dollars a million input tokens.")]
+PrefixTokens = Annotated[int, _number("The tokens in front of the cache breakpoint.", 1)]
+
+
+@app.command()
+def break_even(
+    write: Write = None,
+    read: Read = None,
+    model: Model = None,
+    ttl: Ttl = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """How much reuse repays a cache write."""
+    from cachemeter.economics import plan
+
+    rates = _rates(config, model, ttl, 0, None, write, read)
+    result = plan.break_even(rates.write, rates.read)
+    if result.break_even_requests is not None:
+        answer = (
+            f"An entry pays from {result.break_even_requests:.2f} requests:"
+            f" a prefix hit rate of {percent(result.break_even_hit_rate)}."
+        )
+    else:
+        answer = "A read saves nothing, so no reuse repays a write."
+    _show(result, as_json, [_multipliers(rates), answer])
+
+
+@app.command()
+def route(
+    prefix_tokens: PrefixTokens,
+    requests_per_entry: Annotated[float | None, _number("Requests that an entry serves, its writer too.", 1)] = None,
+    entries_per_day: Annotated[
+        float | None,
+        _number(
+            "Entries a day; with --calls-per-session, sessions.", names=("--entries-per-day", "--sessions-per-day")
+        ),
+    ] = None,
+    calls_per_session: Annotated[float | None, _number("Calls that share one prefix.", 1)] = None,
+    gap: Annotated[str | None, typer.Option(metavar="TIME", help="The time between them, such as 7m.")] = None,
+    fan_out: Annotated[int | None, _number("How many of them are sent at once.", 1)] = None,
+    other_input_tokens: Annotated[int, _number("The tokens behind the breakpoint, in each request.")] = 0,
+    input_price: InputPrice = None,
+    write: Write = None,
+    read: Read = None,
+    model: Model = None,
+    ttl: Ttl = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Whether caching would pay on a route, from its reuse or from the shape of its sessions."""
+    from cachemeter.economics import plan
+
+    rates = _rates(config, model, ttl, prefix_tokens + other_input_tokens, input_price, write, read)
+    if requests_per_entry is not None and (calls_per_session, gap, fan_out) == (None, None, None):
+        result = plan.plan_route(rates, prefix_tokens, requests_per_entry, entries_per_day, other_input_tokens)
+    elif requests_per_entry is None and calls_per_session is not None:
+        if gap is None and calls_per_session > (fan_out or 1):
+            raise UserError("give --gap, the time between a session's calls, such as 30s or 7m")
+        if ttl is not None or write is not None:
+            rates.writes = {rates.ttl: rates.write}  # the only lifetime asked about
+        sessions = plan.Sessions(calls_per_session, _duration(gap or "0s", "--gap"), fan_out or 1)
+        result = plan.plan_lifetimes(rates, prefix_tokens, sessions, entries_per_day, other_input_tokens)
+    else:
+        raise UserError("give either --requests-per-entry, or --calls-per-session with --gap and --fan-out")
+
+    lines = []
+    for option in result.lifetimes or [result]:
+        line = (
+            f"{option.ttl} lifetime: {option.verdict}. {option.requests_per_entry:.2f} requests an entry, a prefix hit"
+            f" rate of {percent(option.prefix_hit_rate)} against a break-even of {percent(option.break_even_hit_rate)}."
+        )
+        if (daily := option.net_saving_usd_per_day) is not None:
+            line += f"\n  Net saving: {dollars(daily)} a day."
+        elif (each := option.net_saving_usd_per_entry) is not None:
+            line += f"\n  Net saving: {dollars(each)} an entry."
+        lines.append(line)
+    if result.verdict == "paying":
+        lines += _target(result.target_hit_rate, f"with the {result.ttl} lifetime")
+    _show(result, as_json, lines)
+
+
+@app.command()
+def session(
+    prefix_tokens: PrefixTokens,
+    turns: Annotated[int, _number("The calls that share the prefix.", 1)],
+    other_input_tokens: Annotated[int, _number("The rest of the input, in the whole session.")] = 0,
+    output_tokens: Annotated[int, _number("The output of the whole session.")] = 0,
+    retrieved_tokens: Annotated[int | None, _number("What retrieval would send instead, in the whole session.")] = None,
+    retrieval_usd_per_day: Annotated[float, _number("The fixed cost of running retrieval.")] = 0,
+    input_price: InputPrice = None,
+    output_price: Annotated[float | None, _number("Dollars a million output tokens.")] = None,
+    write: Write = None,
+    read: Read = None,
+    model: Model = None,
+    ttl: Ttl = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """What one session costs uncached, cached, and with retrieval in place of its prefix."""
+    from cachemeter.economics import plan
+
+    prompt = prefix_tokens + other_input_tokens // turns
+    rates = _rates(config, model, ttl, prompt, input_price, write, read)
+    if rates.price is None:
+        raise UserError("give --input-price, or a --model that has a price")
+    if output_price is None and model:
+        output_price = plan.output_price(model, prompt, time.time())
+    if output_price is None and output_tokens:
+        raise UserError("give --output-price, or a --model that has one")
+    output_usd = output_tokens * (output_price or 0) / 1e6
+    result = plan.plan_session(
+        rates, prefix_tokens, turns, other_input_tokens, output_usd, retrieved_tokens, retrieval_usd_per_day
+    )
+
+    lines = [f"A session costs {dollars(result.uncached_usd)} uncached and {dollars(result.cached_usd)} cached."]
+    if result.retrieval_usd is not None:
+        lines.append(f"With retrieval it costs {dollars(result.retrieval_usd)}.")
+        for rival, sessions in (
+            ("uncached", result.retrieval_pays_from_sessions_per_day_vs_uncached),
+            ("cached", result.retrieval_pays_from_sessions_per_day_vs_cached),
+        ):
+            when = "never pays" if sessions is None else f"pays from {sessions:,.2f} sessions a day"
+            lines.append(f"  Against {rival}, retrieval {when}.")
+    _show(result, as_json, lines + _target(result.target_hit_rate, "cached"))
+
+
+def _rates(
+    config: Config,
+    model: str | None,
+    ttl: str | None,
+    prompt: int,
+    input_price: float | None,
+    write: float | None,
+    read: float | None,
+) -> "Rates":
+    """The rates that the service would give such a call, under whatever the options override."""
+    from cachemeter.config import load
+    from cachemeter.economics.prices import Prices
+    from cachemeter.economics.rates import Rates
+    from cachemeter.usage.call import NO_MODEL, UNSTATED, Call
+
+    lifetime = UNSTATED if ttl is None else round(_duration(ttl, "--ttl"))
+    if ttl is not None and lifetime < MINUTE:
+        raise UserError("--ttl must be at least 1m")
+    prices = Prices(load(config))
+    call = Call("", time.time(), prompt, 0, 0, 0, 0, ttl=lifetime)
+    listed = prices.rates(prices.tariff(call, model or NO_MODEL))
+    if model and listed.assumed and listed.price is None:
+        raise UserError(f"no prices are known for {model}: check its name, or leave it out and give the prices")
+    if write is None and lifetime > max(listed.writes):
+        raise UserError(
+            f"--ttl is too long: the lifetimes on offer are {', '.join(map(format_duration, listed.writes))}"
+        )
+    return Rates(
+        listed.model,
+        listed.price * 1e6 if input_price is None and listed.price is not None else input_price,
+        listed.read if read is None else read,
+        listed.writes if write is None else {listed.ttl: write},
+        listed.ttl,
+        listed.automatic,
+    )
+
+
+def _duration(text: str, option: str) -> float:
+    try:
+        return parse_duration(f"{text}s" if text.isdecimal() else text)
+    except ValueError as error:
+        raise UserError(f"{option} {error}") from None
+
+
+def _multipliers(rates: "Rates") -> str:
+    return f"A write costs {rates.write:g} times plain input, and a read {rates.read:g} times."
+
+
+def _target(hit_rate: float | None, case: str) -> list[str]:
+    """Rounded down, so that a route that does exactly as planned is not below its target."""
+    if not (target := math.floor((hit_rate or 0) * 100 + 1e-9) / 100):
+        return []
+    return [
+        f"\nTo be alerted if the route does worse than planned ({case}), add to its settings:",
+        f"target_hit_rate = {target}",
+    ]
+
+
+def _show(result: object, as_json: bool, lines: list[str]) -> None:
+    import msgspec
+
+    typer.echo(msgspec.json.format(msgspec.json.encode(result)).decode() if as_json else "\n".join(lines))
