@@ -1,0 +1,43 @@
+# Needs only Python 3.11+ and make: each target installs what it needs, at the versions in uv.lock.
+# Pass arguments with ARGS, as in: make run ARGS="--port 9000"
+
+PYTHON ?= python3
+UV_VERSION := 0.14.0
+UV := .uv/$(UV_VERSION)/bin/uv
+# `uv run` adds what is missing and removes nothing, so the targets share one .venv.
+RUN := $(UV) run --frozen --compile-bytecode
+
+.PHONY: help run demo test lint format bench
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /make \1	/p' Makefile | expand -t 14
+
+run: $(UV) ## serve on http://127.0.0.1:8722, storing in ./cachemeter.db
+	$(RUN) --no-dev cachemeter serve $(ARGS)
+
+demo: $(UV) ## serve a simulated week from a throwaway database
+	$(RUN) --no-dev cachemeter demo $(ARGS)
+
+test: $(UV) ## run the tests
+	$(RUN) pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+lint: $(UV) ## check style, types and the direction of imports
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+format: $(UV) ## fix the style
+	$(RUN) ruff check --fix-only
+	$(RUN) ruff format
+
+bench: $(UV) ## run the benchmarks
+	$(RUN) python -m benchmarks $(ARGS)
+
+# Debian and Ubuntu ship pip and venv apart from Python. Either will do.
+$(UV):
+	@echo "Installing uv $(UV_VERSION) into .uv/"
+	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then pip="$(PYTHON) -m pip"; \
+	else $(PYTHON) -m venv .uv/pip && pip=.uv/pip/bin/pip; fi && \
+	PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_ROOT_USER_ACTION=ignore \
+	$$pip install --quiet --disable-pip-version-check --upgrade --target .uv/$(UV_VERSION) uv==$(UV_VERSION)
