@@ -11,6 +11,10 @@ class Busy(UserError):
     """The service is down or cannot store just now. Trying again may work."""
 
 
+class TooMuch(UserError):
+    """The body is over a limit of the service, or of a proxy. A smaller one may pass."""
+
+
 class Remote:
     def __init__(self, url: str, token: str | None, timeout: float | None = 60) -> None:
         if token and not (token.isascii() and token.isprintable()):
@@ -40,6 +44,8 @@ class Remote:
         if media_type == "application/json" and reply.status_code in (200, 207, 422):
             return reply.json()
         failure = Busy if reply.status_code in (408, 429, 502, 503, 504) else UserError
+        if reply.status_code == 413:
+            failure = TooMuch
         if media_type != "application/problem+json":
             raise failure(f"{self.address} answered HTTP {reply.status_code}, and not as cachemeter does; check --url")
         if reply.status_code == 401:

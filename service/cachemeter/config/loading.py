@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args
@@ -18,8 +18,8 @@ from cachemeter.config.settings import ChannelSettings, Section, Settings
 PREFIX = "CACHEMETER_"
 
 
-def load(path: Path | None = None, **flags: object) -> Settings:
-    from_file = _expand(_read(path)) if path else {}
+def load(path: Path | None = None, ignoring: Container[str] = (), **flags: object) -> Settings:
+    from_file = _expand({key: value for key, value in _read(path).items() if key not in ignoring}) if path else {}
 
     class Layered(BaseSettings, Settings):
         model_config = SettingsConfigDict(env_prefix=PREFIX, env_nested_delimiter="__", validate_default=False)

@@ -1,0 +1,54 @@
+"""The command that shows which alerts past traffic would have raised."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import typer
+
+from cachemeter.cli import file_options
+from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, Files, Route, Stretch
+from cachemeter.cli.options import AsJson, Config
+from cachemeter.words import counted
+
+if TYPE_CHECKING:
+    from cachemeter.reports import AlertReport
+
+
+def backtest(
+    files: Files,
+    config: Config = None,
+    as_json: AsJson = False,
+    route: Route = None,
+    dates: Dates = None,
+    decimal_comma: DecimalComma = False,
+    encoding: Encoding = None,
+) -> None:
+    """Replay files through the alert rules, on their own clock. Nothing is sent."""
+    from cachemeter import reports
+    from cachemeter.alerts.replay import Replay
+    from cachemeter.cli import offline, output
+
+    settings, found = offline.settings(config), []
+    reader = file_options.reader(files, route, dates, decimal_comma, encoding)
+    with offline.history(reader, settings, Stretch()) as history:
+        starts = history.first_calls(0)
+        for name, start in starts.items():
+            found += Replay(name, settings, start).run(history.each_call(name), history.now)
+        calls = sum(totals.requests for usage in history.usage(0).values() for totals in usage.values())
+
+    alerts = reports.alerts(found)
+    if as_json:
+        output.show_json({"alerts": alerts})
+        return
+    scope = f"{counted(calls, 'call')} on {counted(len(starts), 'route')}, {Stretch(min(starts.values()), history.now)}"
+    verdict = f"{counted(len(alerts), 'alert') if alerts else 'No alert'} would have been raised."
+    typer.echo("\n\n".join([f"{output.paragraph(f'Replayed {scope}.')}\n{verdict}", *_described(alerts)]))
+
+
+def _described(alerts: list["AlertReport"]) -> Iterator[str]:
+    from cachemeter.cli.output import paragraph
+
+    for alert in alerts:
+        ending = f"resolved at {alert.ends_at}" if alert.ends_at else f"still {alert.state} at the end"
+        title = paragraph(f"{alert.alertname} on {alert.route} ({alert.severity})")
+        yield f"{title}\n  From {alert.starts_at}, {ending}.\n{paragraph(alert.summary, '  ')}"

@@ -1,0 +1,40 @@
+"""The command that sends files to a running service."""
+
+import typer
+
+from cachemeter.cli import file_options
+from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, Files, Route
+from cachemeter.cli.options import DEFAULT_URL, Token, Url
+
+
+def import_files(
+    files: Files,
+    route: Route = None,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+    dates: Dates = None,
+    decimal_comma: DecimalComma = False,
+    encoding: Encoding = None,
+) -> None:
+    """Send the calls in files to a running service.
+
+    Only counts and labels are sent, never text. Running it twice changes nothing. Exits with 1 if a row was refused.
+    """
+    from cachemeter.cli.pipeline import pipeline, show_remarks
+    from cachemeter.cli.remote import Remote
+    from cachemeter.cli.upload import Upload
+
+    # A file's name is no route to keep for good: renaming the file would count its calls again.
+    reader = file_options.reader(files, route, dates, decimal_comma, encoding, route_by_file=False)
+    upload = Upload(Remote(url, token), reader.remarks)
+    try:
+        for answers in pipeline(reader, upload.send):
+            upload.note(answers)
+    except BaseException:
+        typer.echo("Stopped early. Importing the same files again is safe, and finishes the job.", err=True)
+        raise
+    finally:
+        show_remarks(reader)
+        typer.echo("\n".join(upload.summary()))
+    if reader.remarks.refused:
+        raise typer.Exit(1)

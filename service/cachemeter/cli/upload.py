@@ -1,0 +1,72 @@
+"""Posts rows to a service, and keeps count of what became of them."""
+
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from cachemeter.cli.remote import Busy, Remote, TooMuch
+from cachemeter.files.remarks import Remarks
+from cachemeter.files.row import Row
+from cachemeter.usage.paths import Json
+from cachemeter.words import counted
+
+PATIENCE = 60  # seconds for which one batch is tried again
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5
+
+Answers = list[tuple[list[Row], Json]]
+
+
+class Upload:
+    def __init__(self, service: Remote, remarks: Remarks) -> None:
+        service.ask("GET", "/healthz")  # a wrong address fails at once, not after the retries
+        self._service = service
+        self._remarks = remarks
+        self._stored = self._duplicates = self._too_old = self._growing = 0
+
+    def send(self, batch: list[Row]) -> Answers:
+        # The service would take a reply's final counts for another call.
+        rows = [row for row in batch if not row.growing]
+        self._growing += len(batch) - len(rows)
+        return self._post(rows) if rows else []
+
+    def _post(self, rows: list[Row]) -> Answers:
+        body = msgspec.json.encode([row.as_record() for row in rows])
+        give_up, pause = time.monotonic() + PATIENCE, FIRST_PAUSE
+        while True:
+            try:
+                return [(rows, self._service.ask("POST", "/v1/usage", body))]
+            except TooMuch:
+                if not (half := len(rows) // 2):
+                    raise
+                return self._post(rows[:half]) + self._post(rows[half:])
+            except Busy:
+                if time.monotonic() + pause > give_up:
+                    raise
+                time.sleep(pause)
+                pause = min(2 * pause, LONGEST_PAUSE)
+
+    def note(self, answers: Answers) -> None:
+        for rows, reply in answers:
+            self._stored += reply["accepted"]
+            self._duplicates += reply["duplicates"]
+            for note in reply["rejected"]:
+                row = rows[note["index"]]
+                if note["reason"].startswith("timestamp is too old"):
+                    self._too_old += 1
+                else:
+                    self._remarks.refuse(row.file, row.line, note["reason"])
+            for note in reply.get("warnings", ()):
+                row = rows[note["index"]]
+                self._remarks.warn(row.file, row.line, note["reason"])
+
+    def summary(self) -> Iterator[str]:
+        yield (
+            f"{counted(self._stored, 'call')} stored, {self._duplicates:,} already there, "
+            f"{self._too_old:,} too old, {self._remarks.refused:,} refused."
+        )
+        if self._too_old:
+            yield "To take older calls, start the service with a longer keep_calls, as in CACHEMETER_KEEP_CALLS=400d."
+            yield "Days that it has already pruned stay closed. `cachemeter report FILE` reads calls of any age."
+        if self._growing:
+            yield f"Left for the next import: {counted(self._growing, 'call')} whose reply may still be under way."

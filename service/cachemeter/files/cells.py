@@ -1,0 +1,86 @@
+"""Numbers and times as spreadsheets write them. What is not understood is passed on as it is, for `usage` to refuse."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Literal
+
+from cachemeter.times import DAY, parse_time
+
+DateOrder = Literal["day-first", "month-first"]
+
+_GROUPED = r"[0-9]+|[1-9][0-9]{{0,2}}(?:[{}'\u2019\s][0-9]{{3}})+"
+_WITH_POINT = re.compile(rf"({_GROUPED.format(',')})(?:\.([0-9]+))?")
+_WITH_COMMA = re.compile(rf"({_GROUPED.format('.')})(?:,([0-9]+))?")
+_POINT_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
+
+_DATE_AND_TIME = re.compile(
+    r"(.+?)(?:(?:T|,?\s+)([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?)\s*([AP]M)?)"
+    r"\s*(?:Z|UTC|GMT)?\s*([+-][0-9:]{2,5})?"
+)
+_NAMED_MONTHS = [form.replace("%b", month) for form in ("%d %b %Y", "%b %d %Y", "%d %b %y") for month in ("%b", "%B")]
+_SERIAL_OF_1970 = 25_569  # spreadsheets count days from the end of 1899
+_SERIALS = range(36_526, 73_051)  # the years 2000 to 2099
+
+
+class Ambiguous(Exception):
+    """A cell with two readings. The message names the value and the cure."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What the user has said about how the files are written."""
+
+    dates: DateOrder | None = None
+    decimal_comma: bool = False
+    encoding: str = "utf-8-sig"
+
+    def count(self, cell: str) -> object:
+        if cell.isdecimal() and len(cell) < 20:
+            return int(cell)
+        if not self.decimal_comma and _POINT_OR_THOUSANDS.fullmatch(cell):
+            raise Ambiguous(
+                f"{cell} may be {cell.replace('.', '')} or a decimal. If points separate thousands in this file, "
+                "pass --decimal-comma; otherwise write whole numbers"
+            )
+        return self.number(cell)
+
+    def number(self, cell: str) -> object:
+        for form in (_WITH_COMMA,) if self.decimal_comma else (_WITH_POINT, _WITH_COMMA):
+            if len(cell) < 40 and (match := form.fullmatch(cell)):
+                number = float(f"{re.sub('[^0-9]', '', match[1])}.{match[2] or 0}")
+                return int(number) if number.is_integer() else number
+        return cell
+
+    def time(self, cell: str) -> object:
+        with suppress(ValueError):
+            return parse_time(cell)
+        with suppress(ValueError):
+            if isinstance(number := self.number(cell), int | float):
+                return parse_time(round((number - _SERIAL_OF_1970) * DAY, 3) if int(number) in _SERIALS else number)
+            if not (match := _DATE_AND_TIME.fullmatch(cell[:80].upper())):
+                return parse_time(_date(cell, self.dates))
+            day, hour, rest, half, zone = match.groups()
+            hour = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
+            return parse_time(f"{_date(day, self.dates)}T{hour:02}{rest}{zone or ''}")
+        return cell
+
+
+@lru_cache(maxsize=1024)
+def _date(text: str, order: DateOrder | None) -> str:
+    """As year-month-day. Raises ValueError if it is no date."""
+    parts = re.split(r"[\s,./-]+", text.strip("."))[-3:]  # a weekday may come first
+    if not "".join(parts).isdecimal():
+        for form in _NAMED_MONTHS:
+            with suppress(ValueError):
+                return datetime.strptime(" ".join(parts), form).date().isoformat()  # noqa: DTZ007
+    first, second, third = map(int, parts)
+    if first > 31:
+        return f"{first:04}-{second:02}-{third:02}"
+    if order is None and "." not in text and first != second and max(first, second) <= 12:
+        raise Ambiguous(f"{text} may have the day or the month first. Pass --dates day-first or --dates month-first")
+    month_first = order == "month-first" if order else second > 12
+    day, month = (second, first) if month_first else (first, second)
+    return f"{third + 2000 if third < 100 else third}-{month:02}-{day:02}"

@@ -1,0 +1,105 @@
+"""A table's header says where each cell goes in a record. `Input Tokens` is `input_tokens`, and dots nest."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cachemeter.files.cells import Ambiguous, Spelling
+from cachemeter.usage.bodies import decode_line
+from cachemeter.usage.paths import Json, roots
+from cachemeter.usage.shapes import SHAPES
+
+_INPUTS = roots(*(shape.input for shape in SHAPES))
+_COUNTS = {
+    key
+    for shape in SHAPES
+    for field, spec in vars(shape).items()
+    if isinstance(spec, str) and field != "name"
+    for key in re.findall(r"\w+", spec)
+}
+_TIMES = {"timestamp", "created", "created_at", "createTime", "create_time", "request_timestamp"}
+_OBJECTS = {"usage", "usageMetadata", "usage_metadata", "response", "metadata", "providerMetadata", "prefix"}
+_FIELDS = {"route", "model", "modelVersion", "id", "responseId", "session", "release", "ttft_ms", "cache_ttl"}
+_KNOWN = _COUNTS | _TIMES | _OBJECTS | _FIELDS
+_OTHER_TIMES = ("date_time", "datetime", "start_time", "time_utc", "timestamp_utc", "date", "time")
+
+_NO_COUNT = {"", "NULL", "null", "\\N"}
+_NO_TEXT = _NO_COUNT | {"None", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "-"}  # as an id, these would merge calls
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+# Where two keys differ only in style, the one with underscores sorts later and wins.
+_BY_LETTERS = {_letters(key): key for key in sorted(_KNOWN)}
+
+
+def key_path(title: str) -> tuple[str, ...]:
+    return tuple(
+        part if part in _KNOWN else _BY_LETTERS.get(_letters(part)) or "_".join(re.findall(r"[^\W_]+", part.lower()))
+        for part in title.strip().strip(".").split(".")
+    )
+
+
+def is_header(cells: list[str]) -> bool:
+    keys = [key_path(cell)[-1] for cell in cells if 0 < len(cell) < 200]
+    has_counts = not _INPUTS.isdisjoint(keys) or ("usage" in keys and not _FIELDS.isdisjoint(keys))
+    return len(keys) > 1 and has_counts
+
+
+class _Column(NamedTuple):
+    place: int
+    parents: tuple[str, ...]
+    key: str
+    read: Callable[[str], Any]
+    blanks: set[str]
+
+
+class Columns:
+    def __init__(self, header: list[str], spelling: Spelling) -> None:
+        paths = [key_path(title) for title in header]
+        self.width = max(place for place, path in enumerate(paths, 1) if path[-1])
+        for path in paths:
+            if path[-1] in _KNOWN and paths.count(path) > 1:
+                raise Ambiguous(f"two columns are called {'.'.join(path)}. Remove or rename one")
+
+        self._date_and_time = None
+        if _TIMES.isdisjoint(path[-1] for path in paths):
+            if ("date",) in paths and ("time",) in paths:
+                self._date_and_time = paths.index(("date",)), paths.index(("time",))
+            if other := next(((key,) for key in _OTHER_TIMES if (key,) in paths), None):
+                paths[paths.index(other)] = ("timestamp",)
+
+        # A count beside columns of its parts, as `cache_creation` can be, gives way to them.
+        parents = {path[:depth] for path in paths for depth in range(1, len(path))}
+        self._columns = [
+            _Column(place, path[:-1], path[-1], *_reading(path[-1], spelling))
+            for place, path in enumerate(paths)
+            if path[-1] and path not in parents
+        ]
+
+    def record(self, cells: list[str]) -> Json:
+        if self._date_and_time:
+            date, time = self._date_and_time
+            cells[date] += f" {cells[time]}"
+        record: Json = {}
+        for place, parents, key, read, blanks in self._columns:
+            if (cell := cells[place].strip()) not in blanks:
+                home = record
+                for parent in parents:
+                    home = home.setdefault(parent, {})
+                home[key] = read(cell)
+        return record
+
+
+def _reading(key: str, spelling: Spelling) -> tuple[Callable[[str], Any], set[str]]:
+    if key in _OBJECTS:
+        return lambda cell: decode_line(cell.encode(errors="surrogateescape")) if cell[0] in "{[" else cell, _NO_TEXT
+    if key in _COUNTS:
+        return spelling.count, _NO_COUNT
+    if key in _TIMES:
+        return spelling.time, _NO_COUNT
+    if key == "ttft_ms":
+        return spelling.number, _NO_TEXT
+    return str, {""} if key == "route" else _NO_TEXT

@@ -1,0 +1,68 @@
+"""JSON text becomes numbered records: one a line, or the values of a document, however it is laid out."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, TextIO
+
+from cachemeter.usage.bodies import TooLarge, decode_line
+from cachemeter.usage.call import Refused
+
+CHUNK = 2**18
+MAX_RECORD = 2**25  # characters
+
+_BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
+_decode_at = json.JSONDecoder(strict=False).raw_decode
+
+
+class CutShort(Refused):
+    """A last line that its writer has not finished."""
+
+
+def records(head: str, text: TextIO, line: int) -> Iterator[tuple[int, Any]]:
+    """`head` is the start of `text`, already read from it. A `Refused` stands in for a record that is broken."""
+    if head.lstrip().startswith("["):
+        return _in_document(head, text, line)
+    first = head if head.endswith("\n") else head + text.readline()
+    second = text.readline()
+    if first.lstrip().startswith("{") and not first.rstrip().endswith("}") and second[:1] not in ("{", ""):
+        return _in_document(first + second, text, line)
+    return _in_lines(chain([first, second], text), line)
+
+
+def _in_lines(lines: Iterable[str], first: int) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, first):
+        try:
+            value = decode_line(line.encode(errors="surrogateescape"))
+        except TooLarge:
+            value = Refused("the line holds too many values; write one record a line")
+        if type(value) is dict:
+            yield number, value
+        elif type(value) is list:
+            yield from ((number, record) for record in value)
+        elif isinstance(value, Refused) and line.startswith("{") and not line.endswith("\n"):
+            yield number, CutShort("the last line is cut short, so it was left out")
+        elif line.strip():
+            yield number, value
+
+
+def _in_document(buffer: str, text: TextIO, line: int) -> Iterator[tuple[int, Any]]:
+    counted = end = 0  # `line` is that of the place `counted`; the last record stopped at `end`
+    while True:
+        start = _BETWEEN_RECORDS.match(buffer, end).end()  # type: ignore[union-attr]
+        line += buffer.count("\n", counted, start)
+        counted = start
+        try:
+            record, end = _decode_at(buffer, start)
+        except (ValueError, RecursionError) as error:
+            rest = buffer[start:]
+            if len(rest) < MAX_RECORD and (more := text.read(max(CHUNK, len(rest)))):
+                buffer, counted, end = rest + more, 0, 0
+                continue
+            if rest:
+                line += buffer.count("\n", start, getattr(error, "pos", start))
+                problem = getattr(error, "msg", "a value is too large").removesuffix(" at").lower()
+                yield line, Refused(f"not valid JSON ({problem}), so nothing from this record on was read")
+            return
+        yield line, record

@@ -1,0 +1,98 @@
+"""The one way that every command reads files."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+
+from cachemeter.files import json_text, sources, table, transcripts
+from cachemeter.files.cells import Spelling
+from cachemeter.files.ids import Ids
+from cachemeter.files.remarks import Remarks
+from cachemeter.files.row import Row
+from cachemeter.store.spill import Spill
+from cachemeter.usage.call import Refused
+from cachemeter.usage.prefix import Block
+from cachemeter.usage.records import read_record
+
+BATCH = 2500
+
+
+class Reader:
+    """Rows without a route take `route`, else their project, else the file's name if `route_by_file` allows."""
+
+    def __init__(
+        self, paths: Iterable[Path], route: str | None, spelling: Spelling, now: float, route_by_file: bool
+    ) -> None:
+        self.remarks = Remarks()
+        self.now = now
+        self._files = sources.find(paths)
+        self._route = route
+        self._spelling = spelling
+        self._route_by_file = route_by_file
+
+    def batches(self) -> Iterator[list[Row]]:
+        """Every call has an id. One without a time has `timed` False and `at` 0."""
+        with closing(Spill()) as spill:
+            plain = chain.from_iterable(self._read(file, spill) for file in self._files)
+            rows = chain(plain, transcripts.replies(spill))
+            while batch := list(islice(rows, BATCH)):
+                yield batch
+
+    def _read(self, file: Path, spill: Spill) -> Iterator[Row]:
+        """A transcript's replies are left in `spill`, since a later line or file may complete them."""
+        name = sources.label(file)
+        route = self._route or (sources.stem(file) if self._route_by_file else None)
+        ids = Ids(file, spill)
+        transcript = None
+        with sources.opened(file, self._spelling.encoding) as text:
+            for line, record in self._records(file, text):
+                is_object = type(record) is dict
+                if not transcript and is_object and "type" in record and transcripts.is_line(record):
+                    transcript = transcripts.Transcript(file, self._route, spill)
+                if transcript and is_object:
+                    reply = transcripts.as_record(record)
+                    row = reply and self._row(reply, transcript.route(record), name, line)
+                    if not row or transcript.take(row, record):
+                        continue
+                elif transcript and isinstance(record, json_text.CutShort):
+                    self.remarks.warn(name, line, str(record))
+                    continue
+                else:  # LiteLLM's entries have a better name than the file's: their model group
+                    row = self._row(record, self._route if is_object and "call_type" in record else route, name, line)
+                if row and row.call.id:
+                    yield row
+                elif row and ids.wait(row, record) == BATCH:
+                    yield from ids.give()
+        yield from ids.give()
+        if transcript:
+            transcript.close(self.now)
+
+    def _records(self, file: Path, text: TextIO) -> Iterator[tuple[int, Any]]:
+        line = 1
+        while (head := text.readline(json_text.CHUNK)).isspace():
+            line += 1
+        if not head:
+            return iter(())
+        named_json = sources.suffix(file) in (".json", ".jsonl", ".ndjson") and "\0" not in head
+        named_table = sources.suffix(file) in (".csv", ".tsv")
+        if named_json or (head.lstrip().startswith(("{", "[")) and not named_table):
+            return json_text.records(head, text, line)
+        return table.records(chain([head], text), sources.label(file), line, self._spelling)
+
+    def _row(self, record: Any, route: str | None, name: str, line: int) -> Row | None:
+        warnings: list[str] = []
+        try:
+            call = read_record(record, route, warnings)
+        except Refused as refusal:
+            self.remarks.refuse(name, line, str(refusal))
+            return None
+        for warning in warnings:
+            self.remarks.warn(name, line, warning)
+        if call is None:
+            return None
+        blocks = msgspec.convert(record["prefix"], list[Block], strict=False) if call.prefix else None
+        return Row(call, name, line, blocks)

@@ -1,0 +1,61 @@
+"""What the reader of files must remember, kept on disk so that a file of any size takes the same memory."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+
+from cachemeter import UserError
+from cachemeter.store.database import as_json
+
+_SET_UP = """
+    PRAGMA journal_mode = OFF;
+    PRAGMA cache_size = -16000;
+    CREATE TABLE seen (digest INTEGER PRIMARY KEY, times INTEGER);
+    CREATE TABLE replies (id TEXT PRIMARY KEY, at REAL, route TEXT, output INTEGER, row BLOB);
+    BEGIN;
+"""
+_TIMES_SEEN = "SELECT digest, times FROM json_each(?) CROSS JOIN seen ON digest = value"
+_SEE = "INSERT INTO seen SELECT value, 1 FROM json_each(?) WHERE true ON CONFLICT DO UPDATE SET times = times + 1"
+_FOLD = """
+    INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+        at = min(at, excluded.at),
+        route = iif(excluded.at < at, excluded.route, route),
+        output = max(output, excluded.output),
+        row = iif(excluded.output >= output, excluded.row, row)
+"""
+
+
+class Spill:
+    def __init__(self) -> None:
+        self._connection = sqlite3.connect("", isolation_level=None)  # a file that SQLite deletes, even after a crash
+        self._connection.executescript(_SET_UP)
+
+    def occurrences(self, digests: list[int]) -> list[int]:
+        """For each digest, how many times it has come up by then, itself included."""
+        ordered = as_json(sorted(digests))
+        times = dict(self._execute(_TIMES_SEEN, ordered))
+        self._execute(_SEE, ordered)
+        numbers = []
+        for digest in digests:
+            times[digest] = number = times.get(digest, 0) + 1
+            numbers.append(number)
+        return numbers
+
+    def forget_occurrences(self) -> None:
+        self._execute("DELETE FROM seen")
+
+    def fold(self, reply_id: str, at: float, route: str, output: int, row: bytes) -> None:
+        """A reply keeps the time and route of its earliest line, and the row of the last with the most output."""
+        self._execute(_FOLD, reply_id, at, route, output, row)
+
+    def replies(self) -> Iterator[tuple[float, str, bytes]]:
+        return self._execute("SELECT at, route, row FROM replies")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _execute(self, statement: str, *parameters: object) -> Iterator[Any]:
+        try:
+            return self._connection.execute(statement, parameters)
+        except sqlite3.OperationalError as error:
+            raise UserError(f"cannot write a temporary file: {error}; set TMPDIR to a folder with room") from None
