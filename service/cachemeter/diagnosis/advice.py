@@ -29,11 +29,7 @@ _WOULD_TELL: dict[Evidence, str] = {
         " it was evicted or too short to cache, or a setting outside `prefix` changed."
     ),
 }
-_CURES: dict[CauseName, tuple[Change, ...]] = {
-    "prefix_changed": ("reorder",),
-    "expired": ("ttl",),
-    "concurrent": ("stagger",),
-}
+_CURES: dict[CauseName, Change] = {"prefix_changed": "reorder", "expired": "ttl", "concurrent": "stagger"}
 
 
 def explanation(why: Why, share: float, needs: Evidence | None, stable_tokens: int, write: float, read: float) -> str:
@@ -51,15 +47,18 @@ def explanation(why: Why, share: float, needs: Evidence | None, stable_tokens: i
     return f"{percent(share)} of the missed tokens {finding}. {advice}".strip()
 
 
-def summary(causes: Sequence[Cause], what_if: Sequence[WhatIf]) -> str:
+def summary(causes: Sequence[Cause], what_if: Sequence[WhatIf], shortest_lifetime: int) -> str:
     """The largest cause that someone can act on, and the change that gains most."""
-    faults = [cause for cause in causes if cause.cause != "first_use" and cause.share >= MINOR]
     fixes = [change for change in what_if if change.gain > 0]
+    # Some tokens are always used once; that is a fault only where a change would gain by it.
+    harmless = ("first_use",) if fixes else ("first_use", "single_use")
+    faults = [cause for cause in causes if cause.cause not in harmless and cause.share >= MINOR]
     if not faults:
         return worth(fixes[0]) if fixes else ""
     # A known cause is more use than a somewhat larger unknown one.
     fault = max(faults, key=lambda cause: cause.share / (3 if cause.cause == "unknown" else 1))
-    cures = [fix for fix in fixes if fix.change in _CURES.get(fault.cause, ()) and 2 * fix.gain > fixes[0].gain]
+    cures = [fix for fix in fixes if fix.change == _CURES.get(fault.cause) and 2 * fix.gain > fixes[0].gain]
+    cures = [cure for cure in cures if cure.ttl_seconds is None or cure.ttl_seconds > shortest_lifetime]
     return " ".join([fault.explanation, *map(worth, (cures or fixes)[:1])])
 
 

@@ -18,7 +18,7 @@ from cachemeter.economics.totals import usage_of
 from cachemeter.times import format_time
 from cachemeter.usage.prefix import MAX_BLOCKS, unpack
 
-MAX_CALLS = 25_000
+MAX_CALLS = 21_000  # about a second's work when each lists 64 blocks
 MAX_RELEASES = 20
 
 _IN_ORDER = attrgetter("at", "read")  # within one tick of the clock, a write comes before its reads
@@ -45,12 +45,13 @@ def diagnose(
     for lookup, tokens in attribute(lookups, now):
         if lookup in counted:
             tally.add(tokens)
+    tally.merge_minor_blocks()
     actual = figures(usage_of(calls))
     causes = _causes(tally, window)
     what_if = Replays(lookups, len(earlier), prompts, actual).what_if(tally)
     window_requests = max(window_requests or 0, len(calls))
     return Diagnosis(
-        summary=advice.summary(causes, what_if),
+        summary=advice.summary(causes, what_if, min((lookup.lifetime for lookup in window), default=0)),
         causes=causes,
         what_if=what_if,
         net_saving_usd=actual.net_saving_usd,

@@ -55,7 +55,7 @@ def place_by_prefix(prompts: Iterable[Prompt], find_edits: bool = True) -> None:
         if prompt.folded:
             key = node, lookup.call.session
             if key not in folds:
-                folds[key] = Thread(Entry(node))
+                folds[key] = Thread(Entry(node, _measured_tokens(node)))
             folds[key].place(lookup)
         else:
             node.tokens, node.stored, node.measured = lookup.tokens, True, True
@@ -73,6 +73,12 @@ def _node(parent: _Node, depth: int, prompt: Prompt) -> _Node:
     names, hashes, kib = prompt.prefix
     tokens = round(prompt.lookup.tokens * sum(kib[:depth]) / (sum(kib) or 1))
     return _Node(parent, tokens, block=names[depth - 1], hashes=hashes, depth=depth)
+
+
+def _measured_tokens(node: Entry | None) -> int:
+    while isinstance(node, _Node) and not node.measured:
+        node = node.parent
+    return node.tokens if node else 0
 
 
 def _descend(node: _Node, hashes: tuple[int, ...], prompt: Prompt) -> _Node:
@@ -118,7 +124,8 @@ def _find_edit(prompt: Prompt, shared: int, senders: dict[int, Prompt]) -> None:
         return
     sized = any(kib)
     anchor = max(repeated, key=kib.__getitem__) if sized else repeated[-1]
-    theirs, previous = senders[hashes[anchor]].prefix.hashes, senders[hashes[repeated[-1]]]
+    twin, previous = senders[hashes[anchor]], senders[hashes[repeated[-1]]]
+    theirs = twin.prefix.hashes
     ours_only = set(hashes[:anchor]).difference(theirs)
     if len(ours_only) > MAX_EDITED:
         return
@@ -131,10 +138,10 @@ def _find_edit(prompt: Prompt, shared: int, senders: dict[int, Prompt]) -> None:
     elif (found := _share_by_size(prompt, previous, anchor)) is not None:
         share = found
     else:
-        lookup.needs = "bytes"
+        lookup.needs = previous.lookup.needs = "bytes"
         return
     if share > 0.5:
-        previous.lookup.entry.wanted = True
+        twin.lookup.entry.wanted = previous.lookup.entry.wanted = True
     places = sorted(map(hashes.index, ours_only)) or [_first_difference(hashes, theirs)]
     replaced = set(theirs[: theirs.index(hashes[anchor])]).difference(hashes)
     versions = frozenset(ours_only | replaced if ours_only else ())

@@ -8,6 +8,7 @@ from itertools import pairwise
 from cachemeter.diagnosis.entries import Entry, Guess, Lookup
 
 KEPT = 0.7  # a prompt that shrinks below this share of the last one was compacted or replaced
+ALIKE = 0.95  # prompts this close in size are taken to differ only in their last lines
 MANY = 3  # sessions that must agree on a size before it is more than chance
 
 
@@ -62,7 +63,7 @@ def place_by_size(lookups: Sequence[Lookup]) -> None:
     sessions = list(by_session.values())
     if not sessions:
         return
-    heads = _Heads(lookups, [session[0] for session in sessions])
+    heads = _Heads(lookups, sessions)
     steps = [b.tokens > a.tokens for s in sessions for a, b in pairwise(s) if b.tokens != a.tokens]
     route_grows = sum(steps) >= 0.9 * len(steps)
     openings = _Openings([session[0] for session in sessions])
@@ -70,40 +71,62 @@ def place_by_size(lookups: Sequence[Lookup]) -> None:
 
     for session in sessions:
         first, head = session[0], heads.of(session)
-        proven = _reads_its_own(session, head)
-        grows = proven or (
-            (route_grows or len(session) > MANY) and all(a.tokens <= b.tokens for a, b in pairwise(session))
-        )
-        thread = Thread(head, grows)
         guess = guesses[head] if head.tokens == first.tokens else Guess()
+        proven = _reads_its_own(session, head)
+        rises = (route_grows or len(session) > MANY) and all(a.tokens <= b.tokens for a, b in pairwise(session))
+        body = None if rises else _common_body(session, head)
+        thread = Thread(head, grows=proven or rises)
         for lookup in session:
-            thread.place(lookup)
             lookup.guess = guess
+            if body:
+                lookup.entry = Entry(body, lookup.tokens, stored=True)
+            else:
+                thread.place(lookup)
         if first.call.session is None:
             first.needs = "session"
-        elif openings.may_repeat(first, proven):
+        elif openings.may_repeat(first, proven) or not (proven or rises or body or len(session) == 1):
             first.needs = "prefix"
+
+
+def _common_body(session: list[Lookup], head: Entry) -> Entry | None:
+    """An automatic cache's sizes include the question, so those of one document differ a little."""
+    if len(session) == 1 or not session[0].slack:
+        return None
+    least = min(lookup.tokens for lookup in session)
+    if least < ALIKE * max(lookup.tokens for lookup in session) or least <= head.tokens:
+        return None
+    read = max(lookup.read for lookup in session)
+    return Entry(head, read if ALIKE * least <= read <= least else least, stored=True)
 
 
 def _reads_its_own(session: list[Lookup], head: Entry) -> bool:
     return any(b.read > head.tokens and KEPT * a.tokens <= b.read <= a.tokens for a, b in pairwise(session))
 
 
-class _Heads:
-    """What sessions share, such as a system prompt: sizes that several read on their first call."""
+def _borrowed(session: list[Lookup]) -> set[int]:
+    first = session[0]
+    return {lookup.read for lookup in session if lookup is first or lookup.read < KEPT * first.tokens} - {0}
 
-    def __init__(self, lookups: Sequence[Lookup], firsts: list[Lookup]) -> None:
+
+class _Heads:
+    """What sessions share, such as a system prompt: sizes that several read without having written them."""
+
+    def __init__(self, lookups: Sequence[Lookup], sessions: list[list[Lookup]]) -> None:
         self._root = Entry()
-        reads = Counter(first.read for first in firsts if first.read)
-        self._heads = {size: Entry(self._root, size, stored=True) for size, n in reads.items() if n >= MANY}
+        readers = Counter(size for session in sessions for size in _borrowed(session))
+        self._heads = {size: Entry(self._root, size, stored=True) for size, n in readers.items() if n >= MANY}
         self._latest = next(iter(self._heads.values()), self._root)
-        starts = set(firsts)
-        warm = [
-            b.read in self._heads
-            for a, b in pairwise(lookups)
-            if b in starts and a.ready < b.call.at < a.call.at + a.lifetime
-        ]
-        self._usual = sum(warm) > 0.8 * len(warm)  # nearly every session that could read a head did
+
+        firsts, warm = {session[0] for session in sessions}, []
+        last: dict[object, Lookup] = {}
+        for lookup in lookups:
+            before, last[lookup.cache] = last.get(lookup.cache), lookup
+            if lookup in firsts and before and before.ready < lookup.call.at < before.call.at + before.lifetime:
+                warm.append(lookup.read)
+        self._usual = sum(map(bool, warm)) >= 0.8 * len(warm)  # nearly every session that could read one did
+        if self._usual and not self._heads and warm:  # few could, but they agree
+            size = min(filter(None, warm))
+            self._latest = self._heads[size] = Entry(self._root, size, stored=True)
 
     def of(self, session: list[Lookup]) -> Entry:
         first = session[0]
@@ -123,15 +146,16 @@ class _Openings:
         self._exact = Counter(sizes)
         self._near = Counter(map(self._band, sizes))
         self._crowd = max(MANY, len(sizes) / 4)
-        self._last_seen: dict[int, float] = {}
+        self._last_sent: dict[object, Lookup] = {}
 
     def may_repeat(self, first: Lookup, proven: bool) -> bool:
-        band = self._band(first.tokens)
-        before, self._last_seen[band] = self._last_seen.get(band, -math.inf), first.call.at
-        if proven and first.call.at - before < first.lifetime:
+        call, band = first.call, self._band(first.tokens)
+        exactly = self._exact[first.tokens] >= max(2, self._near[band] / 20)
+        key = first.tokens if exactly else band, first.cache
+        before, self._last_sent[key] = self._last_sent.get(key), first
+        if proven and before and before.ready < call.at < before.call.at + before.lifetime:
             return False  # its cache works, so it would have read that text
-        near = self._near[band]
-        return near >= self._crowd or self._exact[first.tokens] >= max(MANY, near / 20)
+        return exactly or self._near[band] >= self._crowd
 
     @staticmethod
     def _band(tokens: int) -> int:

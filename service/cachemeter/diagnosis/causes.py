@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cachemeter.diagnosis.copies import Cache, Caches, Copy, keep
+from cachemeter.diagnosis.copies import Cache, Copy, keep
 from cachemeter.diagnosis.entries import Entry, Lookup, typical_wait
 from cachemeter.diagnosis.report import CauseName, Evidence
 
 CLOCK_ERROR = 1  # seconds: many senders give whole ones
 SLOW = 5  # a reply may begin this many times later than is typical
 MOSTLY = 0.8  # reading this share of an entry is reading it, where only its size says which it is
+MAX_NAMED = 10  # changed blocks
 
 _OTHER_CACHE = {"model_changed", "service_tier_changed", "prompt_cache_key_changed"}
 
@@ -38,11 +39,11 @@ class Miss:
 
 def attribute(lookups: Sequence[Lookup], now: float | None) -> Iterator[tuple[Lookup, dict[Why, int]]]:
     """The missed tokens of each lookup, by cause. Marks the lookups that were lucky or unlucky."""
-    caches = Caches()
+    caches: defaultdict[object, Cache] = defaultdict(dict)
     latest: Cache = {}  # each entry's last copy, in whichever cache
     misses = []
     for lookup in lookups:
-        cache = caches.of(lookup)
+        cache = caches[lookup.cache]
         miss = _look_up(lookup, cache, latest)
         if miss.old or miss.new:
             misses.append(miss)
@@ -66,10 +67,12 @@ def _look_up(lookup: Lookup, cache: Cache, latest: Cache) -> Miss:
     found, refuted = 0, False
     for entry in lookup.path:
         size = lookup.tokens if entry is lookup.entry else min(entry.tokens, lookup.tokens)
+        live = (copy := cache.get(entry)) and copy.ready <= at <= copy.expires
         # An automatic cache is also offered whatever follows the blocks that the sender listed.
-        if size > covered and not (lookup.slack and not unread and entry in cache and read > MOSTLY * size):
+        all_but_tail = live and lookup.slack and entry is lookup.entry and read > MOSTLY * size
+        if size > covered and not all_but_tail:
             unread.append(entry)
-        elif (copy := cache.get(entry)) and copy.ready <= at <= copy.expires:
+        elif live:
             found = size
             break
     lookup.lucky = read > found
@@ -167,6 +170,12 @@ class Tally:
                 self._count(why, tokens)
         if unknown:
             self._count(Why("unknown"), unknown)
+
+    def merge_minor_blocks(self) -> None:
+        """Senders name their own blocks, so there may be as many names as calls."""
+        for why in [why for why, _ in self.tokens.most_common() if why.block][MAX_NAMED:]:
+            self.tokens[Why(why.cause)] += self.tokens.pop(why)
+            self.requests[Why(why.cause)] += self.requests.pop(why)
 
     def _count(self, why: Why, tokens: int) -> None:
         self.tokens[why] += tokens

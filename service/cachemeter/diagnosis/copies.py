@@ -1,6 +1,5 @@
 """What a provider's caches held, and when."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from cachemeter.diagnosis.entries import Entry, Lookup
@@ -18,16 +17,6 @@ class Copy:
 
 
 Cache = dict[Entry, Copy]
-
-
-class Caches:
-    """Each model has a cache of its own in each region."""
-
-    def __init__(self) -> None:
-        self._caches: defaultdict[tuple[str, str | None], Cache] = defaultdict(dict)
-
-    def of(self, lookup: Lookup) -> Cache:
-        return self._caches[lookup.call.rates.model, lookup.call.region]
 
 
 def keep(cache: Cache, lookup: Lookup, read: int, ready: float, lifetime: int | None = None) -> None:

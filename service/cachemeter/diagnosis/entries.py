@@ -64,6 +64,11 @@ class Lookup:
     lucky: bool = False
     unlucky: bool = False
 
+    @property
+    def cache(self) -> tuple[str, str | None]:
+        """Each model has a cache of its own in each region."""
+        return self.call.rates.model, self.call.region
+
 
 def lookups_of(calls: Iterable[PricedCall]) -> Iterator[Lookup]:
     """A lookup, not yet placed, for each call that used the cache."""

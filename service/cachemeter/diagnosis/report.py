@@ -32,6 +32,7 @@ class WhatIf(Struct):
     net_saving_tokens: float
     gain_usd: float | None
     gain_tokens: float
+    ttl_seconds: int | None = None  # for `ttl`
 
     @property
     def gain(self) -> float:

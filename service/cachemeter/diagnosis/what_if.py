@@ -1,13 +1,15 @@
 """Replaying a route's calls with one thing changed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
+
+from msgspec.structs import replace
 
 from cachemeter.diagnosis.by_prefix import Prompt, place_by_prefix
 from cachemeter.diagnosis.by_size import MANY
 from cachemeter.diagnosis.causes import CONCURRENT, EXPIRED, SINGLE_USE, Tally
-from cachemeter.diagnosis.copies import Caches, keep
+from cachemeter.diagnosis.copies import Cache, keep
 from cachemeter.diagnosis.entries import Entry, Lookup, trace_paths
 from cachemeter.diagnosis.report import Change, WhatIf
 from cachemeter.economics.figures import Figures, figures
@@ -56,7 +58,7 @@ class Replays:
         for ttl in sorted(offered):
             if (longer and ttl > min(used) and ttl >= max(used)) or (traced and ttl < max(used)):
                 detail = f"Use the {format_duration(ttl)} cache lifetime"
-                yield self._priced("ttl", detail, self._replay(self._lookups, lifetime=ttl))
+                yield replace(self._priced("ttl", detail, self._replay(self._lookups, lifetime=ttl)), ttl_seconds=ttl)
 
     def _reorder(self) -> Iterator[WhatIf]:
         costs: Counter[tuple[str, ...]] = Counter()
@@ -86,10 +88,11 @@ class Replays:
             yield self._priced("move_breakpoint", detail, self._replay(lookups))
 
     def _replay(self, lookups: Sequence[Lookup], lifetime: int | None = None, staggered: bool = False) -> Usage:
-        caches, rates_for = Caches(), cache(lasting)
+        caches: defaultdict[object, Cache] = defaultdict(dict)
+        rates_for = cache(lasting)
         usage: Usage = {}
         for place, lookup in enumerate(lookups):
-            call, held, read = lookup.call, caches.of(lookup), 0
+            call, held, read = lookup.call, caches[lookup.cache], 0
             ttl = lifetime if lifetime in call.rates.writes else None
             for entry in lookup.path:
                 if (copy := held.get(entry)) and copy.ready <= call.at <= copy.expires:
