@@ -114,8 +114,8 @@ class _Heads:
     def __init__(self, lookups: Sequence[Lookup], sessions: list[list[Lookup]]) -> None:
         self._root = Entry()
         readers = Counter(size for session in sessions for size in _borrowed(session))
-        self._heads = {size: Entry(self._root, size, stored=True) for size, n in readers.items() if n >= MANY}
-        self._latest = next(iter(self._heads.values()), self._root)
+        enough = max(MANY, len(sessions) / 100)
+        self._heads = {size: Entry(self._root, size, stored=True) for size, n in readers.items() if n >= enough}
 
         firsts, warm = {session[0] for session in sessions}, []
         last: dict[object, Lookup] = {}
@@ -123,10 +123,11 @@ class _Heads:
             before, last[lookup.cache] = last.get(lookup.cache), lookup
             if lookup in firsts and before and before.ready < lookup.call.at < before.call.at + before.lifetime:
                 warm.append(lookup.read)
-        self._usual = sum(map(bool, warm)) >= 0.8 * len(warm)  # nearly every session that could read one did
-        if self._usual and not self._heads and warm:  # few could, but they agree
-            size = min(filter(None, warm))
-            self._latest = self._heads[size] = Entry(self._root, size, stored=True)
+        if len(set(warm)) == 1 and warm[0]:  # however few they are, they agree
+            self._heads.setdefault(warm[0], Entry(self._root, warm[0], stored=True))
+        self._latest = next(iter(self._heads.values()), self._root)
+        # Nearly every session that could read a head did.
+        self._usual = sum(read in self._heads for read in warm) >= 0.8 * len(warm)
 
     def of(self, session: list[Lookup]) -> Entry:
         first = session[0]

@@ -89,6 +89,7 @@ class Replays:
 
     def _replay(self, lookups: Sequence[Lookup], lifetime: int | None = None, staggered: bool = False) -> Usage:
         caches: defaultdict[object, Cache] = defaultdict(dict)
+        bursts: dict[Entry, float] = {}  # when each one's first call began its reply
         rates_for = cache(lasting)
         usage: Usage = {}
         for place, lookup in enumerate(lookups):
@@ -102,7 +103,10 @@ class Replays:
                 read = lookup.read
             if read > lookup.read and (lookup.unlucky or read <= lookup.read + lookup.slack):
                 read = lookup.read
-            keep(held, lookup, read, call.at if staggered else lookup.ready, ttl)
+            leads = staggered and bursts.get(lookup.entry, 0) < call.at
+            if leads:  # the rest of its burst waits for it, though not for one another
+                bursts[lookup.entry] = lookup.ready
+            keep(held, lookup, read, call.at if leads else lookup.ready, ttl)
             if place >= self._start:
                 write = 0 if call.rates.automatic else lookup.tokens - read
                 uncached = call.uncached + call.write + call.read - write - read

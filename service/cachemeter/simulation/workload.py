@@ -40,7 +40,7 @@ class Workload:
     timestamp: Literal["front", "behind"] | None = None
     breakpoints: Literal["end", "head", "both", "none"] = "end"
     ttl: int = 5 * MINUTE
-    stagger: float = 0  # seconds that the rest of a session's first burst waits for its first call
+    stagger: float = 0  # seconds that the rest of a burst waits for its first call
 
     def session(self, name: str, at: float, random: Random) -> Iterator[Request]:
         parts = [_part(f"{self.route} head", self.head, 4.2)] if self.head else []
@@ -61,7 +61,7 @@ class Workload:
                     messages.append(Block(f"messages[{place}].content[0]", *part))
                 other = 3
             for call in range(self.fan_out):
-                sent = at + call * 0.02 + (self.stagger if call or turn else 0)
+                sent = at + call * 0.02 + (self.stagger if call else 0)
                 system = list(parts)
                 if self.timestamp == "front":
                     system.insert(bool(self.head), _part(f"{name} time {turn} {call}", 18, 2.0))
