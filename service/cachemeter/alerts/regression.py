@@ -13,8 +13,9 @@ from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, floor, format_dura
 from cachemeter.words import counted, percent
 
 RISE = 0.3  # in the cost ratio
+SIGMAS = 4.5  # a week has thousands of stretches, so three would be passed by chance
 MIN_HISTORY = 100  # calls
-SPANS = [minutes * MINUTE for minutes in (10, 15, 20, 30, 45, 60, 120, 180, 360, 720, 1440)]
+SPANS = [minutes * MINUTE for minutes in (8, 15, 20, 30, 45, 60, 120, 180, 360, 720, 1440)]
 
 SLOTS = 20
 BURST_SLOTS = 2  # a burst can straddle two
@@ -37,13 +38,13 @@ def regression(case: Case, open_alert: Alert | None) -> Finding | str:
         return ""
 
     before = figures(minus(case.week, stretch.usage))
-    span, history = case.now - stretch.start, min(stretch.start - case.history.first_at, WEEK)
+    span, history = case.now - stretch.start, min(max(stretch.start - case.history.first_at, MINUTE), WEEK)
     if before.requests < MIN_HISTORY or before.cost_ratio is None or (span > 1.1 * HOUR and history < DAY):
         return ""
     rise = stretch.ratio - before.cost_ratio
     # On a quiet night entries expire between calls. That is dear per token, but little beside the day's bill.
-    material = rise * stretch.figures.prompt_tokens / span >= before.effective_tokens / max(history, MINUTE)
-    if rise - _expected_expiry(stretch, span, before) < RISE or not material:
+    material = rise * stretch.figures.prompt_tokens / span >= before.effective_tokens / history
+    if rise < _unremarkable_rise(stretch, span, before, history) or not material:
         return ""
     if not _outlasts_a_burst(case, stretch, before.cost_ratio):
         return ""
@@ -74,12 +75,18 @@ def _latest_stretch(case: Case) -> Stretch | None:
     return None
 
 
-def _expected_expiry(stretch: Stretch, span: float, before: Figures) -> float:
-    """The rise that sparse traffic explains: a call misses when none came within a lifetime before it."""
+def _unremarkable_rise(stretch: Stretch, span: float, before: Figures, history: float) -> float:
+    """The most that sparse traffic and chance explain, with `RISE` as the least margin."""
     rates = max(stretch.usage, key=lambda rates: stretch.usage[rates].requests)
     lifetime = HOUR if stretch.usage[rates].write_1h else rates.ttl
-    expired = math.exp(-stretch.figures.requests / span * lifetime)
-    return expired * max(rates.write_for(lifetime) - (before.cost_ratio or 0), 0)
+    pace, usual_pace = stretch.figures.requests / span, before.requests / history
+    usual_misses = 1 - (before.prefix_hit_rate or 1)
+    # A call misses when its prefix had no call within a lifetime. That chance falls exponentially
+    # with the pace, whether there is one prefix or as many as usual.
+    misses: float = max(math.exp(-pace * lifetime), usual_misses ** (pace / usual_pace))
+    noise = math.sqrt(misses * (1 - misses) / stretch.figures.requests)
+    miss_cost = rates.write_for(lifetime) - rates.read
+    return max(misses - usual_misses, 0) * miss_cost + max(RISE, SIGMAS * noise * miss_cost)
 
 
 def _outlasts_a_burst(case: Case, stretch: Stretch, baseline: float) -> bool:

@@ -65,9 +65,9 @@ def decode_spans(body: bytes, is_json: bool, route_attributes: Sequence[str], ma
             export = msgspec.convert(decode(body or b"{}"), _Export, strict=False)
         else:
             export = ExportTraceServiceRequest.FromString(body)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         where = str(error).rpartition(" - at ")[2] if " - at " in str(error) else "the top"
-        raise Undecodable(f"not an OTLP trace export in JSON: a value of the wrong type at {where}") from None
+        raise Undecodable(f"not an OTLP trace export in JSON: a bad key or value at {where}") from None
     except DecodeError:
         raise Undecodable(
             "not an OTLP trace export in protobuf; for JSON, send Content-Type: application/json"

@@ -1,0 +1,214 @@
+"""One contract for every channel, against stand-ins that enforce each receiver's documented limits."""
+
+import logging
+import re
+from datetime import datetime
+
+import httpx2
+import pytest
+from standardwebhooks import Webhook
+
+from cachemeter.notify.webhook import sign
+from cachemeter.times import DAY, HOUR, MINUTE
+from tests.harness import NOW, call, traffic
+from tests.programs import cachemeter, find, free_port, running, until
+from tests.receiver import HANG
+
+SECRET = "R0123456789SECRETabcdefghijklmno"
+ROUTE = '<!channel> "a" & <b>'
+KINDS = ["webhook", "alertmanager", "slack", "pagerduty"]
+
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+def channel(kind, url, more='min_severity = "warning"'):
+    key = f'routing_key = "{SECRET}"' if kind == "pagerduty" else ""
+    return f'[[notify]]\nkind = "{kind}"\nurl = "{url}/{kind}/{SECRET}"\n{key}\n{more}\n'
+
+
+def losing(route=ROUTE, calls=100, now=NOW):
+    return traffic(route, 0.1, calls, now - DAY, now - HOUR)
+
+
+def slack_takes(payload):
+    limits = {"header": 150, "section": 3000, "context": 2000}
+    texts = [(b["type"], t) for b in payload["blocks"] for t in b.get("elements", [b.get("text")])]
+    plain = [payload["text"], *(text["text"] for _, text in texts if text["type"] == "plain_text")]
+    return (
+        all(
+            0 < len(text["text"]) <= limits[kind] and (text["type"] == "plain_text" or text["verbatim"])
+            for kind, text in texts
+        )
+        and not any(re.search("[<>]|&(?!amp;|lt;|gt;)", text) for text in plain)
+        and "<!" not in str(payload)
+    )
+
+
+def pagerduty_takes(event):
+    details = event.get("payload", {})
+    valid = (
+        0 < len(details.get("summary", "")) <= 1024
+        and details["source"]
+        and details["severity"] in ("warning", "critical")
+    )
+    return (
+        len(event["routing_key"]) == 32
+        and len(event["dedup_key"]) <= 255
+        and (event["event_action"] == "resolve" or valid)
+    )
+
+
+@pytest.fixture(autouse=True)
+def strict(receiver, caplog):
+    judges = {"slack": slack_takes, "pagerduty": pagerduty_takes}
+    receiver.judge = lambda path, payload: 200 if judges.get(path.split("/")[1], bool)(payload) else 400
+    caplog.set_level(logging.DEBUG, "cachemeter")
+
+
+def is_resolution(post):
+    return b"is resolved" in post.body or b'"event_action":"resolve"' in post.body
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("trouble", [429, 500, 503, HANG])
+def test_it_arrives_in_order_through_trouble_and_a_restart_and_leaks_nothing(
+    start, receiver, clock, caplog, kind, trouble
+):
+    config = 'evaluate_every = "2s"\n' + channel(kind, receiver.url)
+    app = start(config)
+    app.service.dispatchers[0].timeout = 0.2
+    receiver.answers = [trouble]
+    app.ingest(losing())
+    app.tick(2)
+    app.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})
+    app.deliver()
+    assert len(receiver.attempts) == 1  # the resolution waits behind the page
+    (waiting,) = app.get("/v1/deliveries").json()["deliveries"]
+    assert (waiting["state"], app.metrics()["cachemeter_pending_deliveries"][kind,]) == ("pending", 2)
+
+    clock.now += 10 * MINUTE
+    start(config).deliver()
+    assert [is_resolution(post) for post in receiver.taken] == [False, True]
+    assert "SECRET" not in caplog.text + str(waiting) + app.get("/metrics").text + app.get("/v1/alerts").text
+
+
+@sqlite_only
+def test_retries_back_off_and_honour_retry_after(start, receiver, clock):
+    app = start(channel("slack", receiver.url))
+    receiver.answers = [500, 500, 500, 429]
+    app.ingest(losing())
+    app.tick(2)
+    began, times = clock.now, []
+    while not receiver.taken:
+        clock.now += 1
+        app.deliver()
+        times += [clock.now - began] * (len(receiver.attempts) - len(times) - 1)
+    assert times == [1, 3, 7, 127]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_refusal_is_recorded_and_skipped(start, receiver, caplog, kind):
+    app = start(channel(kind, receiver.url))
+    receiver.answers = [404]
+    app.ingest(losing())
+    app.tick(2)
+    app.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})
+    app.deliver()
+    assert [is_resolution(post) for post in receiver.taken] == [True]
+    (refused,) = app.get("/v1/deliveries").json()["deliveries"]
+    assert (refused["state"], refused["answer"]) == ("refused", "HTTP 404 Not Found")
+    assert app.metrics()["cachemeter_deliveries_total"][kind, "refused"] == 1
+    assert "gave up" in caplog.text and "SECRET" not in caplog.text
+
+
+@sqlite_only
+@pytest.mark.parametrize("route", [ROUTE, "&" * 200, "💸" * 200])
+def test_any_route_name_arrives_as_text_within_the_limits(start, receiver, route):
+    app = start("".join(channel(kind, receiver.url) for kind in KINDS))
+    app.ingest(losing(route))
+    app.tick(2)
+    webhook, alertmanager, slack, pagerduty = (post.json for post in receiver.taken)
+    assert (
+        webhook["commonLabels"]["route"]
+        == alertmanager[0]["labels"]["route"]
+        == pagerduty["payload"]["component"]
+        == route
+    )
+    assert route.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") in slack["blocks"][1]["text"]["text"]
+
+
+@sqlite_only
+def test_severity_and_labels_choose_the_channels(start, receiver):
+    legal = channel("slack", receiver.url, 'match = { team = "legal" }')
+    app = start('[routes.a]\nlabels = { team = "legal" }\n' + legal + channel("pagerduty", receiver.url, ""))
+    app.ingest(losing("a") + losing("b"))
+    app.tick(2)
+    app.ingest(losing("b", calls=4000))
+    app.tick()
+    slack, pagerduty = (post.json for post in receiver.taken)
+    assert "on a" in slack["text"]
+    assert (pagerduty["payload"]["component"], pagerduty["payload"]["severity"]) == ("b", "critical")
+
+
+def test_a_dead_channel_delays_no_other(serve, receiver, clock):
+    receiver.judge = lambda path, _: HANG if "slack" in path else 200
+    config = (
+        'evaluate_every = "100ms"\nalerts.warm_up = "0s"\n'
+        + channel("slack", receiver.url)
+        + channel("webhook", receiver.url)
+    )
+    server = serve(config)
+    server.http.post("/v1/usage", json=[call(route, write=9000) for route in "abc" * 30])
+    until(lambda: len(receiver.taken) == 3, seconds=10)
+    assert [attempt.status for attempt in receiver.attempts].count(HANG) <= 1
+    assert "SECRET" not in server.log
+
+
+def test_signatures_match_the_standards_own_example():
+    signature = sign(bytes(range(32)), "msg_1", 1_700_000_000, b'{"version":"4"}')
+    assert signature == "v1,FJOEVz+Gqh4Ps6c2TCLQ6Y1kyXO4AiKpu5/3XjGaqNA="
+
+
+def test_test_alert_signs_resolves_and_reports_each_answer(receiver, tmp_path):
+    secret, config = f"whsec_{SECRET}", tmp_path / "c.toml"
+    config.write_text(
+        channel("webhook", receiver.url, f'secret = "{secret}"') + channel("slack", f"http://127.0.0.1:{free_port()}")
+    )
+    ran = cachemeter("test-alert", "--config", config)
+    assert [Webhook(secret).verify(post.body, post.headers)["status"] for post in receiver.taken] == [
+        "firing",
+        "resolved",
+    ]
+    assert ran.returncode == 1 and "SECRET" not in ran.stdout + ran.stderr
+    assert "webhook: delivered" in ran.stdout and "slack: FAILED (cannot connect" in ran.stdout
+
+
+@sqlite_only
+def test_a_real_alertmanager_shows_it_keeps_it_alive_and_sees_it_resolve(start, clock, tmp_path):
+    (tmp_path / "am.yml").write_text("route: {receiver: none}\nreceivers: [{name: none}]")
+    address = f"127.0.0.1:{free_port()}"
+    flags = f"--config.file={tmp_path}/am.yml --storage.path={tmp_path} --web.listen-address={address} --cluster.listen-address="
+
+    def shown():
+        return httpx2.get(f"http://{address}/api/v2/alerts").json()
+
+    with running(find("prometheus-alertmanager", "alertmanager"), *flags.split()):
+        until(lambda: httpx2.get(f"http://{address}/-/ready").is_success)
+        clock.now = datetime.now().astimezone().timestamp() - 200  # it judges leases by the real clock
+        app = start(f'[[notify]]\nkind = "alertmanager"\nurl = "http://{address}"')
+        app.ingest(losing(now=clock.now))
+        app.tick(2)
+        (first,) = shown()
+        assert first["labels"] == {"alertname": "CacheBelowBreakEven", "route": ROUTE, "severity": "warning"}
+
+        app.tick(2)
+        (refreshed,) = shown()
+        assert refreshed["endsAt"] > first["endsAt"] and refreshed["startsAt"] == first["startsAt"]
+
+        app.ingest(losing(calls=4000, now=clock.now))
+        app.tick()
+        assert [alert["labels"]["severity"] for alert in shown()] == ["critical"]
+
+        app.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})
+        app.deliver()
+        assert shown() == []

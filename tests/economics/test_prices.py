@@ -1,0 +1,111 @@
+import tomllib
+
+import pytest
+from genai_prices import Usage, calc_price
+from pytest import approx
+
+from cachemeter.config import Settings
+from cachemeter.economics.figures import figures
+from cachemeter.economics.prices import Prices
+from cachemeter.economics.totals import Totals
+from cachemeter.times import HOUR, parse_time
+from cachemeter.usage.records import read_records
+from tests.harness import NOW, call
+
+
+def rates_of(record, config=""):
+    prices = Prices(Settings(**tomllib.loads(config)))
+    (read,) = read_records([record], None, NOW).calls
+    return prices.rates(prices.tariff(read, read.model))
+
+
+def listed(record, config=""):
+    rates = rates_of(record, config)
+    return rates.price and round(rates.price * 1e6, 6), rates.read, rates.write
+
+
+@pytest.mark.parametrize(
+    ("model", "price"),
+    [
+        ("claude-sonnet-4-6", 3),
+        ("Claude-Sonnet-4-6", 3),
+        ("claude-sonnet-4-5@20250929", 3),
+        ("anthropic/claude-sonnet-4.6", 3),
+        ("anthropic/claude-4.6-sonnet-20260217", 3),
+        ("openrouter/anthropic/claude-sonnet-4.6", 3),
+        ("vertex_ai/claude-sonnet-4-6", 3),
+        ("global.anthropic.claude-sonnet-4-6", 3),
+        ("us.anthropic.claude-sonnet-4-6", 3.3),
+        ("bedrock/converse/us.anthropic.claude-sonnet-4-6", 3.3),
+        ("arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.anthropic.claude-sonnet-4-6", 3.3),
+    ],
+)
+def test_every_spelling_of_a_model_finds_its_price(model, price):
+    assert listed(call(model=model, write=100)) == (price, 0.1, 1.25)
+
+
+@pytest.mark.parametrize("model", ["models/gemini-2.5-flash", "gemini/gemini-2.5-flash", "google/gemini-2.5-flash"])
+def test_a_storage_fee_is_no_write_discount(model):
+    assert listed(call(model=model, provider="openrouter" if "google" in model else None)) == (0.3, 0.1, 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "price"),
+    [
+        ("claude-sonnet-4-6", {"service_tier": "batch"}, 1.5),
+        ("claude-sonnet-4-6", {"inference_geo": "us"}, 3.3),
+        ("claude-sonnet-4-6", {"service_tier": "standard", "inference_geo": "global"}, 3),
+        ("us.anthropic.claude-sonnet-4-6", {"service_tier": "batch"}, 1.65),
+        ("gpt-5.4", {"service_tier": "flex"}, 1.25),
+        ("gpt-5.4", {"service_tier": "priority"}, 5),
+        ("gpt-5.4", {"input_tokens": 272_000}, 2.5),
+        ("gpt-5.4", {"input_tokens": 2001, "cache_read_input_tokens": 270_000}, 5),
+    ],
+)
+def test_tiers_regions_and_long_prompts_reprice_the_call(model, usage, price):
+    assert listed({"route": "r", "model": model, "usage": {"input_tokens": 10, **usage}})[0] == price
+
+
+@pytest.mark.parametrize("model", ["deepseek-v4-flash", "gpt-5.6-sol", "claude-sonnet-4-5", "gemini-3.1-pro-preview"])
+@pytest.mark.parametrize("at", ["2026-03-01T02:00:00Z", "2026-09-01T04:00:00Z", "2027-01-01T07:15:00Z"])
+@pytest.mark.parametrize("size", [1000, 300_000])
+def test_a_call_costs_what_the_catalogue_charges_at_its_own_time(model, at, size):
+    from datetime import UTC, datetime
+
+    rates = rates_of(call(model=model, uncached=size, read=size, at=at))
+    moment = datetime.fromtimestamp(parse_time(at), UTC)
+    billed = calc_price(Usage(input_tokens=2 * size, cache_read_tokens=size), model, genai_request_timestamp=moment)
+    assert figures({rates: Totals(hits=1, uncached=size, read=size)}).input_cost_usd == approx(
+        float(billed.input_price)
+    )
+
+
+def test_an_unknown_model_is_assumed_and_has_no_dollars():
+    rates = rates_of(call(model="in-house"))
+    assert (rates.price, rates.read, rates.write, rates.write_1h, rates.assumed) == (None, 0.1, 1.25, 2, True)
+
+
+def test_overrides_beat_the_catalogue_and_default_covers_the_rest():
+    config = """
+    [models.claude-sonnet-4-5]
+    input_usd_per_mtok = 2.0
+    [models.default]
+    input_usd_per_mtok = 1.0
+    read = 0.2
+    write = { 5m = 1.5 }
+    """
+    assert listed(call(model="claude-sonnet-4-5-20250929"), config) == (2, 0.1, 1.25)
+    assert listed(call(model="claude-sonnet-4-5", service_tier="batch"), config) == (1, 0.1, 1.25)
+    assert listed(call(model=None), config) == listed(call(model="in-house"), config) == (1, 0.2, 1.5)
+    assert listed(call(model="gpt-5.4"), config) == (2.5, 0.1, 1)
+
+
+def test_a_stated_lifetime_beats_the_hint_which_beats_the_route():
+    config = '[routes.r]\ncache_ttl = "1h"'
+    split = call(write=9, cache_ttl="1h")
+    split["usage"]["cache_creation"] = {"ephemeral_5m_input_tokens": 9, "ephemeral_1h_input_tokens": 0}
+    assert rates_of(split, config).write == 1.25
+    assert rates_of(call(write=9, cache_ttl="5m"), config).write == 1.25
+    assert (rates_of(call(write=9), config).write, rates_of(call(write=9), config).ttl) == (2, HOUR)
+    assert rates_of(call(write=9, model="gpt-5.6-sol")).ttl == HOUR / 2
+    assert rates_of(call(write=9, model="anthropic/claude-sonnet-4.6", provider="openrouter"), config).write == 2

@@ -1,0 +1,44 @@
+from cachemeter.times import DAY, HOUR, floor
+from tests.harness import NOW, call, traffic
+
+
+def test_a_load_test_goes_and_nothing_else_does(start, receiver):
+    app = start(f'[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"')
+    app.ingest(traffic("r", 0.9, 500, NOW - 3 * DAY, NOW - HOUR - 7) + traffic("other", 0, 50, NOW - DAY, NOW - 600))
+    before = app.routes(), app.get("/v1/history?route=r").json()
+    app.ingest(traffic("r", 0, 4500, NOW - HOUR - 5, NOW - 600))  # it shares a bucket with real calls
+    app.tick(2)
+    assert "r" in {alert["route"] for alert in app.alerts()}
+
+    which = {"route": "r", "from": NOW - HOUR - 6, "to": NOW}
+    assert app.delete("/v1/calls", params=which | {"dry_run": True}).json() == {"calls": 4500, "deleted": False}
+    assert app.routes()["r"]["requests"] == 5000
+    assert app.delete("/v1/calls", params=which).json() == {"calls": 4500, "deleted": True}
+    assert (app.routes(), app.get("/v1/history?route=r").json()) == before
+
+    app.tick(2)
+    assert [alert["route"] for alert in app.alerts()] == ["other"]
+    assert [p.json["status"] for p in receiver.taken if p.json["commonLabels"]["route"] == "r"][-1] == "resolved"
+
+
+def test_a_mistyped_route_gives_up_its_place_and_can_be_sent_again(start, clock):
+    app = start("max_routes = 1")
+    app.ingest(call("tpyo", read=1, id="1"))
+    app.delete("/v1/calls?route=tpyo")
+    clock.now += 1
+    assert app.routes(window="999d") == {}
+    app.ingest(call("typo", read=1, id="1"))
+    assert list(app.routes()) == ["typo"]
+    assert app.delete("/v1/calls?route=never").status_code == 404
+
+
+def test_pruned_calls_go_by_whole_days(start):
+    start().ingest([call(read=1, at=NOW - hours * HOUR) for hours in range(240)])
+    app = start('keep_calls = "3d"')
+    app.prune()
+    day = floor(NOW - 5 * DAY, DAY)
+    assert "whole UTC days" in app.delete("/v1/calls", params={"route": "r", "from": day + 60}).json()["detail"]
+    assert app.delete("/v1/calls", params={"route": "r", "from": day, "to": day + DAY}).json()["calls"] == 24
+    assert app.routes(window="30d")["r"]["requests"] == 216
+    assert app.delete("/v1/calls?route=r").json()["calls"] == 216
+    assert app.routes(window="30d") == app.routes(window="1h") == {}

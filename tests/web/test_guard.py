@@ -1,0 +1,52 @@
+import pytest
+
+from tests.harness import call
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+@pytest.mark.parametrize(
+    ("token", "post", "read", "change"),
+    [
+        ("full", 200, 200, 200),
+        ("in", 200, 403, 403),
+        ("out", 403, 200, 403),
+        ("wrong", 401, 401, 401),
+        ("", 401, 401, 401),
+    ],
+)
+def test_each_token_can_do_only_its_own_job(start, token, post, read, change):
+    app = start('token = "full"\ningest_token = "in"\nread_token = "out"\n[routes.r]')
+    for sign in ({"headers": {"Authorization": f"Bearer {token}"}}, {"auth": ("anyone", token)}):
+        assert app.post("/v1/usage", json=call(), **sign).status_code == post
+        assert app.post("/v1/traces", json={}, **sign).status_code == post
+        assert {app.get(path, **sign).status_code for path in ("/metrics", "/v1/routes", "/openapi.json")} == {read}
+        assert app.post("/v1/rebaseline?route=r&reason=why", **sign).status_code == change
+        assert app.delete("/v1/calls?route=r", **sign).status_code == change
+    assert app.get("/healthz").status_code == app.get("/readyz").status_code == 200
+    assert "Basic" in app.get("/").headers["www-authenticate"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "https://site.example"}, 403),
+        ({"Origin": "http://localhost:3000"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "site.example:8722", "Origin": "http://site.example:8722"}, 403),
+        ({"Host": "127.0.0.1.site.example"}, 403),
+        ({"Origin": "http://localhost"}, 200),
+        ({"Host": "[::1]:8722"}, 200),
+        ({"Host": "meter.example", "Origin": "https://meter.example"}, 200),
+    ],
+)
+def test_another_sites_page_can_neither_post_nor_read(start, headers, status):
+    app = start('public_url = "https://meter.example"')
+    assert app.post("/v1/usage", json=call(), headers=headers).status_code == status
+    assert app.get("/v1/routes", headers=headers).status_code == status
+
+
+def test_without_auth_it_still_answers_only_to_private_names(start):
+    app = start("no_auth = true")
+    assert app.get("/metrics", headers={"Host": "cachemeter.monitoring.svc:8722"}).status_code == 200
+    assert app.get("/metrics", headers={"Host": "site.example"}).status_code == 403

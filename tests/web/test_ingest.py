@@ -1,0 +1,129 @@
+import gzip
+import json
+
+import pytest
+
+from cachemeter.times import DAY
+from tests.harness import NOW, call
+
+GOOD = json.dumps(call(read=100)).encode()
+
+
+def spoiled(value, field="input_tokens"):
+    return b'{"route": "r", "text": "SECRET", "input_tokens": 1, "%s": %s}' % (field.encode(), value)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"[%s,%s]" % (GOOD, GOOD),
+        b"%s\n%s" % (GOOD, GOOD),
+        b"\xef\xbb\xbf%s\r\n\r\n%s\r\n" % (GOOD, GOOD),
+        gzip.compress(b"%s\n%s\n" % (GOOD, GOOD)),
+        json.dumps([call(read=100, text="\ud800", cost=float("nan"))] * 2, indent=2).encode(),
+        json.dumps([call(read=100, text="x" * 300_000)] * 2).encode(),
+    ],
+    ids=["array", "lines", "windows", "gzip", "python", "large"],
+)
+def test_any_framing_gives_the_same_calls(app, body):
+    reply = app.post("/v1/usage", content=body, headers={"Content-Type": "application/x-www-form-urlencoded"})
+    assert (reply.status_code, reply.json()) == (200, {"accepted": 2, "duplicates": 0, "rejected": []})
+    assert app.routes()["r"]["cache_read_tokens"] == 200
+
+
+def test_a_bad_record_names_its_cause_and_costs_no_other(app):
+    cases = [
+        (spoiled(b"NaN"), "input_tokens"),
+        (spoiled(b"1e999"), "input_tokens"),
+        (spoiled(b"9" * 40), "input_tokens"),
+        (spoiled(b'["SECRET"]'), "input_tokens"),
+        (spoiled(rb'"SECRET\u0000"', "route"), "route"),
+        (spoiled(rb'"SECRET\ud800"', "model"), "model"),
+        (spoiled(b'"SECRET\xff"', "id"), "id"),
+        (spoiled(b'"SECRET"', "timestamp"), "timestamp"),
+        (spoiled(b"%d" % (NOW - 36 * DAY), "timestamp"), "keep_calls"),
+        (b'{"route": "r", "usage": {"output_tokens": 5}}', "no input token count"),
+        (b'{"input_tokens": 1}', "route is missing"),
+        (b'"SECRET"', "object"),
+    ]
+    for bad, cause in cases:
+        for body, status in ((bad, 422), (b"[%s,%s]" % (bad, GOOD), 207), (b"%s\n%s" % (bad, GOOD), 207)):
+            reply = app.post("/v1/usage", content=body)
+            assert reply.status_code == status, body
+            (note,) = reply.json()["rejected"]
+            assert note["index"] == 0 and cause in note["reason"] and "SECRET" not in reply.text
+    assert app.routes()["r"]["requests"] == 2 * len(cases)
+    assert app.metrics()["cachemeter_rejected_records_total"][()] == 3 * len(cases)
+
+
+def test_an_unreadable_body_names_its_cause_and_an_unreadable_line_costs_no_other(app):
+    cases = [
+        (b'{"route": "SECRET', "not valid JSON"),
+        (b"\xff\xfeSECRET\0", "not valid JSON"),
+        (b"[" * 100_000, "nested too deeply"),
+        (spoiled(b"[" * 5000 + b"]" * 5000, "extra"), "nested too deeply"),
+        (spoiled(b"9" * 5000), "too many digits"),
+    ]
+    for bad, cause in [*cases, (b" ", "empty"), (gzip.compress(GOOD)[:-9], "gzip")]:
+        reply = app.post("/v1/usage", content=bad)
+        assert (reply.status_code, reply.headers["content-type"]) == (400, "application/problem+json")
+        assert cause in reply.json()["detail"] and "SECRET" not in reply.text
+    for bad, cause in cases:
+        reply = app.post("/v1/usage", content=b"\n".join([GOOD, bad, GOOD])).json()
+        assert (reply["accepted"], reply["rejected"][0]["index"]) == (2, 1)
+        assert cause in reply["rejected"][0]["reason"]
+
+
+def test_a_body_past_a_limit_is_refused_whole(app):
+    for body, cause in [
+        (b" " * (2**25 + 1), "33,554,432 bytes"),
+        (iter([b" " * 2**24] * 3), "33,554,432 bytes"),
+        (gzip.compress(bytes(2**24)) * 500, "once gunzipped"),
+        (b"[%s]" % b",".join([b"{}"] * 50_001), "50,000 records"),
+        (b"{}\n" * 50_001, "50,000 records"),
+        (b"[%s[]]" % (b"[]," * 3_000_000), "JSON values"),
+    ]:
+        reply = app.post("/v1/usage", content=body)
+        assert reply.status_code == 413 and cause in reply.json()["detail"]
+    assert app.routes() == {}
+
+
+def test_only_the_same_route_id_and_counts_make_a_duplicate(app, clock):
+    first = call(read=5, id="a")
+    assert app.ingest([first, first]) == {"accepted": 1, "duplicates": 1, "rejected": []}
+    clock.now += DAY
+    others = [call(read=6, id="a"), call("other", read=5, id="a"), call(read=5), call(read=5)]
+    assert app.ingest([first, *others]) == {"accepted": 4, "duplicates": 1, "rejected": []}
+    assert app.routes()["r"]["requests"] == 4
+
+
+def test_names_beyond_the_limits_are_counted_under_other_until_a_place_is_free(start, clock, caplog):
+    app = start("max_routes = 2\nmax_models = 1\n[routes.named]\n[models.own]")
+    reply = app.ingest([call(f"r{n}", write=9, id="same", model=f"m{n}", at=NOW - DAY) for n in range(50)])
+    app.ingest(call("named", read=9, model="own"))
+    app.tick(2)
+
+    assert {route: row["requests"] for route, row in app.routes().items()} == {
+        "r0": 1,
+        "r1": 1,
+        "named": 1,
+        "__other__": 48,
+    }
+    assert app.routes()["r1"]["assumed_models"] == ["__other__"] and app.alerts() == []
+    assert "max_routes" in reply["warnings"][0]["reason"] and "max_routes" in caplog.text
+    assert app.metrics()["cachemeter_overflow_records_total"] == {("max_routes",): 48, ("max_models",): 49}
+
+    clock.now += 30 * DAY
+    app.ingest(call("r0"))
+    clock.now += 6 * DAY
+    app.ingest([call("new"), call("r1")])
+    assert set(app.routes()) == {"r0", "new", "__other__"}
+
+
+def test_a_route_is_any_printable_text(app):
+    names = ["a/b?c=d&e", "<script>'\"\\", "👩‍💻 ünï", "x" * 200, "'; DROP TABLE calls; --"]
+    for name in names:
+        assert app.post("/v1/usage", json={"input_tokens": 1}, params={"route": f" {name} "}).is_success
+        assert list(app.routes(route=name)) == [name]
+    assert {route for route, _ in app.metrics()["cachemeter_window_requests"]} == set(names)
+    assert app.post("/v1/usage?route=%ff", json={"input_tokens": 1}).status_code == 422
