@@ -43,7 +43,7 @@ def key_path(title: str) -> tuple[str, ...]:
 
 
 def is_header(cells: list[str]) -> bool:
-    keys = [key_path(cell)[-1] for cell in cells if 0 < len(cell) < 200]
+    keys = [key_path(cell)[-1] for cell in cells if 0 < len(cell) < 200 and "\0" not in cell]
     has_counts = not _INPUTS.isdisjoint(keys) or ("usage" in keys and not _FIELDS.isdisjoint(keys))
     return len(keys) > 1 and has_counts
 

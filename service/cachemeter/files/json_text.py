@@ -12,7 +12,7 @@ from cachemeter.usage.call import Refused
 CHUNK = 2**18
 MAX_RECORD = 2**25  # characters
 
-_BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
+_BETWEEN_RECORDS = re.compile(r"[\s,\[\]`]*")
 _decode_at = json.JSONDecoder(strict=False).raw_decode
 
 
@@ -34,7 +34,7 @@ def records(head: str, text: TextIO, line: int) -> Iterator[tuple[int, Any]]:
 def _in_lines(lines: Iterable[str], first: int) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, first):
         try:
-            value = decode_line(line.encode(errors="surrogateescape"))
+            value = decode_line(line.rstrip("\n").encode(errors="surrogateescape"))
         except TooLarge:
             value = Refused("the line holds too many values; write one record a line")
         if type(value) is dict:

@@ -11,10 +11,11 @@ import msgspec
 from cachemeter.files import json_text, sources, table, transcripts
 from cachemeter.files.cells import Spelling
 from cachemeter.files.ids import Ids
-from cachemeter.files.remarks import Remarks
+from cachemeter.files.remarks import LeftOut, Remarks
 from cachemeter.files.row import Row
 from cachemeter.store.spill import Spill
 from cachemeter.usage.call import Refused
+from cachemeter.usage.paths import Json
 from cachemeter.usage.prefix import Block
 from cachemeter.usage.records import read_record
 
@@ -50,19 +51,20 @@ class Reader:
         transcript = None
         with sources.opened(file, self._spelling.encoding) as text:
             for line, record in self._records(file, text):
-                is_object = type(record) is dict
-                if not transcript and is_object and "type" in record and transcripts.is_line(record):
-                    transcript = transcripts.Transcript(file, self._route, spill)
-                if transcript and is_object:
-                    reply = transcripts.as_record(record)
-                    row = reply and self._row(reply, transcript.route(record), name, line)
-                    if not row or transcript.take(row, record):
-                        continue
-                elif transcript and isinstance(record, json_text.CutShort):
-                    self.remarks.warn(name, line, str(record))
+                if type(record) is not dict:
+                    # A transcript is often read while it is being written.
+                    harmless = isinstance(record, (LeftOut, json_text.CutShort) if transcript else LeftOut)
+                    reason = str(record) if isinstance(record, Exception) else "a record must be a JSON object"
+                    (self.remarks.warn if harmless else self.remarks.refuse)(name, line, reason)
                     continue
+                if "type" in record and transcripts.is_line(record, after_another=bool(transcript)):
+                    transcript = transcript or transcripts.Transcript(file, self._route, spill)
+                    reply = transcripts.as_record(record)
+                    row = self._row(reply, transcript.route(record), name, line) if reply else None
+                    if row and transcript.take(row, record):
+                        continue
                 else:  # LiteLLM's entries have a better name than the file's: their model group
-                    row = self._row(record, self._route if is_object and "call_type" in record else route, name, line)
+                    row = self._row(record, self._route if "call_type" in record else route, name, line)
                 if row and row.call.id:
                     yield row
                 elif row and ids.wait(row, record) == BATCH:
@@ -73,7 +75,7 @@ class Reader:
 
     def _records(self, file: Path, text: TextIO) -> Iterator[tuple[int, Any]]:
         line = 1
-        while (head := text.readline(json_text.CHUNK)).isspace():
+        while (head := text.readline(json_text.CHUNK)).isspace() or head.startswith(("//", "```")):
             line += 1
         if not head:
             return iter(())
@@ -83,7 +85,7 @@ class Reader:
             return json_text.records(head, text, line)
         return table.records(chain([head], text), sources.label(file), line, self._spelling)
 
-    def _row(self, record: Any, route: str | None, name: str, line: int) -> Row | None:
+    def _row(self, record: Json, route: str | None, name: str, line: int) -> Row | None:
         warnings: list[str] = []
         try:
             call = read_record(record, route, warnings)

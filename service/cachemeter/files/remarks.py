@@ -8,6 +8,10 @@ from cachemeter.words import counted
 MAX_SHOWN = 20
 
 
+class LeftOut(Exception):
+    """Stands in for a row that rightly counts nothing, but that the user should hear of."""
+
+
 class Remarks:
     def __init__(self) -> None:
         self.refused = 0

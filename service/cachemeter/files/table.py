@@ -10,6 +10,7 @@ from typing import Any
 from cachemeter import UserError
 from cachemeter.files.cells import Ambiguous, Spelling
 from cachemeter.files.columns import Columns, is_header
+from cachemeter.files.remarks import LeftOut
 from cachemeter.usage.call import Refused
 
 MAX_TITLE_LINES = 50
@@ -38,9 +39,11 @@ def records(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> 
                 yield line, Refused(f"a quote is out of place, so nothing from here to line {last} was read")
                 continue
             joined = "\0".join(cells)
-            if cells == header or _DECORATION.fullmatch(joined) or _TOTAL.fullmatch(joined.lstrip("\0")):
+            if cells == header or _DECORATION.fullmatch(joined):
                 continue
-            if len(cells) < columns.width or any(map(str.strip, cells[len(header) :])):
+            if _TOTAL.fullmatch(joined.lstrip("\0")):
+                yield line, LeftOut("a row of totals is not a call, so it was left out")
+            elif len(cells) < columns.width or any(map(str.strip, cells[len(header) :])):
                 cure = "fill it up" if len(cells) < columns.width else f"quote the cells that hold {delimiter!r}"
                 yield line, Refused(f"the row has {len(cells)} cells and the header {columns.width}; {cure}")
             else:

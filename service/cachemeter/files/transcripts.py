@@ -17,15 +17,19 @@ LONGEST_PAUSE = 15 * MINUTE  # between two lines of one reply
 
 _unpack_row = msgspec.msgpack.Decoder(Row).decode
 _BOOKKEEPING_KEYS = frozenset({"sessionId", "agentId", "leafUuid", "messageId"})
-_BOOKKEEPING_TYPES = ("summary", "file-history-snapshot")
+_BOOKKEEPING_TYPES = ("summary", "file-history-snapshot", "result")  # a result repeats the sum of its replies
+_RECORD_KEY = re.compile("route|usage|token|^response$|^message$", re.IGNORECASE)
 
 
-def is_line(record: Json) -> bool:
-    kind = record.get("type")
+def is_line(record: Json, after_another: bool) -> bool:
+    """New kinds of line keep appearing, so after a known one, any that cannot be a record of another sort will do."""
+    kind = record["type"]
     if kind in ("user", "assistant") and type(record.get("message")) is dict:
         return True
     keeps_books = kind in _BOOKKEEPING_TYPES or not _BOOKKEEPING_KEYS.isdisjoint(record)
-    return keeps_books and not any(re.search("route|usage|token", key, re.IGNORECASE) for key in record)
+    if keeps_books and after_another:
+        return True
+    return (keeps_books or after_another) and not any(map(_RECORD_KEY.search, record))
 
 
 def as_record(line: Json) -> Json | None:
