@@ -1,0 +1,57 @@
+"""Load for the survival tests, and checks of what the database holds afterwards."""
+
+import random
+import threading
+from contextlib import contextmanager
+
+import httpx2
+from sqlalchemy import NullPool, create_engine
+
+from tests.harness import call
+
+
+def query(database_url, sql):
+    with create_engine(database_url, poolclass=NullPool).connect() as connection:
+        return [tuple(row) for row in connection.exec_driver_sql(sql)]
+
+
+@contextmanager
+def retrying_senders(url, count=4):
+    """Post until the block ends, each batch until it is acknowledged. Yields the acknowledged calls."""
+    stop, acknowledged = threading.Event(), []
+
+    def send(seed):
+        draw = random.Random(seed)
+        with httpx2.Client(base_url=url) as client:
+            while not stop.is_set():
+                size = draw.choice([1, 200])
+                batch = [
+                    call(f"r{n % 5}", 1, 0, draw.randrange(10**6), id=draw.randbytes(9).hex()) for n in range(size)
+                ]
+                for _ in range(3000):
+                    try:
+                        if client.post("/v1/usage", json=batch).status_code == 200:
+                            acknowledged.extend(batch)
+                            break
+                    except httpx2.TransportError:
+                        pass
+                    threading.Event().wait(0.02)
+
+    threads = [threading.Thread(target=send, args=[seed], daemon=True) for seed in range(count)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield acknowledged
+    finally:
+        stop.set()
+    for thread in threads:
+        thread.join()
+
+
+def assert_holds_exactly(server, calls):
+    expected = len(calls), sum(call["usage"]["cache_read_input_tokens"] for call in calls)
+    assert query(server.database_url, "SELECT count(*), sum(read) FROM calls") == [expected]
+    totals = "SELECT sum(hits + partials + misses + plain), sum(read) FROM totals GROUP BY grain"
+    assert query(server.database_url, totals) == [expected] * 3
+    gauges = [line for line in server.http.get("/metrics").text.splitlines() if "window_requests{" in line]
+    assert sum(float(line.split()[-1]) for line in gauges if '"1h"' in line) == len(calls)

@@ -1,0 +1,78 @@
+import json
+import os
+import re
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.harness import call
+from tests.programs import until
+from tests.survival.senders import query
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+
+MEMORY_BOUND = 700e6  # as docs/operations.md states
+NAMES = int(os.environ.get("NAMES", 60_000))
+LIMIT = 2**25
+
+
+def peak_memory(server):
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) * 1024
+    print(f"peak memory: {peak / 1e6:.0f} MB")
+    return peak
+
+
+@pytest.mark.parametrize(
+    ("records", "senders"),
+    [([call(read=1, text="x" * 640)] * 40_000, 24), ([call(read=1)] * 1500, 300)],
+    ids=["largest", "many"],
+)
+def test_more_than_it_can_take_gets_503_within_bounded_memory(serve, records, senders):
+    server, body = serve(), json.dumps(records).encode()
+    head = b"POST /v1/usage HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body)
+
+    def finish(sender):
+        sender.sendall(body)
+        return int(sender.recv(12)[9:])
+
+    with ExitStack() as stack, ThreadPoolExecutor(senders) as pool:
+        sockets = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port))) for _ in range(senders)]
+        for sender in sockets:
+            sender.sendall(head)
+        statuses = pool.map(finish, sockets)
+        assert server.http.get("/healthz").is_success
+        statuses = list(statuses)
+
+    assert set(statuses) == {200, 503}
+    assert server.routes()["r"]["requests"] == statuses.count(200) * len(records)
+    assert peak_memory(server) < MEMORY_BOUND
+
+
+def test_senders_that_stall_in_mid_body_do_not_keep_others_out(serve):
+    server = serve()
+    with ExitStack() as stack:
+        for _ in range(30):
+            sender = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            with suppress(ConnectionError):
+                sender.sendall(b"POST /v1/usage HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % LIMIT)
+                sender.sendall(bytes(LIMIT - 1))
+        assert server.http.post("/v1/usage", json=call()).status_code == 200
+        assert peak_memory(server) < MEMORY_BOUND
+    until(lambda: server.http.post("/v1/usage", json=call(text="x" * 2**24)).status_code == 200)
+    assert "Traceback" not in server.log
+
+
+@pytest.mark.parametrize("field", ["route", "model"])
+def test_endless_names_stay_bounded_and_lose_no_call(serve, field):
+    server = serve()
+    for first in range(0, NAMES, 20_000):
+        server.http.post("/v1/usage", json=[call(read=1) | {field: f"name-{n}"} for n in range(first, first + 20_000)])
+    assert sum(row["requests"] for row in server.routes().values()) == NAMES
+    assert query(server.database_url, "SELECT count(*) FROM names")[0][0] <= 2002
+    assert query(server.database_url, "SELECT count(DISTINCT route || ' ' || tariff) FROM totals")[0][0] <= 2001
+    assert server.http.get("/metrics").text.count("\n") < 75_000
+    assert peak_memory(server) < 250e6
