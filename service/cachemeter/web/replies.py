@@ -43,7 +43,8 @@ def error_reply(scope: Scope, status: int, detail: str) -> Response:
     if status == 503:
         reply.headers["Retry-After"] = "1"
     if status == 401:
-        reply.headers["WWW-Authenticate"] = 'Basic realm="cachemeter", Bearer'
+        for challenge in ('Basic realm="cachemeter"', "Bearer"):  # joined in one header, Chromium shows no prompt
+            reply.headers.append("WWW-Authenticate", challenge)
     if scope["method"] == "POST" and scope["path"] in (USAGE_PATH, TRACES_PATH):
         scope["app"].state.service.instruments.refused.labels(status).inc()
     return reply
