@@ -6,11 +6,17 @@ from typing import Annotated
 import typer
 
 from cachemeter import UserError, __version__
-from cachemeter.cli import routes, service
+from cachemeter.cli import backtest, demo, explain, importing, report, plan, routes, service
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 app.command()(service.serve)
+app.command()(demo.demo)
+app.command()(report.report)
+app.command()(explain.explain)
+app.command("import")(importing.import_files)
+app.command()(backtest.backtest)
+app.add_typer(plan.app, name="plan")
 app.command()(routes.rebaseline)
 app.command()(routes.delete)
 app.command()(service.check_config)

@@ -1,0 +1,55 @@
+"""The command that shows the service at work, with no app and no provider."""
+
+from typing import Annotated
+
+import typer
+
+_TOUR = """\
+{calls} are in, and more keep arriving. Open {url}
+
+  {url}/?route=contract-qa
+      loses money, because most of its documents are asked about only once
+  {url}/?route=policy-assistant&window=24h
+      broke an hour ago, when a release put a timestamp in front of its document
+
+Or, from another terminal:
+
+  cachemeter report --url {url}
+  cachemeter explain code-review --url {url}
+  curl {url}/metrics
+
+No alert is sent anywhere. Ctrl-C stops the demo and deletes its database."""
+
+
+def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8722) -> None:
+    """Serve a simulated week of traffic, with alerts firing.
+
+    It uses a throwaway database, and reads no configuration.
+    """
+    import asyncio
+    import logging
+    import signal
+    import time
+    from contextlib import closing, suppress
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    from cachemeter.runtime.demo import Demo, demo_settings
+    from cachemeter.web import server
+    from cachemeter.web.app import create_app
+    from cachemeter.words import counted
+
+    for stop in (signal.SIGINT, signal.SIGTERM):  # so that a stop while loading cleans up too
+        signal.signal(stop, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), TemporaryDirectory(prefix="cachemeter-demo-") as folder:
+        settings = demo_settings(Path(folder), port, time.time())
+        with server.listen(settings) as listener:
+            typer.echo("Simulating a week of traffic...")
+            service = Demo(settings)
+            with closing(service.store):
+                server.start_logging()
+                logging.disable(logging.WARNING)  # the week's alerts would bury the tour
+                stored = asyncio.run(service.replay_week())
+                logging.disable(logging.NOTSET)
+                typer.echo(_TOUR.format(calls=counted(stored, "call"), url=settings.local_url))
+                server.run(create_app(service), listener)
