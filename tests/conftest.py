@@ -1,3 +1,4 @@
+import os
 import tomllib
 from contextlib import ExitStack
 
@@ -9,7 +10,13 @@ from tests.harness import App, Clock
 from tests.programs import PostgreSQL, Server
 from tests.receiver import Receiver
 
-settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=int(os.environ.get("FUZZ", 100)),
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("seeded")
 
 

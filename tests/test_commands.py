@@ -56,6 +56,12 @@ def test_a_mistake_is_named_and_no_secret_is(loaded, text, message):
     assert message in str(refused.value) and "SECRET" not in str(refused.value)
 
 
+def test_the_variables_that_kubernetes_sets_for_a_service_are_ignored(loaded, monkeypatch):
+    for name, value in {"PORT": "tcp://service:80", "SERVICE_HOST": "service", "PORT_80_TCP_PORT": "80"}.items():
+        monkeypatch.setenv(f"CACHEMETER_{name}", value)
+    assert loaded("port = 9000").port == 9000
+
+
 def test_a_misspelt_variable_is_not_ignored(monkeypatch):
     monkeypatch.setenv("CACHEMETER_TOKN", "SECRET")
     with pytest.raises(UserError, match="did you mean CACHEMETER_TOKEN"):

@@ -11,7 +11,6 @@ spec:
     metadata:
       labels: { app.kubernetes.io/name: cachemeter }
     spec:
-      enableServiceLinks: false # or the Service below sets CACHEMETER_PORT to tcp://...
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 40
       topologySpreadConstraints:

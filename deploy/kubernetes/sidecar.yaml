@@ -12,7 +12,6 @@ spec:
     metadata:
       labels: { app.kubernetes.io/name: your-app, cachemeter: sidecar }
     spec:
-      enableServiceLinks: false # or a Service named cachemeter sets CACHEMETER_PORT to tcp://...
       terminationGracePeriodSeconds: 60 # shared by the app and then the sidecar
       containers:
         - name: app

@@ -73,6 +73,15 @@ def test_a_fall_pages_once_within_ten_minutes_and_resolves_after_the_fix(hit_rat
     assert fix < alert.ends_at <= fix + 20 * MINUTE
 
 
+@pytest.mark.parametrize(("deployed", "named"), [(0, "v2"), (-2 * HOUR, None)])
+def test_a_release_is_named_only_if_it_came_with_the_fall(deployed, named):
+    draw = random.Random(8)
+    calls = steady(draw, NOW - DAY, NOW, 0.92) + steady(draw, NOW, NOW + HOUR, 0.4)
+    for call in calls:
+        call.release = "v2" if call.at >= NOW + deployed else "v1"
+    assert [alert.facts.get("release") for alert in alerts(calls)] == [named]
+
+
 def test_a_fall_that_is_never_fixed_becomes_the_normal_after_a_week():
     draw = random.Random(5)
     (alert,) = alerts(steady(draw, NOW - 2 * DAY, NOW, 0.92, 60) + steady(draw, NOW, NOW + 8 * DAY, 0.4, 60))

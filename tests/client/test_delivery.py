@@ -184,4 +184,4 @@ def test_importing_the_client_loads_only_the_standard_library(receiver):
         print(*{name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names)
     """
     loaded = run_app(receiver, code).stdout.split()
-    assert [name for name in loaded if not name.startswith("_")] == ["cachemeter_client"]
+    assert [name for name in loaded if not name.startswith("_") and name != "sitecustomize"] == ["cachemeter_client"]

@@ -29,6 +29,22 @@ def test_the_counts_arrive_and_the_text_does_not(api, kind, meter, provider, rec
     assert MARKER not in b"".join(receiver.bodies).decode() + caplog.text
 
 
+def test_calls_made_while_the_service_is_down_arrive_once_and_without_text(serve, new_meter, provider):
+    server = serve()
+    server.stop()
+    meter = new_meter(server.url)
+    for api in APIS:
+        call_every_way(api, meter.wrap(connect(api.sync_sdk, provider), route="qa"))
+    assert not meter.flush(timeout=0.1)
+
+    server.start()
+    assert meter.flush(timeout=30)
+    shown, calls = server.routes()["qa"], len(APIS) * len(WAYS)
+    counts = [shown[name] for name in ("requests", "uncached_tokens", "cache_creation_tokens", "cache_read_tokens")]
+    assert counts == [calls, calls * UNCACHED, calls * WRITTEN, calls * READ]
+    assert not any(MARKER.encode() in file.read_bytes() for file in server.folder.iterdir())
+
+
 def test_real_replies_read_the_same_through_the_client_as_posted_whole(meter, sent):
     rows = [row for row in data.rows("provider-usage.jsonl") if not row["shape"].startswith("span")]
     for row in rows:

@@ -125,7 +125,6 @@ def test_every_pod_shares_the_database_and_the_configuration(file):
     pod = manifests(file)["Deployment"]["spec"]["template"]["spec"]
     (container,) = (c for c in pod["containers"] + pod.get("initContainers", []) if c["name"] == "cachemeter")
     env = {variable["name"]: variable for variable in container["env"]}
-    assert pod["enableServiceLinks"] is False
     assert "secretKeyRef" in env["CACHEMETER_DATABASE_URL"]["valueFrom"]
     assert container["ports"] == [{"name": "cachemeter", "containerPort": Settings().port}]
 

@@ -40,6 +40,13 @@ def test_a_window_is_the_sum_of_its_calls(app):
     check()
 
 
+def test_a_calls_time_reads_back_as_the_database_compares_it(app):
+    app.ingest([call(read=1, at=NOW - 1000 * random.Random(n).random()) for n in range(200)])
+    with app.service.store.snapshot(NOW) as snapshot:
+        calls = snapshot.calls("r", 0, NOW, 200)
+        assert [len(snapshot.calls("r", 0, call.at, 200)) for call in calls] == list(range(200))
+
+
 def test_pruning_changes_no_whole_day_and_nothing_pruned_counts_twice(start, clock):
     app = start()
     calls = [call(r, 1, 2, 3, NOW - n * 599, id=str(n), session="s") for r, n in itertools.product("ab", range(2500))]

@@ -4,8 +4,8 @@ import random
 
 from pytest import approx
 
-from cachemeter.times import DAY, parse_time
 from cachemeter.store.snapshot import FOREVER
+from cachemeter.times import DAY, parse_time
 from tests import data
 from tests.harness import NOW
 from tests.spans import as_json, as_protobuf

@@ -87,6 +87,12 @@ def test_any_window_is_answered(app):
             assert app.get(f"/v1/{path}", params={"route": "r", "window": window}).status_code == 200
 
 
+def test_a_long_history_in_long_steps_is_answered(app):
+    app.ingest(call(read=1))
+    steps = app.get("/v1/history?route=r&from=2001-01-01&step=2501h").json()["steps"]
+    assert sum(step["requests"] for step in steps) == 1
+
+
 def test_the_openapi_document_resolves_and_its_examples_work(app):
     reply = app.get("/openapi.json")
     assert set(re.findall(r'schemas/(\w+)"', reply.text)) <= set(reply.json()["components"]["schemas"])

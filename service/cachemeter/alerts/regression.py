@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cachemeter.alerts.alert import Alert
 from cachemeter.alerts.rules import Case, Finding, a_day, usd
 from cachemeter.economics.figures import Figures, figures
+from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Usage, minus, usage_of
 from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, floor, format_duration
 from cachemeter.words import counted, percent
@@ -21,6 +22,7 @@ SLOTS = 20
 BURST_SLOTS = 2  # a burst can straddle two
 MIN_SLOTS = 6
 SAMPLE = 10  # calls a slot
+RELEASE_SAMPLE = 30
 
 
 class Stretch(NamedTuple):
@@ -48,7 +50,7 @@ def regression(case: Case, open_alert: Alert | None) -> Finding | str:
         return ""
     if not _outlasts_a_burst(case, stretch, before.cost_ratio):
         return ""
-    facts = {"threshold": percent(before.token_hit_rate), **_new_release(case, stretch)}
+    facts = {"threshold": percent(before.token_hit_rate), **_new_release(case, stretch, before.cost_ratio)}
     return _finding(case, stretch, before.cost_ratio, facts)
 
 
@@ -98,11 +100,23 @@ def _outlasts_a_burst(case: Case, stretch: Stretch, baseline: float) -> bool:
     return len(ratios) >= MIN_SLOTS and fmean(ratios[:-BURST_SLOTS]) >= baseline + RISE * 2 / 3
 
 
-def _new_release(case: Case, stretch: Stretch) -> dict[str, str]:
-    old = {call.release for call in case.history.calls(0, stretch.start, 200)}
-    latest = case.history.calls(stretch.start, case.now + 1, 200)
-    new = Counter(call.release for call in latest if call.release and call.release not in old)
-    return {"release": new.most_common(1)[0][0]} if new else {}
+def _new_release(case: Case, stretch: Stretch, baseline: float) -> dict[str, str]:
+    """The release that most calls carry now, unless most carried it before the fall too."""
+    span = case.now - stretch.start
+    now = _commonest_release(case.history.calls(stretch.start, case.now + 1, RELEASE_SAMPLE))
+    for steps_back in range(SLOTS if now else 0):
+        earlier = case.history.calls(0, stretch.start - steps_back * span, RELEASE_SAMPLE)
+        if (figures(usage_of(earlier)).cost_ratio or 0) < baseline + RISE / 2:
+            return {"release": now} if now and earlier and now != _commonest_release(earlier) else {}
+    return {}
+
+
+def _commonest_release(calls: list[PricedCall]) -> str | None:
+    """The latest calls count most, since a rollout takes a while."""
+    weights = Counter[str | None]()
+    for place, call in enumerate(calls, 1):
+        weights[call.release] += place
+    return weights.most_common(1)[0][0] if calls else None
 
 
 def _finding(case: Case, stretch: Stretch, baseline: float, facts: dict[str, str]) -> Finding:
@@ -110,9 +124,9 @@ def _finding(case: Case, stretch: Stretch, baseline: float, facts: dict[str, str
     excess = usd(stretch.usage, lambda part: part.effective_tokens - baseline * part.prompt_tokens) / span * DAY
     rate = percent(stretch.figures.token_hit_rate)
     summary = (
-        f"{case.route} has become {a_day(max(excess, 0), stretch.figures)} dearer: its token hit rate fell from "
-        f"{facts['threshold']} to {rate} over the last {format_duration(floor(span, MINUTE))} "
-        f"({counted(stretch.figures.requests, 'call')})."
+        f"{case.route} has become {a_day(max(excess, 0), stretch.figures)} dearer: its token hit rate has "
+        f"fallen from {facts['threshold']} to {rate} (the {counted(stretch.figures.requests, 'call')} of the last "
+        f"{format_duration(floor(span, MINUTE))})."
     )
     if not stretch.figures.cached_requests:
         summary += " It has stopped caching altogether."

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cachemeter import UserError, __version__
-from cachemeter.cli import backtest, demo, explain, importing, report, plan, routes, service
+from cachemeter.cli import backtest, demo, explain, importing, plan, report, routes, service
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 

@@ -72,7 +72,7 @@ def _from_files(name: str, reader: "Reader", settings: "Settings", stretch: Stre
     # The day before shows what was already in the cache.
     loaded = Stretch(stretch.start and stretch.start - DAY, stretch.end) if any(stretch) else None
     with offline.history(reader, settings, loaded, wanted) as history:
-        first = max(history.first_calls(0).get(name, 0) - 1, stretch.start or 0)  # that time is rounded
+        first = max(history.first_calls(0).get(name, 0), stretch.start or 0)
         diagnosis = reports.diagnosis(history, name, first, history.now + 1, finished=True)
     if not diagnosis.window_requests:
         raise _no_calls(name, routes - {name})

@@ -27,7 +27,10 @@ def load(path: Path | None = None, ignoring: Container[str] = (), **flags: objec
         @classmethod
         def settings_customise_sources(cls, settings_cls: Any, **sources: Any) -> Any:  # type: ignore[override]
             file = InitSettingsSource(settings_cls, from_file)
-            return sources["init_settings"], sources["env_settings"], file
+            variables = sources["env_settings"]()
+            if str(variables.get("port")).startswith("tcp://"):  # Kubernetes sets this for a Service of our name
+                del variables["port"]
+            return sources["init_settings"], InitSettingsSource(settings_cls, variables), file
 
     _refuse_misspelt_variables()
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}

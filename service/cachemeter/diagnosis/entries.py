@@ -87,7 +87,7 @@ def lookups_of(calls: Iterable[PricedCall]) -> Iterator[Lookup]:
 
 
 def missed(call: PricedCall) -> int:
-    return call.write + call.uncached if call.rates.automatic else call.write
+    return call.rates.missed(call.uncached, call.write)
 
 
 def typical_wait(tokens: int) -> float:

@@ -62,7 +62,7 @@ def figures(usage: Usage) -> Figures:
         write += totals.write
         read += totals.read
         prompt = totals.uncached + totals.write + totals.read
-        misses = totals.write + totals.uncached if rates.automatic else totals.write
+        misses = rates.missed(totals.uncached, totals.write)
         missed += misses
 
         paid = rates.premium(totals.write, totals.write_1h, totals.write_12h)

@@ -47,6 +47,10 @@ class Rates:
         """The multiplier of the shortest lifetime on offer that lasts `ttl`."""
         return next((w for lifetime, w in self.writes.items() if lifetime >= ttl), max(self.writes.values()))
 
+    def missed(self, uncached: int, write: int) -> int:
+        """The tokens that were offered to the cache and not found there."""
+        return write + uncached if self.automatic else write
+
     def premium(self, write: float, write_1h: float, write_12h: float) -> float:
         """What these writes cost above plain input, in tokens."""
         return (

@@ -114,6 +114,7 @@ class Ledger:
 
         for calls, receipt in zip(batches, receipts, strict=True):
             for call in calls:
+                call.at = int(call.at * 1e5 + 0.5) / 1e5  # SQLite's JSON keeps 15 digits
                 if call.at < pruned_before:
                     receipt.pruned.append(call.index)
                     continue

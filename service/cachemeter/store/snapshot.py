@@ -18,6 +18,7 @@ from cachemeter.times import BUCKET, DAY, HOUR, ceil, floor
 
 FOREVER = 100_000 * DAY
 KEEP_FINEST = 8 * DAY
+_MAX_NAMED_BUCKETS = 2500
 
 _ROUTES = select(names.c.name, names.c.id, names.c.last_seen).where(names.c.kind == "route")
 _LATEST_CALLS = (
@@ -94,7 +95,7 @@ class Snapshot:
 
     @cached_property
     def _routes(self) -> list[Any]:
-        return self.transaction.rows(_ROUTES)
+        return sorted(self.transaction.rows(_ROUTES))
 
     @cached_property
     def _rates(self) -> dict[int, Rates]:
@@ -112,11 +113,13 @@ class Snapshot:
             query = select(group.label("grouped"), totals.c.tariff, *totals.c[COUNTS]).where(
                 totals.c.grain == grain, totals.c.newest >= start, totals.c.oldest < end
             )
-            if route is None:
-                return query.where(totals.c.start >= first, totals.c.start < last)
-            # Naming each bucket lets the key seek to the route, rather than pass over every other one.
             buckets = range(first, min(last, ceil(self.now + HOUR, grain)), grain)
-            return query.where(totals.c.route == self.route_ids.get(route, 0), totals.c.start.in_(buckets))
+            if route is not None:
+                query = query.where(totals.c.route == self.route_ids.get(route, 0))
+            # Naming each bucket lets the key seek to the route, rather than pass over every other one.
+            if route is not None and len(buckets) <= _MAX_NAMED_BUCKETS:
+                return query.where(totals.c.start.in_(buckets))
+            return query.where(totals.c.start >= first, totals.c.start < last)
 
         sums: dict[int, Usage] = defaultdict(dict)
         if pieces:
