@@ -37,7 +37,7 @@ def test_a_changing_block_in_front_of_a_stable_one_is_named():
     diagnosis = diagnose(priced(call(60 * n, 250_000, blocks={f"time {n}": 40, "doc": 10**6}) for n in range(10)), None)
     assert diagnosis.summary == (
         "90% of the missed tokens follow a change in system[0], which sits in front of about 250,000 stable tokens."
-        " Move system[0] behind the cache breakpoint: these calls would have cost $7.76 less."
+        " Move system[0] behind the cache breakpoint: the 10 calls examined would have cost $7.76 less."
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cachemeter.diagnosis.causes import Why
 from cachemeter.diagnosis.report import Cause, CauseName, Change, Evidence, WhatIf
 from cachemeter.economics.plan import break_even
-from cachemeter.words import dollars, percent
+from cachemeter.words import counted, dollars, percent
 
 MINOR = 0.05  # a smaller share of the missed tokens is not worth a summary
 
@@ -47,21 +47,22 @@ def explanation(why: Why, share: float, needs: Evidence | None, stable_tokens: i
     return f"{percent(share)} of the missed tokens {finding}. {advice}".strip()
 
 
-def summary(causes: Sequence[Cause], what_if: Sequence[WhatIf], shortest_lifetime: int) -> str:
+def summary(causes: Sequence[Cause], what_if: Sequence[WhatIf], shortest_lifetime: int, calls: int) -> str:
     """The largest cause that someone can act on, and the change that gains most."""
+    these = f"the {counted(calls, 'call')} examined"  # an alert has no window beside it to say which
     fixes = [change for change in what_if if change.gain > 0]
     # Some tokens are always used once; that is a fault only where a change would gain by it.
     harmless = ("first_use",) if fixes else ("first_use", "single_use")
     faults = [cause for cause in causes if cause.cause not in harmless and cause.share >= MINOR]
     if not faults:
-        return worth(fixes[0]) if fixes else ""
+        return worth(fixes[0], these) if fixes else ""
     # A known cause is more use than a somewhat larger unknown one.
     fault = max(faults, key=lambda cause: cause.share / (3 if cause.cause == "unknown" else 1))
     cures = [fix for fix in fixes if fix.change == _CURES.get(fault.cause) and 2 * fix.gain > fixes[0].gain]
     cures = [cure for cure in cures if cure.ttl_seconds is None or cure.ttl_seconds > shortest_lifetime]
-    return " ".join([fault.explanation, *map(worth, (cures or fixes)[:1])])
+    return " ".join([fault.explanation, *(worth(fix, these) for fix in (cures or fixes)[:1])])
 
 
-def worth(change: WhatIf) -> str:
+def worth(change: WhatIf, calls: str = "these calls") -> str:
     amount = f"{abs(change.gain):,.0f} tokens" if change.gain_usd is None else dollars(abs(change.gain))
-    return f"{change.detail}: these calls would have cost {amount} {'less' if change.gain >= 0 else 'more'}."
+    return f"{change.detail}: {calls} would have cost {amount} {'less' if change.gain >= 0 else 'more'}."

@@ -51,7 +51,7 @@ def diagnose(
     what_if = Replays(lookups, len(earlier), prompts, actual).what_if(tally)
     window_requests = max(window_requests or 0, len(calls))
     return Diagnosis(
-        summary=advice.summary(causes, what_if, min((lookup.lifetime for lookup in window), default=0)),
+        summary=advice.summary(causes, what_if, min((lookup.lifetime for lookup in window), default=0), len(window)),
         causes=causes,
         what_if=what_if,
         net_saving_usd=actual.net_saving_usd,

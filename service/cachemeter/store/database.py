@@ -1,6 +1,6 @@
 """Connections and transactions.
 
-Rows travel in bulk as one JSON value each way. The SQLite driver hands over the interpreter lock at every
+Rows travel in bulk, in one statement or one JSON value. The SQLite driver hands over the interpreter lock at every
 row, and a thread that must win it back from a busy event loop that often hardly moves.
 """
 
@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -33,6 +34,9 @@ from cachemeter import UserError
 from cachemeter.store.dialects import BY_SCHEME, LOCK_WAIT, SQLITE, Dialect
 
 
+READERS = 8
+
+
 class Unavailable(Exception):
     """The database cannot answer or store just now. Nothing was changed, and trying again is safe."""
 
@@ -51,10 +55,14 @@ class Transaction:
 
     def insert(self, table: Table, rows: Sequence[Sequence[object]], on_conflict: str = "DO NOTHING") -> int:
         """Each row has the table's columns, in order. Returns how many were written."""
-        if not rows:
-            return 0
-        statement = _inserting(table, self.dialect, on_conflict)
-        return self.execute(statement, {"rows": as_json(rows)}).rowcount
+        written, lot = 0, self.dialect.bound_rows
+        bound = lot and len(rows) // lot * lot
+        for first in range(0, bound, lot or 1):
+            values = tuple(chain.from_iterable(rows[first : first + lot]))
+            written += self.connection.exec_driver_sql(_binding(table, lot, on_conflict), values).rowcount
+        if rest := rows[bound:]:
+            written += self.execute(_inserting(table, self.dialect, on_conflict), {"rows": as_json(rest)}).rowcount
+        return written
 
     def replace(self, table: Table, rows: Sequence[Sequence[object]]) -> None:
         self.insert(table, rows, updating(table, {c.name: "{new}" for c in table.c if not c.primary_key}))
@@ -71,6 +79,13 @@ def updating(table: Table, merges: dict[str, str]) -> str:
         for name, merge in merges.items()
     )
     return f"({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {', '.join(changes)}"
+
+
+@cache
+def _binding(table: Table, rows: int, on_conflict: str) -> str:
+    row = f"({', '.join('?' * len(table.c))})"
+    # The transaction rolls back on any error, so OR FAIL spares SQLite a journal for the statement alone.
+    return f"INSERT OR FAIL INTO {table.name} VALUES {', '.join([row] * rows)} ON CONFLICT {on_conflict}"
 
 
 @cache
@@ -91,8 +106,8 @@ class Database:
     def __init__(self, url: str) -> None:
         address, self.dialect = _parse(url)
         self.name = address.set(query={}).render_as_string(hide_password=True).replace("+psycopg", "", 1)
-        self._readers = self._engine(address, connections=8)
-        self._writer = self._engine(address, connections=1)
+        self._readers = self._engine(address, writes=False)
+        self._writer = self._engine(address, writes=True)
         self._turn = threading.Lock()
 
     @contextmanager
@@ -107,9 +122,16 @@ class Database:
         if not self._turn.acquire(timeout=2 * LOCK_WAIT):
             raise Unavailable("an earlier write has not finished")
         try:
-            with _as_unavailable(), self._writer.begin() as connection:
-                connection.exec_driver_sql(self.dialect.begin_write)
+            with _as_unavailable(), self._writer.connect() as connection:
+                try:
+                    connection.exec_driver_sql(self.dialect.begin_write)
+                except exc.DBAPIError as error:
+                    if not error.connection_invalidated:
+                        raise
+                    connection.rollback()  # it had died while idle; pinging first would slow every commit
+                    connection.exec_driver_sql(self.dialect.begin_write)
                 yield Transaction(connection, self.dialect)
+                connection.commit()
         finally:
             self._turn.release()
 
@@ -122,22 +144,18 @@ class Database:
         self._readers.dispose()
         self._writer.dispose()
 
-    def _engine(self, address: URL, connections: int) -> Engine:
+    def _engine(self, address: URL, writes: bool) -> Engine:
         engine = create_engine(
             address,
-            pool_size=connections,
+            pool_size=1 if writes else READERS,
             max_overflow=0,
             pool_timeout=LOCK_WAIT,
             pool_use_lifo=True,
             hide_parameters=True,
-            **self.dialect.engine_options,
+            pool_pre_ping=not writes,
+            connect_args=self.dialect.connect_args,
         )
-
-        @event.listens_for(engine, "connect")
-        def configure(connection: Any, _: object) -> None:
-            for statement in self.dialect.on_connect:
-                connection.execute(statement)
-
+        event.listen(engine, "connect", lambda connection, _: self.dialect.set_up(connection, writes))
         return engine
 
 

@@ -18,6 +18,7 @@ from cachemeter.store import schema, tally
 from cachemeter.store.database import Database, Transaction, Unavailable, as_json
 from cachemeter.store.dialects import Dialect
 from cachemeter.store.names import Places, number_tariffs
+from cachemeter.times import MINUTE
 from cachemeter.usage.call import OTHER, Call
 
 _SIGNED = 2**63
@@ -48,6 +49,7 @@ class Ledger:
         self._models = Places("model", settings.max_models, settings.models, settings.keep_calls)
         self._tariffs: dict[Tariff, int] = {}
         self._expect_repeats = False
+        self._never_pruned = min(settings.keep_calls, MINUTE) / 2  # younger calls spare a query
         # What this process has stored, by route and tariff number.
         self.accepted: dict[tuple[int, int], Totals] = {}
         self.route_names: dict[int, str] = {}
@@ -108,7 +110,8 @@ class Ledger:
         """A row of the `calls` table for each call, by key."""
         routes = self._routes.admit(transaction, {call.route: 0 for calls in batches for call in calls}, now)
         models = self._models.admit(transaction, {call.model: 0 for calls in batches for call in calls}, now)
-        pruned_before = transaction.scalar(_PRUNED_BEFORE) or 0
+        late = any(call.at < now - self._never_pruned for calls in batches for call in calls)
+        pruned_before = (late and transaction.scalar(_PRUNED_BEFORE)) or 0
         tariff_of, route_names = self._prices.tariff, self.route_names
         rows: dict[int, tuple[tuple[Any, ...], Call, Receipt]] = {}
 
