@@ -19,7 +19,7 @@ def upgrade() -> None:
         "names",
         sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
         *required(sa.Text, "kind", "name"),
-        *required(sa.Double, "last_seen"),
+        *required(sa.Double, "first_seen", "last_seen"),
         sa.UniqueConstraint("kind", "name", name="names_by_name"),
     )
     op.create_table(

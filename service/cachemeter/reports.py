@@ -1,6 +1,7 @@
 """The answers that the API gives, from a snapshot. The commands that read files give the same ones."""
 
 from collections import defaultdict
+from functools import partial, reduce
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import astuple
@@ -10,7 +11,7 @@ from cachemeter.alerts.alert import Alert, State
 from cachemeter.config import AlertSettings, Severity
 from cachemeter.diagnosis import MAX_CALLS, Diagnosis, diagnose
 from cachemeter.economics.figures import Figures, judge
-from cachemeter.economics.totals import Usage
+from cachemeter.economics.totals import Usage, plus
 from cachemeter.store import Snapshot
 from cachemeter.store.schema import GRAINS
 from cachemeter.times import DAY, HOUR, WEEK, ceil, floor, format_duration, format_time
@@ -51,11 +52,7 @@ def routes(
     """Losing routes first, worst first, then the rest by cost."""
     rows = []
     for name, usage in snapshot.usage(start, end, route).items():
-
-        def within(seconds: float, name: str = name) -> Usage:
-            young = max(snapshot.now - seconds, start)
-            return snapshot.usage(young, end, route).get(name, {}) if young < end else {}
-
+        within = partial(_young, snapshot, route, name, start, end)
         parts: dict[str | UnsetType, Usage] = {UNSET: usage}
         if by_model:
             parts = defaultdict(dict)
@@ -80,22 +77,32 @@ def history(
     end: float,
     step: float | None,
 ) -> list[StepFigures]:
-    end, finest = min(end, snapshot.now + 1), snapshot.grain_at(start)
+    last, finest = ceil(end, snapshot.grain_at(end)), snapshot.grain_at(start)
+    end = min(end, snapshot.now + 1)
     if step is None:
         choices = [*GRAINS, 6 * HOUR, WEEK]
         step = min((s for s in choices if s >= finest and end - start <= 300 * s), default=30 * DAY)
+    if step > 366 * DAY:
+        raise UserError("step must be at most 366d")
     if step % finest:
         raise UserError(f"step must be a multiple of {format_duration(finest)} for a window that goes back so far")
     if (end - start) / step > MAX_STEPS:
         raise UserError(f"that is more than {MAX_STEPS:,} steps; use a longer step or a shorter window")
     step = int(step)
     first = floor(start, min(step, DAY) if DAY % step == 0 or step % DAY == 0 else finest)
-    last = first + ceil(end - first, step)
-    usage = snapshot.steps(route, first, last, step)
-    return [
-        StepFigures(*astuple(judge(usage.get(t, {}), lambda _: {}, settings)), format_time(t), format_time(t + step))  # type: ignore[call-arg]
-        for t in range(first, last, step)
-    ]
+    usage, steps = snapshot.steps(route, first, last, step), []
+    for begin in range(first, ceil(end, 1), step):
+        until = min(begin + step, last)
+        shown = judge(usage.get(begin, {}), partial(_young, snapshot, route, route, begin, until), settings)
+        steps.append(StepFigures(*astuple(shown), format_time(begin), format_time(until)))  # type: ignore[call-arg]
+    return steps
+
+
+def _young(snapshot: Snapshot, asked: str | None, route: str | None, start: float, end: float, age: float) -> Usage:
+    """The part of a window that is younger than `age`, of one route or of all. `asked` narrows the query."""
+    since = max(snapshot.now - age, start)
+    usage = snapshot.usage(since, end, asked) if since < end else {}
+    return usage.get(route, {}) if route else reduce(plus, usage.values(), {})
 
 
 def diagnosis(

@@ -110,6 +110,36 @@ def test_a_loss_that_grows_rises_once_and_never_announces_a_recovery(start, conf
     assert len({post.json["alerts"][0]["fingerprint"] for post in receiver.taken}) == 1
 
 
+def test_half_an_import_does_not_make_a_warning_critical(app):
+    app.ingest(LOSING)
+    app.tick(2)
+    app.ingest(traffic("contract-qa", 0, 3000, NOW - DAY, NOW - HOUR))
+    app.tick()
+    app.ingest(traffic("contract-qa", 1, 800, NOW - DAY, NOW - HOUR))
+    app.tick(2)
+    assert [(alert["state"], alert["severity"]) for alert in app.alerts()] == [("firing", "warning")]
+
+
+def test_a_monthly_jobs_loss_is_spread_over_the_week(app, clock):
+    app.ingest(call("job", write=50_000))
+    clock.now += 60 * DAY
+    app.ingest(traffic("job", 0, 80, clock.now - HOUR, clock.now - 600))
+    app.tick(2)
+    assert "$0.43 a day" in app.alerts()[0]["summary"]
+
+
+def test_an_open_alert_keeps_its_identity_when_the_labels_change(start, config, receiver, clock):
+    app = start(config)
+    app.ingest(LOSING)
+    app.tick(2)
+    relabelled = start('labels = { region = "eu" }\n' + config)
+    relabelled.tick()
+    clock.now += WEEK
+    relabelled.tick()
+    fired, resolved = (post.json["alerts"][0] for post in receiver.taken)
+    assert (fired["fingerprint"], fired["labels"]) == (resolved["fingerprint"], resolved["labels"])
+
+
 def test_a_failed_diagnosis_does_not_hold_the_page_back(start, config, receiver, monkeypatch):
     monkeypatch.setattr("cachemeter.reports.diagnose", lambda *_, **__: 1 / 0)
     app = start(config)

@@ -106,6 +106,19 @@ def test_retries_back_off_and_honour_retry_after(start, receiver, clock):
     assert times == [1, 3, 7, 127]
 
 
+@sqlite_only
+def test_alertmanager_is_refreshed_even_while_it_asks_us_to_wait(start, receiver):
+    app = start(channel("alertmanager", receiver.url))
+    app.ingest(losing("a"))
+    app.tick(2)
+    receiver.judge = lambda *_: 429
+    app.ingest(losing("b"))
+    app.tick(2)
+    receiver.judge = lambda *_: 200
+    app.tick(2)
+    assert len(receiver.taken) == 2
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_refusal_is_recorded_and_skipped(start, receiver, caplog, kind):
     app = start(channel(kind, receiver.url))
@@ -144,7 +157,7 @@ def test_severity_and_labels_choose_the_channels(start, receiver):
     app.ingest(losing("a") + losing("b"))
     app.tick(2)
     app.ingest(losing("b", calls=4000))
-    app.tick()
+    app.tick(2)
     slack, pagerduty = (post.json for post in receiver.taken)
     assert "on a" in slack["text"]
     assert (pagerduty["payload"]["component"], pagerduty["payload"]["severity"]) == ("b", "critical")
@@ -187,14 +200,15 @@ def test_test_alert_signs_resolves_and_reports_each_answer(receiver, tmp_path):
 def test_a_real_alertmanager_shows_it_keeps_it_alive_and_sees_it_resolve(start, clock, tmp_path):
     (tmp_path / "am.yml").write_text("route: {receiver: none}\nreceivers: [{name: none}]")
     address = f"127.0.0.1:{free_port()}"
-    flags = f"--config.file={tmp_path}/am.yml --storage.path={tmp_path} --web.listen-address={address} --cluster.listen-address="
+    flags = f"--config.file={tmp_path}/am.yml --storage.path={tmp_path} --web.listen-address={address}"
+    flags += " --cluster.listen-address="
 
     def shown():
         return httpx2.get(f"http://{address}/api/v2/alerts").json()
 
     with running(find("prometheus-alertmanager", "alertmanager"), *flags.split()):
         until(lambda: httpx2.get(f"http://{address}/-/ready").is_success)
-        clock.now = datetime.now().astimezone().timestamp() - 200  # it judges leases by the real clock
+        clock.now = datetime.now().astimezone().timestamp() - 230  # it judges leases by the real clock
         app = start(f'[[notify]]\nkind = "alertmanager"\nurl = "http://{address}"')
         app.ingest(losing(now=clock.now))
         app.tick(2)
@@ -206,7 +220,7 @@ def test_a_real_alertmanager_shows_it_keeps_it_alive_and_sees_it_resolve(start, 
         assert refreshed["endsAt"] > first["endsAt"] and refreshed["startsAt"] == first["startsAt"]
 
         app.ingest(losing(calls=4000, now=clock.now))
-        app.tick()
+        app.tick(2)
         assert [alert["labels"]["severity"] for alert in shown()] == ["critical"]
 
         app.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})

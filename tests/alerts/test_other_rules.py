@@ -61,6 +61,8 @@ def test_a_waiver_closes_the_incident_of_whoever_was_already_paged(start_with_we
     start_with_webhook(WAIVED).tick(2)
     assert [status for _, status in heard(receiver)] == ["firing", "resolved"]
     assert "waived" in receiver.taken[-1].json["commonAnnotations"]["summary"]
+    app.tick()  # without the waiver again
+    assert len({post.headers["webhook-id"] for post in receiver.taken}) == 3
 
 
 def test_after_a_rebaseline_the_rules_see_only_newer_calls(start_with_webhook, receiver, clock):

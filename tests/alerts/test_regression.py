@@ -82,6 +82,13 @@ def test_a_release_is_named_only_if_it_came_with_the_fall(deployed, named):
     assert [alert.facts.get("release") for alert in alerts(calls)] == [named]
 
 
+def test_a_route_that_runs_in_batches_pages_after_several_dear_ones():
+    draw, runs = random.Random(10), range(-200, 16)
+    calls = [c for n in runs for c in steady(draw, NOW + n * 900, NOW + n * 900 + 60, 0.92 if n < 0 else 0.4, 6000)]
+    (alert,) = alerts(calls)
+    assert NOW + 1800 < alert.starts_at < NOW + 2 * HOUR
+
+
 def test_a_fall_that_is_never_fixed_becomes_the_normal_after_a_week():
     draw = random.Random(5)
     (alert,) = alerts(steady(draw, NOW - 2 * DAY, NOW, 0.92, 60) + steady(draw, NOW, NOW + 8 * DAY, 0.4, 60))

@@ -21,6 +21,13 @@ def test_a_load_test_goes_and_nothing_else_does(start, receiver):
     assert [p.json["status"] for p in receiver.taken if p.json["commonLabels"]["route"] == "r"][-1] == "resolved"
 
 
+def test_a_slip_in_the_query_deletes_nothing(app):
+    app.ingest(call(read=1))
+    for slip in ("window=1h", "dry-run=true", "from=&to="):
+        assert app.delete(f"/v1/calls?route=r&{slip}").status_code == 422
+    assert app.routes()["r"]["requests"] == 1
+
+
 def test_a_mistyped_route_gives_up_its_place_and_can_be_sent_again(start, clock):
     app = start("max_routes = 1")
     app.ingest(call("tpyo", read=1, id="1"))

@@ -30,9 +30,9 @@ def test_the_migrations_make_exactly_the_declared_schema(app):
 @pytest.mark.parametrize("dump", RELEASED, ids=lambda dump: dump.stem)
 def test_a_released_database_still_opens_whole(dump, tmp_path, clock, receiver):
     """Beside each dump is what it must still give. Neither file is ever edited."""
-    pinned = json.loads(dump.with_suffix(".json").read_text())
+    pinned = json.loads(dump.with_suffix(".json").read_text(encoding="utf-8"))
     with closing(sqlite3.connect(tmp_path / "old.db")) as database:
-        database.executescript(dump.read_text())
+        database.executescript(dump.read_text(encoding="utf-8"))
     clock.now = pinned["now"]
     config = tomllib.loads(pinned["config"].replace("RECEIVER", receiver.url))
 

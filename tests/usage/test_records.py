@@ -150,6 +150,10 @@ def test_durations_are_read_as_they_are_written(minutes):
     assert parse_duration(format_duration(minutes % 1440 * 60 + 60)) == minutes % 1440 * 60 + 60
 
 
+def test_an_apps_own_call_type_does_not_make_a_reply_a_litellm_entry():
+    assert counts(call_type="chat", metadata={}, status="completed", usage={"input_tokens": 9}) == (9, 0, 0)
+
+
 def test_a_refusal_never_quotes_a_value():
     for field in ("route", "model", "id", "timestamp", "provider", "format", "cache_ttl", "usage"):
         assert "SECRET" not in json.dumps(refusal(**call() | {field: "SECRET\0"}))

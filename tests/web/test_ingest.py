@@ -81,7 +81,7 @@ def test_a_body_past_a_limit_is_refused_whole(app):
         (gzip.compress(bytes(2**24)) * 500, "once gunzipped"),
         (b"[%s]" % b",".join([b"{}"] * 50_001), "50,000 records"),
         (b"{}\n" * 50_001, "50,000 records"),
-        (b"[%s[]]" % (b"[]," * 3_000_000), "JSON values"),
+        (b"[%s[]]" % (b"[]," * 3_000_000), "4,000,000 values"),
     ]:
         reply = app.post("/v1/usage", content=body)
         assert reply.status_code == 413 and cause in reply.json()["detail"]
@@ -118,6 +118,12 @@ def test_names_beyond_the_limits_are_counted_under_other_until_a_place_is_free(s
     clock.now += 6 * DAY
     app.ingest([call("new"), call("r1")])
     assert set(app.routes()) == {"r0", "new", "__other__"}
+
+
+def test_a_call_counted_under_other_is_a_duplicate_once_its_route_has_a_place(start):
+    calls = [call(route, read=1, id="1") for route in "abc"]
+    start("max_routes = 1").ingest(calls)
+    assert start().ingest([*calls, call("c", read=1, id="2")]) == {"accepted": 1, "duplicates": 3, "rejected": []}
 
 
 def test_a_route_is_any_printable_text(app):

@@ -51,7 +51,7 @@ def test_routes_come_losing_first_then_by_cost(app):
 
 
 def test_history_adds_up_to_its_window_and_shows_the_gaps(app):
-    app.ingest(traffic("r", 0.5, 48, NOW - 2 * DAY, NOW - DAY) + [call("other", 5)])
+    app.ingest([*traffic("r", 0.5, 48, NOW - 2 * DAY, NOW - DAY), call("other", 5)])
     for step, length in (("5m", 865), ("90m", 49), ("1h", 73), ("1d", 4)):
         steps = app.get("/v1/history", params={"route": "r", "window": "3d", "step": step}).json()["steps"]
         assert (len(steps), sum(step["requests"] for step in steps)) == (length, 48)
@@ -71,6 +71,7 @@ def test_history_adds_up_to_its_window_and_shows_the_gaps(app):
         ("routes?route=%00", "route must be printable"),
         ("history?step=1m", "multiple of 5m"),
         ("history?window=900d&step=1h", "steps"),
+        ("history?step=9999999d", "at most 366d"),
         ("diagnosis", "route"),
     ],
 )
@@ -85,6 +86,14 @@ def test_any_window_is_answered(app):
     for path in ("routes", "history", "diagnosis"):
         for window in ("1s", "400d", "999999999w"):
             assert app.get(f"/v1/{path}", params={"route": "r", "window": window}).status_code == 200
+
+
+def test_history_stops_at_to_and_lets_live_writes_wait(app):
+    app.ingest([call(write=9)] * 40 + [call(write=9, at=NOW - 2 * DAY)] * 40)
+    steps = app.get("/v1/history?from=2026-12-29&to=2027-01-01&step=7d").json()["steps"]
+    assert [(step["requests"], step["end"]) for step in steps] == [(40, "2027-01-01T00:00:00Z")]
+    steps = app.get("/v1/history?window=3d&step=1h").json()["steps"]
+    assert [step["verdict"] for step in steps if step["requests"]] == ["losing", "too_early"]
 
 
 def test_a_long_history_in_long_steps_is_answered(app):

@@ -55,10 +55,14 @@ def evaluate(
             if isinstance(finding, str):
                 if alert:
                     resolve(alert, finding, now, outcome)
-            elif alert or (name, route) in pending:
-                _hold(alert or Alert(name, route, "warning", "waived", now), finding, case, settings, outcome)
-            else:
-                outcome.watch.pending.append((name, route))  # half an import must page no one
+                continue
+            # Firing and rising each take two evaluations in a row, so that half an import pages no one.
+            cost, confirmed = finding.usd_per_day, (name, route) in pending
+            critical = cost is None or cost >= settings.alerts.critical_usd_per_day
+            if not confirmed and (not alert or (critical and alert.severity != "critical")):
+                outcome.watch.pending.append((name, route))
+            if alert or confirmed:
+                _hold(name, alert, finding, critical and confirmed, case, settings, outcome)
     return outcome
 
 
@@ -73,19 +77,22 @@ def _ended(alert: Alert, why: str, now: float) -> Alert:
     return replace(alert, state="resolved", ends_at=max(now, alert.starts_at), summary=summary, advice="")
 
 
-def _hold(before: Alert, finding: Finding, case: Case, settings: Settings, outcome: Outcome) -> None:
-    """A new alert comes here as one that nobody has been told of."""
+def _hold(
+    name: str, was: Alert | None, finding: Finding, critical: bool, case: Case, settings: Settings, outcome: Outcome
+) -> None:
+    before = was or Alert(name, case.route, "warning", "firing", case.now)
     cost, waiver = finding.usd_per_day, case.own.waiver
-    critical = cost is None or cost >= settings.alerts.critical_usd_per_day
     alert = replace(
         before,
         state="firing",
         severity="critical" if critical else before.severity,
         summary=finding.summary,
         facts=finding.facts | ({"cost_per_day": dollars(cost)} if cost else {}),
-        labels=settings.labels | case.own.labels,
         baseline=finding.baseline,
     )
+    labels = settings.labels | case.own.labels
+    if not before.told:
+        alert.labels, alert.instance = labels, settings.labels
     if alert.name in WAIVABLE and waiver and waiver.holds_at(case.now):
         why = f"waived until {waiver.until} by {waiver.owner} ({waiver.reason})"
         alert = replace(alert, state="waived", summary=f"{alert.summary} This is {why}.", told=[])
@@ -93,13 +100,13 @@ def _hold(before: Alert, finding: Finding, case: Case, settings: Settings, outco
         outcome.notices += [Notice(channel, _ended(before, f"it is {why}", case.now)) for channel in before.told]
     else:
         rose = alert.severity != before.severity
-        new = [c.name for c in settings.notify if c.name not in before.told and c.wants(alert.all_labels)]
+        new = [c.name for c in settings.notify if c.name not in before.told and c.wants(alert.all_labels | labels)]
         alert.told = before.told + new
         outcome.notices += [Notice(channel, alert, rose=True) for channel in before.told if rose]
         outcome.notices += [Notice(channel, alert) for channel in new]
-        if rose or before.state != "firing":
+        if rose or not was or was.state != "firing":
             outcome.raised.append((alert, finding.since or case.now - WEEK))
-    if alert != before:
+    if alert != was:
         outcome.changed.append(alert)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
@@ -33,25 +34,35 @@ class Stretch(NamedTuple):
 
 
 def regression(case: Case, open_alert: Alert | None) -> Finding | str:
-    stretch = _latest_stretch(case)
     if open_alert and open_alert.baseline is not None:
-        return _follow(case, stretch, open_alert, open_alert.baseline)
-    if stretch is None or stretch.ratio < RISE:
-        return ""
+        return _follow(case, next(_stretches(case), None), open_alert, open_alert.baseline)
+    for stretch in _stretches(case):
+        before = _cheaper_past(case, stretch)
+        if before is None or before.cost_ratio is None:
+            break
+        # Parallel first calls all write, then hit. So weigh each slot of time alike, and leave out the dearest.
+        ratios = _slot_ratios(case, stretch)
+        if len(ratios) < MIN_SLOTS:
+            continue  # a route that runs in batches needs a stretch that holds several
+        if fmean(ratios[:-BURST_SLOTS]) < before.cost_ratio + RISE * 2 / 3:
+            break
+        facts = {"threshold": percent(before.token_hit_rate), **_new_release(case, stretch, before.cost_ratio)}
+        return _finding(case, stretch, before.cost_ratio, facts)
+    return ""
 
+
+def _cheaper_past(case: Case, stretch: Stretch) -> Figures | None:
+    """The rest of the week, if the stretch is remarkably and materially dearer."""
+    if stretch.ratio < RISE:
+        return None
     before = figures(minus(case.week, stretch.usage))
     span, history = case.now - stretch.start, min(max(stretch.start - case.history.first_at, MINUTE), WEEK)
     if before.requests < MIN_HISTORY or before.cost_ratio is None or (span > 1.1 * HOUR and history < DAY):
-        return ""
+        return None
     rise = stretch.ratio - before.cost_ratio
     # On a quiet night entries expire between calls. That is dear per token, but little beside the day's bill.
     material = rise * stretch.figures.prompt_tokens / span >= before.effective_tokens / history
-    if rise < _unremarkable_rise(stretch, span, before, history) or not material:
-        return ""
-    if not _outlasts_a_burst(case, stretch, before.cost_ratio):
-        return ""
-    facts = {"threshold": percent(before.token_hit_rate), **_new_release(case, stretch, before.cost_ratio)}
-    return _finding(case, stretch, before.cost_ratio, facts)
+    return before if material and rise >= _unremarkable_rise(stretch, span, before, history) else None
 
 
 def _follow(case: Case, stretch: Stretch | None, alert: Alert, baseline: float) -> Finding | str:
@@ -66,15 +77,15 @@ def _follow(case: Case, stretch: Stretch | None, alert: Alert, baseline: float) 
     return _finding(case, stretch, baseline, alert.facts)
 
 
-def _latest_stretch(case: Case) -> Stretch | None:
-    """The shortest stretch up to now that has enough calls to judge."""
+def _stretches(case: Case) -> Iterator[Stretch]:
+    """Those up to now that have enough calls to judge, shortest first."""
     for span in SPANS:
         start = floor(case.now - span, BUCKET)
         usage = case.history.since(start)
         if sum(totals.requests for totals in usage.values()) >= case.settings.min_requests:
             shown = figures(usage)
-            return None if shown.cost_ratio is None else Stretch(start, usage, shown, shown.cost_ratio)
-    return None
+            if shown.cost_ratio is not None:
+                yield Stretch(start, usage, shown, shown.cost_ratio)
 
 
 def _unremarkable_rise(stretch: Stretch, span: float, before: Figures, history: float) -> float:
@@ -91,13 +102,12 @@ def _unremarkable_rise(stretch: Stretch, span: float, before: Figures, history: 
     return max(misses - usual_misses, 0) * miss_cost + max(RISE, SIGMAS * noise * miss_cost)
 
 
-def _outlasts_a_burst(case: Case, stretch: Stretch, baseline: float) -> bool:
-    """Parallel first calls all write, then hit. So weigh each slot of time alike, and leave out the dearest."""
+def _slot_ratios(case: Case, stretch: Stretch) -> list[float]:
+    """The cost ratio of a sample of each slot that has calls, cheapest first."""
     width = (case.now - stretch.start) / SLOTS
     edges = (stretch.start + slot * width for slot in range(SLOTS))
     samples = (figures(usage_of(case.history.calls(edge, edge + width, SAMPLE))) for edge in edges)
-    ratios = sorted(sample.cost_ratio for sample in samples if sample.cost_ratio is not None)
-    return len(ratios) >= MIN_SLOTS and fmean(ratios[:-BURST_SLOTS]) >= baseline + RISE * 2 / 3
+    return sorted(sample.cost_ratio for sample in samples if sample.cost_ratio is not None)
 
 
 def _new_release(case: Case, stretch: Stretch, baseline: float) -> dict[str, str]:

@@ -14,6 +14,7 @@ from cachemeter.files.ids import Ids
 from cachemeter.files.remarks import LeftOut, Remarks
 from cachemeter.files.row import Row
 from cachemeter.store.spill import Spill
+from cachemeter.usage import litellm
 from cachemeter.usage.call import Refused
 from cachemeter.usage.paths import Json
 from cachemeter.usage.prefix import Block
@@ -64,7 +65,7 @@ class Reader:
                     if row and transcript.take(row, record):
                         continue
                 else:  # LiteLLM's entries have a better name than the file's: their model group
-                    row = self._row(record, self._route if "call_type" in record else route, name, line)
+                    row = self._row(record, self._route if litellm.is_entry(record) else route, name, line)
                 if row and row.call.id:
                     yield row
                 elif row and ids.wait(row, record) == BATCH:

@@ -44,12 +44,16 @@ class Dispatcher:
         self._stopping = asyncio.Event()
 
     async def run(self) -> None:
+        stuck = False
         async with self._client:
             while not self._stopping.is_set():
                 try:
                     await self.deliver_due()
-                except Unavailable:
-                    pass  # the writer and the evaluator report it
+                    stuck = False
+                except Unavailable as error:
+                    if not stuck:
+                        log.error("cannot deliver to %s for now: %s", self.channel.name, error)
+                    stuck = True
                 except Exception as error:
                     log.error("delivering to %s failed with %s", self.channel.name, type(error).__name__)
                 with suppress(TimeoutError):
@@ -60,9 +64,11 @@ class Dispatcher:
         self._stopping.set()
 
     async def deliver_due(self) -> None:
-        while self._clock() >= self._paused_until and not self._stopping.is_set():
+        while not self._stopping.is_set():
             if self.channel.kind == "alertmanager":
-                await self._refresh()
+                await self._refresh()  # even while paused, or its alerts would lapse
+            if self._clock() < self._paused_until:
+                return
             delivery = await in_thread(outbox.claim, self._database, self.channel.name, self._clock(), self._lease)
             if delivery is None:
                 return

@@ -21,12 +21,13 @@ class Message:
     def __init__(self, notice: Notice, channel: ChannelSettings, settings: Settings, now: float) -> None:
         self.alert: Alert = notice.alert
         self.rose = notice.rose
+        self.made_at = notice.made_at or now
         self.channel = channel
         self.now = now
         self.resolved = self.alert.state == "resolved"
         self.home = (settings.public_url or settings.local_url).rstrip("/")
         self.link = f"{self.home}/?route={quote(self.alert.route, safe='')}"
-        self.identity = {**settings.labels, "alertname": self.alert.name, "route": self.alert.route}
+        self.identity = {**self.alert.instance, "alertname": self.alert.name, "route": self.alert.route}
 
     @property
     def url(self) -> str:

@@ -27,7 +27,8 @@ async def _try(client: httpx2.AsyncClient, channel: ChannelSettings, settings: S
 
     summary = "This is a test from cachemeter. Nothing is wrong."
     severity = channel.min_severity or "warning"
-    alert = Alert("CachemeterTest", "test", severity, "firing", time.time(), summary=summary, labels=settings.labels)
+    alert = Alert("CachemeterTest", "test", severity, "firing", time.time(), summary=summary)
+    alert.labels = alert.instance = settings.labels
     answer = await tell(alert)
     if answer.result != "delivered":
         return answer

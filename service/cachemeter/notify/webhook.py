@@ -37,7 +37,7 @@ def build(message: Message) -> Post:
         }
     )
     # The same on every retry, so that a receiver can drop repeats.
-    notice_id = f"msg_{message.fingerprint}_{int(alert.starts_at * 1000)}_{alert.severity}_{status}"
+    notice_id = f"msg_{message.fingerprint}_{int(message.made_at * 1000)}_{alert.severity}_{status}"
     post.headers |= {"webhook-id": notice_id, "webhook-timestamp": str(int(message.now))}
     if key := message.channel.signing_key:
         post.headers["webhook-signature"] = sign(key, notice_id, int(message.now), post.body)

@@ -33,12 +33,11 @@ from sqlalchemy import (
 from cachemeter import UserError
 from cachemeter.store.dialects import BY_SCHEME, LOCK_WAIT, SQLITE, Dialect
 
-
 READERS = 8
 
 
 class Unavailable(Exception):
-    """The database cannot answer or store just now. Nothing was changed, and trying again is safe."""
+    """The database cannot answer or store just now. Trying again is safe."""
 
 
 class Transaction:

@@ -21,7 +21,7 @@ class StoredHistory:
         self._snapshot = snapshot
         self._route = route
         self._rebaselined_at = rebaselined_at
-        self.first_at = max(first_at, rebaselined_at)
+        self.first_at = max(min(first_at, snapshot.first_arrivals.get(route, first_at)), rebaselined_at)
         self.last_arrival = snapshot.last_arrivals.get(route)
 
     def since(self, moment: float) -> Usage:
@@ -43,7 +43,7 @@ def histories(snapshot: Snapshot, also: Iterable[str]) -> dict[str, StoredHistor
     """Of every route with calls this week, and of those in `also`."""
     latest = select(rebaselines.c.route, func.max(rebaselines.c.at)).group_by(rebaselines.c.route)
     rebaselined = dict(snapshot.transaction.rows(latest))
-    firsts = snapshot.first_calls(snapshot.now - 3 * WEEK)
+    firsts = snapshot.first_calls(snapshot.now - 5 * WEEK)  # imported calls are older than their arrival
     return {
         route: StoredHistory(snapshot, route, firsts.get(route, snapshot.now), rebaselined.get(route, 0))
         for route in [*snapshot.usage(snapshot.now - WEEK), *also]

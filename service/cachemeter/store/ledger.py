@@ -86,11 +86,14 @@ class Ledger:
         fresh = self._rows(transaction, batches, receipts, now)
 
         # Repeats are rare, so look for them only after an insert has come up short.
-        checked = self._expect_repeats
+        overflow = self._routes.overflow
+        checked = self._expect_repeats or overflow is not None
         if checked:
-            keys = as_json([row[:2] for row, _, _ in fresh.values()])
-            stored = transaction.scalar(_finding_stored(transaction.dialect), {"rows": keys})
-            repeats = msgspec.json.decode(stored or "[]")
+            places = [row[:2] for row, _, _ in fresh.values()]
+            if overflow is not None:  # it may have been stored before its route had a place
+                places += [(overflow, key) for key in fresh]
+            stored = transaction.scalar(_finding_stored(transaction.dialect), {"rows": as_json(places)})
+            repeats = set(msgspec.json.decode(stored or "[]"))
             self._expect_repeats = bool(repeats)
             for key in repeats:
                 receipt = fresh.pop(key)[2]

@@ -9,7 +9,7 @@ from cachemeter.store.database import Transaction
 from cachemeter.store.schema import names, tariffs
 from cachemeter.usage.call import NO_MODEL, OTHER
 
-_LOOK_UP = select(names.c.name, names.c.id, names.c.last_seen).where(
+_LOOK_UP = select(names.c.name, names.c.id, names.c.first_seen, names.c.last_seen).where(
     names.c.kind == bindparam("kind"), names.c.name.in_(bindparam("names", expanding=True))
 )
 _MAX_LOOK_UP = 1000  # beyond this, reading every name is quicker
@@ -25,6 +25,7 @@ class Places:
         self._idle_after = idle_after
         self._ids: dict[str, int] = {}
         self._since = 0.0
+        self.overflow: int | None = None  # the number of `OTHER`, while it may hold calls
 
     def forget(self) -> None:
         self._ids = {}
@@ -44,8 +45,10 @@ class Places:
             rows = transaction.rows(select(*_LOOK_UP.selected_columns).where(ours))
         else:
             rows = transaction.rows(_LOOK_UP, kind=self._kind, names=[*new, OTHER])
-        ids = {name: number for name, number, _ in rows}
-        holders = self._exempt | {name for name, _, seen in rows if seen > now - self._idle_after}
+        ids = {name: number for name, number, _, _ in rows}
+        firsts = {name: first for name, _, first, last in rows if last}
+        recent = {name for name, _, _, last in rows if last > now - self._idle_after}
+        holders = self._exempt | recent
 
         placed = [name for name in new if name in holders]
         if waiting := [name for name in new if name not in holders]:
@@ -58,7 +61,8 @@ class Places:
         if unnumbered := [name for name in placed if name not in ids]:
             highest = transaction.scalar(select(func.max(names.c.id))) or 0
             ids |= {name: number for number, name in enumerate(unnumbered, highest + 1)}
-        transaction.replace(names, [(ids[name], self._kind, name, now) for name in placed])
+        transaction.replace(names, [(ids[name], self._kind, name, firsts.get(name, now), now) for name in placed])
+        self.overflow = ids[OTHER] if OTHER in recent or OTHER in placed else None
         self._ids |= {name: ids[name] for name in placed}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Select, exists, func, select, update
 
 from cachemeter.alerts.alert import Notice
@@ -28,7 +29,7 @@ def add(transaction: Transaction, notices: Sequence[Notice], now: float) -> None
     if notices:
         first = (transaction.scalar(select(func.max(deliveries.c.id))) or 0) + 1
         rows = [
-            (number, n.channel, n.alert.route, n.alert.name, as_json(n), "pending", 0, now, None)
+            (number, n.channel, n.alert.route, n.alert.name, as_json(replace(n, made_at=now)), "pending", 0, now, None)
             for number, n in enumerate(notices, first)
         ]
         transaction.insert(deliveries, rows)

@@ -35,7 +35,7 @@ names = Table(
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     *_required(Text, "kind", "name"),
-    *_required(Double, "last_seen"),
+    *_required(Double, "first_seen", "last_seen"),
     UniqueConstraint("kind", "name", name="names_by_name"),
 )
 

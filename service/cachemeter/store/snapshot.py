@@ -20,7 +20,7 @@ FOREVER = 100_000 * DAY
 KEEP_FINEST = 8 * DAY
 _MAX_NAMED_BUCKETS = 2500
 
-_ROUTES = select(names.c.name, names.c.id, names.c.last_seen).where(names.c.kind == "route")
+_ROUTES = select(names.c.name, names.c.id, names.c.first_seen, names.c.last_seen).where(names.c.kind == "route")
 _LATEST_CALLS = (
     select(calls)
     .where(calls.c.route == bindparam("route"), calls.c.at >= bindparam("start"), calls.c.at < bindparam("end"))
@@ -46,11 +46,15 @@ class Snapshot:
 
     @cached_property
     def last_arrivals(self) -> dict[str, float]:
-        return {name: seen for name, _, seen in self._routes if seen}
+        return {name: last for name, _, _, last in self._routes if last}
+
+    @cached_property
+    def first_arrivals(self) -> dict[str, float]:
+        return {name: first for name, _, first, last in self._routes if last}
 
     @cached_property
     def route_ids(self) -> dict[str, int]:
-        return {name: number for name, number, _ in self._routes}
+        return {name: number for name, number, _, _ in self._routes}
 
     @cached_property
     def pruned_before(self) -> float:
@@ -67,10 +71,10 @@ class Snapshot:
         return self._windows[start, end, route]
 
     def steps(self, route: str | None, start: int, end: int, step: int) -> dict[int, Usage]:
-        """By the start of each step. `start`, `end` and `step` are multiples of `grain_at(start)`."""
-        grain = max(grain for grain in GRAINS if step % grain == 0 and start % grain == 0)
+        """By the start of each step. `start` and `step` are multiples of `grain_at(start)`."""
+        grains = [grain for grain in GRAINS if step % grain == 0 and start % grain == 0]
         beginning = (totals.c.start - start) // literal(step) * step + start
-        return self._sum([(grain, start, end)], beginning, start, end, route)
+        return self._sum(list(_pieces(start, end, grains)), beginning, start, end, route)
 
     def grain_at(self, moment: float) -> int:
         kept = kept_from(self.now, self.pruned_before)

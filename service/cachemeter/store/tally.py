@@ -58,9 +58,9 @@ def _applying(dialect: Dialect, sign: str) -> TextClause:
     merges = {
         "oldest": dialect.least + "({old}, {new})",
         "newest": dialect.greatest + "({old}, {new})",
-        **dict.fromkeys(COUNTS, f"{{old}} {sign} {{new}}"),
+        **dict.fromkeys(COUNTS, "{old} + {new}"),
     }
-    sums = ", ".join(f'sum("{name}")' for name in COUNTS)
+    sums = ", ".join(f'{sign}sum("{name}")' for name in COUNTS)
     return text(
         f"WITH buckets AS MATERIALIZED (SELECT {cells} FROM {dialect.json_rows})"
         f" INSERT INTO totals SELECT grain, start / grain * grain, route, tariff, min(oldest), max(newest), {sums}"

@@ -41,10 +41,15 @@ def inflate(body: bytes, max_bytes: int) -> bytes:
     return body
 
 
+def check_density(body: bytes, openers: bytes) -> None:
+    """Each of the `openers` is a byte that can begin a value."""
+    if len(body) * len(openers) > MAX_VALUES and sum(map(body.count, openers)) > MAX_VALUES:
+        raise TooLarge(f"the body holds more than {MAX_VALUES:,} values; send less at a time")
+
+
 def decode(text: bytes) -> Any:
     """One JSON value."""
-    if len(text) > MAX_VALUES and sum(map(text.count, b",[{")) > MAX_VALUES:
-        raise TooLarge(f"the body holds more than {MAX_VALUES:,} JSON values; send less at a time")
+    check_density(text, b",[{")
     try:
         try:
             return _decoder.decode(text)

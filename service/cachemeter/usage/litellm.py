@@ -1,11 +1,17 @@
 """LiteLLM's log entries, as its generic callback posts them."""
 
+from collections.abc import Container
+
 from cachemeter.usage.paths import Json, dig
 
-MARKERS = frozenset({"litellm_call_id", "call_type"})
+MARKERS = frozenset({"call_type", "litellm_call_id", "startTime"})
 
 _TAGS = ("route", "session", "release")
 _OWN_FIELDS = (*_TAGS, "timestamp", "provider", "cache_ttl", "region", "ttft_ms", "prefix")
+
+
+def is_entry(keys: Container[str]) -> bool:
+    return "call_type" in keys and ("litellm_call_id" in keys or "startTime" in keys)
 
 
 def as_record(entry: Json, route: str | None) -> Json | None:

@@ -10,8 +10,11 @@ from msgspec import Struct
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from cachemeter.usage import spans
-from cachemeter.usage.bodies import TooLarge, Undecodable, decode
+from cachemeter.usage.bodies import TooLarge, Undecodable, check_density, decode
 from cachemeter.usage.paths import Json
+
+# The tags of the repeated messages. A span's comes twice, as an empty one weighs the most.
+_MESSAGE_TAGS = b"\x0a\x12\x12\x4a\x5a\x6a"
 
 # The JSON encoding, under the protobuf classes' own field names so that one walk reads both.
 # (Protobuf's JSON parser is far slower, and silently reads the hex ids as base64.)
@@ -64,6 +67,7 @@ def decode_spans(body: bytes, is_json: bool, route_attributes: Sequence[str], ma
         if is_json:
             export = msgspec.convert(decode(body or b"{}"), _Export, strict=False)
         else:
+            check_density(body, _MESSAGE_TAGS)
             export = ExportTraceServiceRequest.FromString(body)
     except (msgspec.ValidationError, UnicodeError) as error:
         where = str(error).rpartition(" - at ")[2] if " - at " in str(error) else "the top"

@@ -81,7 +81,7 @@ class _Layout:
     """Where the records that have one set of keys keep each field."""
 
     def __init__(self, keys: frozenset[str]) -> None:
-        self.is_litellm = "call_type" in keys and not keys.isdisjoint({"litellm_call_id", "metadata"})
+        self.is_litellm = litellm.is_entry(keys)
         self.usage = narrow(_USAGE, keys)
         self.model = finder(_MODEL, keys)
         self.id = finder(_ID, keys)

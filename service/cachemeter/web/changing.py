@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from msgspec import Struct
 
 from cachemeter import UserError, reports
@@ -41,8 +41,10 @@ def router(service: Service) -> APIRouter:
         return json_reply(Rebaselined(reports.alerts(ended)))
 
     @api.delete("/calls", responses=returns(Deleted))
-    async def delete_calls(route: Route, span: Span, dry_run: bool = False) -> Response:
+    async def delete_calls(request: Request, route: Route, span: Span, dry_run: bool = False) -> Response:
         """Take a route's calls, or those between two times, out of the calls, the totals and the alerts."""
+        if not request.query_params.keys() <= {"route", "from", "to", "dry_run"}:  # a typo must not delete more
+            raise UserError("deleting takes only route, from, to and dry_run")
 
         def delete() -> Deleted:
             now = service.clock()

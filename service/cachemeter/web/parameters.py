@@ -44,7 +44,7 @@ async def _span(
     start: Annotated[str | None, Query(alias="from", description=_TIME)] = None,
     end: Annotated[str | None, Query(alias="to", description=f"{_TIME} Not included.")] = None,
 ) -> tuple[float, float]:
-    span = _moment(start, "from") if start else 0, _moment(end, "to") if end else FOREVER
+    span = 0 if start is None else _moment(start, "from"), FOREVER if end is None else _moment(end, "to")
     if span[0] >= span[1]:
         raise UserError("from must be before to")
     return span

@@ -1,6 +1,8 @@
 """Where the figures, alerts and diagnoses are read."""
 
+import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -9,14 +11,15 @@ from msgspec import Struct
 from cachemeter import reports
 from cachemeter.diagnosis import Diagnosis
 from cachemeter.runtime.service import Service
-from cachemeter.store import Snapshot, incidents, outbox
-from cachemeter.store.threads import in_thread
+from cachemeter.store import Snapshot, Unavailable, incidents, outbox
+from cachemeter.store.database import READERS
 from cachemeter.times import WEEK, format_duration, format_time
 from cachemeter.web.openapi import returns
 from cachemeter.web.parameters import AnyRoute, Route, Window, duration
 from cachemeter.web.replies import json_reply
 
 MAX_DELIVERIES = 200
+READ_TIME = 8  # seconds
 
 
 class Routes(Struct):
@@ -70,13 +73,17 @@ class Deliveries(Struct):
 
 def router(service: Service) -> APIRouter:
     api, settings = APIRouter(prefix="/v1", tags=["Reading"]), service.settings
+    readers = ThreadPoolExecutor(READERS // 2, "api")  # the other connections stay free for alerting
 
     async def answer(ask: Callable[[Snapshot], object]) -> Response:
         def read() -> Response:
             with service.store.snapshot(service.clock()) as snapshot:
                 return json_reply(ask(snapshot))
 
-        return await in_thread(read)
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(readers.submit(read)), READ_TIME)
+        except TimeoutError:
+            raise Unavailable("the database does not answer, or too much is being read at once") from None
 
     @api.get("/routes", responses=returns(Routes))
     async def get_routes(window: Window, route: AnyRoute, by: Literal["route", "model"] = "route") -> Response:
