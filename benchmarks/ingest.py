@@ -3,8 +3,10 @@
 import time
 from dataclasses import dataclass
 
+import httpx2
+
 from benchmarks import bodies, load, services
-from tests.programs import PostgreSQL
+from tests.programs import PostgreSQL, until
 
 OTLP = {"path": "/v1/traces", "headers": "Content-Type: application/x-protobuf\r\nx-mlflow-experiment-id: 0"}
 
@@ -77,14 +79,23 @@ def shapes(seconds):
                 yield "their disk a call", f"{service.bytes_on_disk() / result.stored:.0f} B", "", "", disk
 
 
+def _store_spans(service, next_body, requests):
+    """Spans a second. Phoenix answers before it stores, so this waits for the rows."""
+    headers = dict(line.split(": ") for line in OTLP["headers"].splitlines())
+    expected, started = service.stored() + 500 * requests, time.perf_counter()
+    for _ in range(requests):
+        url = f"http://127.0.0.1:{service.port}{OTLP['path']}"
+        httpx2.post(url, content=next_body(), headers=headers, timeout=300).raise_for_status()
+    until(lambda: service.stored() == expected, seconds=300)
+    return 500 * requests / (time.perf_counter() - started)
+
+
 def peers(seconds):
     with services.cachemeter() as service:
         ours = measure(service, bodies.spans(500), 500, 4, seconds, **OTLP).rate
     for name in services.PEERS:
         with services.peer(name) as service:
-            # Phoenix answers before it stores, so go by the rows that have appeared.
-            started = time.perf_counter()
-            load.post(service.port, bodies.spans(500), 1 if name == "mlflow" else 4, seconds / 2, **OTLP)
-            time.sleep(seconds * (name == "phoenix"))
-            rate = service.stored() / (time.perf_counter() - started)
+            next_body = bodies.spans(500)
+            _store_spans(service, next_body, requests=1)  # warms it up
+            rate = _store_spans(service, next_body, requests=10)
         yield versus("OTLP, 500 spans a request", ours, rate, "25 or more", who=name)
