@@ -109,6 +109,9 @@ def diagnosis(
     snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False, limit: int = MAX_CALLS
 ) -> Diagnosis:
     """`finished` history, such as a file, has no writes that may still be read."""
+    grain = snapshot.grain_at(start)
+    if not finished and snapshot.calls(route, start, ceil(start, grain), 1):
+        start = floor(start, grain)  # as the window's figures do, so that the two agree
     calls = snapshot.calls(route, start, end, limit)
     context = snapshot.calls(route, calls[0].at - DAY, calls[0].at, CONTEXT_CALLS) if calls else []
     held = len(calls)

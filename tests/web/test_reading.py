@@ -96,6 +96,12 @@ def test_history_stops_at_to_and_lets_live_writes_wait(app):
     assert [step["verdict"] for step in steps if step["requests"]] == ["losing", "too_early"]
 
 
+def test_a_diagnosis_covers_the_calls_of_the_windows_figures(app):
+    app.ingest(traffic("r", 0.5, 200, NOW - 2 * HOUR, NOW))
+    causes = app.get("/v1/diagnosis?route=r&window=1h").json()["causes"]
+    assert sum(cause["missed_tokens"] for cause in causes) == app.routes(window="1h")["r"]["cache_creation_tokens"]
+
+
 def test_a_long_history_in_long_steps_is_answered(app):
     app.ingest(call(read=1))
     steps = app.get("/v1/history?route=r&from=2001-01-01&step=2501h").json()["steps"]

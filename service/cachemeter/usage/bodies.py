@@ -49,7 +49,7 @@ def check_density(body: bytes, openers: bytes) -> None:
 
 def decode(text: bytes) -> Any:
     """One JSON value."""
-    check_density(text, b",[{")
+    check_density(text, b",[[{{")  # arrays and objects weigh double
     try:
         try:
             return _decoder.decode(text)
