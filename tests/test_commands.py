@@ -40,6 +40,7 @@ def test_flags_beat_variables_which_beat_the_file(loaded, monkeypatch):
         ('token = "SECRET TOKEN"', "token: must not be empty"),
         ('[routes.a]\nwaiver = { reason = "speed" }', "routes.a.waiver.owner"),
         ('labels = { route = "x" }', "labels.route: cachemeter sets this label itself"),
+        ('[notify]\nkind = "slack"', "write [[notify]]"),
         ('[[notify]]\nkind = "slak"', "did you mean slack?"),
         ('[[notify]]\nkind = "slack"\nurl = "SECRET"', "notify[0].url: must be a URL"),
         ('[[notify]]\nkind = "slack"\nurl = "${NOT_SET}"', "${NOT_SET}, which is not set"),

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 CONNECTIONS = {"http": HTTPConnection, "https": HTTPSConnection}
 RECEIPT_STATUSES = (200, 207, 422)
 RETRY_STATUSES = (408, 429)  # and every 5xx
-CURES = {401: "check the token", 403: "check the token", 404: "check the URL"}
+CURES = {401: "check the token", 403: "check the URL, and that the token may post", 404: "check the URL"}
 
 
 class Unavailable(Exception):
@@ -50,6 +50,6 @@ class Service:
             headers["Authorization"] = f"Bearer {self.token}"
         address = url.netloc.rpartition("@")[2]
         with closing(CONNECTIONS[url.scheme](address, timeout=self.timeout)) as connection:
-            connection.request("POST", f"{url.path.rstrip('/')}/v1/usage", body, headers)
+            connection.request("POST", f"{url.path.rstrip('/').removesuffix('/v1/usage')}/v1/usage", body, headers)
             response = connection.getresponse()
             return response.status, response.getheader("Retry-After", ""), response.read()

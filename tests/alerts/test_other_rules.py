@@ -107,10 +107,18 @@ def test_a_regression_names_its_release_and_cause_in_the_service_too(start_with_
         return [{"name": "system[0]", "hash": changing, "bytes": 99}, {"name": "system[1]", "hash": "d", "bytes": 2e5}]
 
     app = start_with_webhook()
-    app.ingest(traffic("r", 0.92, 2160, NOW - 6 * HOUR, NOW, release="v1", prefix=prefix("same")))
+    app.ingest(traffic("r", 0.92, 2157, NOW - 6 * HOUR, NOW - 30, release="v1", prefix=prefix("same")))
     while not receiver.taken and clock.now < NOW + 10 * MINUTE:
         times = [clock.now - 20, clock.now - 10, clock.now]
         app.ingest([call("r", 300, 50_000, 0, at, release="v2", prefix=prefix(str(at))) for at in times])
         app.tick()
     assert heard(receiver) == [("CacheRegression", "firing")]
-    assert all(part in app.alerts()[0]["summary"] for part in ("release v2", "system[0]"))
+    assert all(part in app.alerts()[0]["summary"] for part in ("release v2", "system[0]", "to 0%"))
+    # Six calls a minute now write 50,000 tokens, of which 92% used to be read.
+    assert float(receiver.taken[0].json["commonAnnotations"]["cost_per_day"][1:].replace(",", "")) == pytest.approx(
+        6 * 1440 * 50_000 * 0.92 * 1.15 * 3e-6, rel=0.1
+    )
+
+    app.ingest([call("r", 300, 0, 50_000)] * 12)
+    app.tick()
+    assert app.alerts()[0]["state"] == "firing" and "is recovering" in app.alerts()[0]["summary"]

@@ -28,7 +28,7 @@ def listed(record, config=""):
     ("model", "price"),
     [
         ("claude-sonnet-4-6", 3),
-        ("Claude-Sonnet-4-6", 3),
+        ("Claude Sonnet 4.6", 3),
         ("claude-sonnet-4-5@20250929", 3),
         ("anthropic/claude-sonnet-4.6", 3),
         ("anthropic/claude-4.6-sonnet-20260217", 3),

@@ -46,6 +46,15 @@ def test_another_sites_page_can_neither_post_nor_read(start, headers, status):
     assert app.get("/v1/routes", headers=headers).status_code == status
 
 
+def test_refused_posts_are_counted_and_logged_once(start, caplog):
+    app = start('token = "full"')
+    for _ in range(3):
+        app.post("/v1/usage", json=call(), headers={"Authorization": "Bearer SECRET"})
+    app.headers["Authorization"] = "Bearer full"
+    assert app.metrics()["cachemeter_refused_posts_total"]["401",] == 3
+    assert caplog.text.count("the token is wrong") == 1 and "SECRET" not in caplog.text
+
+
 def test_without_auth_it_still_answers_only_to_private_names(start):
     app = start("no_auth = true")
     assert app.get("/metrics", headers={"Host": "cachemeter.monitoring.svc:8722"}).status_code == 200

@@ -74,7 +74,7 @@ def resolve(alert: Alert, why: str, now: float, outcome: Outcome) -> None:
 
 def _ended(alert: Alert, why: str, now: float) -> Alert:
     summary = f"{alert.name} on {alert.route} is resolved: {why}."
-    return replace(alert, state="resolved", ends_at=max(now, alert.starts_at), summary=summary, advice="")
+    return replace(alert, state="resolved", ends_at=max(now, alert.starts_at), summary=summary, advice="", facts={})
 
 
 def _hold(

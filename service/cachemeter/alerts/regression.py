@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from cachemeter.alerts.rules import Case, Finding, a_day, usd
 from cachemeter.economics.figures import Figures, figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Usage, minus, usage_of
-from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, floor, format_duration
+from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, floor
 from cachemeter.words import counted, percent
 
 RISE = 0.3  # in the cost ratio
@@ -24,6 +25,8 @@ BURST_SLOTS = 2  # a burst can straddle two
 MIN_SLOTS = 6
 SAMPLE = 10  # calls a slot
 RELEASE_SAMPLE = 30
+ONSET_SAMPLE = 100
+RECOVERY_SAMPLE = 12
 
 
 class Stretch(NamedTuple):
@@ -74,6 +77,14 @@ def _follow(case: Case, stretch: Stretch | None, alert: Alert, baseline: float) 
         return Finding(alert.summary, 0, alert.facts, baseline)  # too few calls to tell whether it is fixed
     if stretch.ratio < baseline + RISE / 2:
         return f"its token hit rate is back at {percent(stretch.figures.token_hit_rate)}"
+    latest = figures(usage_of(case.history.calls(stretch.start, case.now + 1, RECOVERY_SAMPLE)))
+    if latest.cost_ratio is not None and latest.cost_ratio < baseline + RISE / 2:
+        summary = (
+            f"{case.route} is recovering: its last {counted(latest.requests, 'call')} had a token hit rate of "
+            f"{percent(latest.token_hit_rate)}. It had fallen from {alert.facts['threshold']} to "
+            f"{alert.facts['hit_rate']}, and resolves once the recovery has lasted."
+        )
+        return Finding(summary, 0, alert.facts, baseline)
     return _finding(case, stretch, baseline, alert.facts)
 
 
@@ -130,16 +141,31 @@ def _commonest_release(calls: list[PricedCall]) -> str | None:
 
 
 def _finding(case: Case, stretch: Stretch, baseline: float, facts: dict[str, str]) -> Finding:
-    span = case.now - stretch.start
-    excess = usd(stretch.usage, lambda part: part.effective_tokens - baseline * part.prompt_tokens) / span * DAY
-    rate = percent(stretch.figures.token_hit_rate)
+    latest = case.history.calls(stretch.start, case.now + 1, ONSET_SAMPLE)
+    fallen, shown = stretch.usage, stretch.figures
+    for _ in range(2):  # the line lies halfway to the new level, which the first pass only roughly knows
+        fallen = usage_of(_since_onset(latest, (baseline + (shown.cost_ratio or 0)) / 2)) or fallen
+        shown = figures(fallen)
+    daily_prompts = stretch.figures.prompt_tokens / (case.now - stretch.start) * DAY
+    excess = usd(fallen, lambda part: part.effective_tokens - baseline * part.prompt_tokens)
+    excess = max(excess * daily_prompts / (shown.prompt_tokens or 1), 0)
+
+    rate = percent(shown.token_hit_rate)
     summary = (
-        f"{case.route} has become {a_day(max(excess, 0), stretch.figures)} dearer: its token hit rate has "
-        f"fallen from {facts['threshold']} to {rate} (the {counted(stretch.figures.requests, 'call')} of the last "
-        f"{format_duration(floor(span, MINUTE))})."
+        f"{case.route} has become {a_day(excess, shown)} dearer: its token hit rate has fallen from "
+        f"{facts['threshold']} to {rate}, over its last {counted(shown.requests, 'call')}."
     )
-    if not stretch.figures.cached_requests:
+    if not shown.cached_requests:
         summary += " It has stopped caching altogether."
     if "release" in facts:
         summary += f" It began with release {facts['release']}."
     return Finding(summary, excess, facts | {"hit_rate": rate}, baseline, since=stretch.start)
+
+
+def _since_onset(calls: list[PricedCall], line: float) -> list[PricedCall]:
+    """The calls from where their cost above the line is greatest. Earlier, healthy ones would understate a fall."""
+    above = (
+        part.effective_tokens - line * part.prompt_tokens for part in (figures(usage_of([c])) for c in reversed(calls))
+    )
+    sums = list(accumulate(above, initial=0.0))
+    return calls[len(calls) - sums.index(max(sums)) :]

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cachemeter import UserError
 from cachemeter.cli import file_options
 from cachemeter.cli.file_options import AnyFiles, Dates, DecimalComma, Encoding, Route, Stretch, Window
 from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, To, Token, Url
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
     from cachemeter.diagnosis import Diagnosis
     from cachemeter.files.reader import Reader
     from cachemeter.usage.call import Call
-
-MAX_ROUTES_NAMED = 10
 
 
 def explain(
@@ -52,7 +49,7 @@ def explain(
         service, span = Remote(url, token), {"from": stretch.start, "to": stretch.end}
         diagnosis = msgspec.convert(service.ask("GET", "/v1/diagnosis", None, route=name, **span), Diagnosis)
         if not diagnosis.window_requests:
-            raise _no_calls(name, {row["route"] for row in service.ask("GET", "/v1/routes", None, **span)["routes"]})
+            raise output.no_calls(name, service.route_names(**span))
     if as_json:
         output.show_json(diagnosis)
     else:
@@ -61,7 +58,7 @@ def explain(
 
 def _from_files(name: str, reader: "Reader", settings: "Settings", stretch: Stretch) -> "Diagnosis":
     from cachemeter import reports
-    from cachemeter.cli import offline
+    from cachemeter.cli import offline, output
 
     routes = set()
 
@@ -75,13 +72,5 @@ def _from_files(name: str, reader: "Reader", settings: "Settings", stretch: Stre
         first = max(history.first_calls(0).get(name, 0), stretch.start or 0)
         diagnosis = reports.diagnosis(history, name, first, history.now + 1, finished=True)
     if not diagnosis.window_requests:
-        raise _no_calls(name, routes - {name})
+        raise output.no_calls(name, routes - {name})
     return diagnosis
-
-
-def _no_calls(name: str, others: set[str]) -> UserError:
-    from difflib import get_close_matches
-
-    nearest = ", ".join(get_close_matches(name, others, MAX_ROUTES_NAMED, cutoff=0))
-    cure = f"Routes with calls: {nearest}" if others else "Look further back with --window or --from"
-    return UserError(f"found no calls of the route {name!r}. {cure}.")

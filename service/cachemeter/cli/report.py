@@ -56,15 +56,17 @@ def report(
         from cachemeter.cli.remote import Remote
 
         stretch = Stretch(stretch.start or min(stretch.end or time.time(), time.time()) - WEEK, stretch.end)
-        query = {"from": stretch.start, "to": stretch.end, "route": route, "by": by}
-        rows = Remote(url, token).ask("GET", "/v1/routes", None, **query)["routes"]
+        service, span = Remote(url, token), {"from": stretch.start, "to": stretch.end}
+        rows = service.ask("GET", "/v1/routes", None, route=route, by=by, **span)["routes"]
+        if route and not rows:
+            raise output.no_calls(route, service.route_names(**span))
 
     if as_json:
         output.show_json({"routes": rows})
     elif as_csv:
         typer.echo(tables.as_csv(rows, stretch, by == "model").encode(), nl=False)
     else:
-        typer.echo(tables.as_text(rows, stretch, from_files=bool(files)))
+        typer.echo(tables.as_text(rows, stretch, bool(files), refused))
     if any(row["verdict"] == fail_on for row in rows):
         raise typer.Exit(1)
     if fail_on and refused:

@@ -63,7 +63,7 @@ def check_config(config: Config = None) -> None:
     settings = load(config)
     find_address(settings)
     database = Database(settings.database_url.get_secret_value())
-    typer.echo("The configuration is valid.")
+    typer.echo(f"{config} is valid." if config else "No file was read (pass one with --config). The rest is valid.")
     typer.echo(
         f"It listens on {settings.host}:{settings.port}, {'with a' if settings.needs_token else 'with no'} token."
     )

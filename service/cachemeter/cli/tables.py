@@ -25,13 +25,13 @@ _FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[-=+@])")
 MAX_MODELS_NAMED = 5
 
 
-def as_text(rows: list[Json], stretch: Stretch, from_files: bool) -> str:
+def as_text(rows: list[Json], stretch: Stretch, from_files: bool, refused: int) -> str:
     if not rows:
         return paragraph(f"There are no calls {stretch}. Look further back with --window or --from.")
     total = _total(rows)
     table = "\n".join(_aligned([_HEADER, *map(_cells, rows), _cells(total)]))
     notes = "\n".join(map(paragraph, _notes(rows, total, stretch)))
-    return f"{table}\n\n{notes}\n\n{_next_step(rows, from_files)}"
+    return f"{table}\n\n{notes}\n\n{_next_step(rows, from_files, refused)}"
 
 
 def _total(rows: list[Json]) -> Json:
@@ -82,12 +82,14 @@ def _notes(rows: list[Json], total: Json, stretch: Stretch) -> Iterator[str]:
         yield f"Cache rates were assumed for the models: {names}. Set them under [models] in the configuration."
 
 
-def _next_step(rows: list[Json], from_files: bool) -> str:
+def _next_step(rows: list[Json], from_files: bool, refused: int) -> str:
     def having(verdict: str) -> list[str]:
         return list(dict.fromkeys(row["route"] for row in rows if row["verdict"] == verdict))
 
     if routes := having("losing"):
         finding = f"Caching loses money on {counted(len(routes), 'route')}. See why"
+    elif refused:
+        return f"Do not rely on these verdicts: {counted(refused, 'row')} could not be read, and may hold a loss."
     elif routes := having("too_early"):
         finding = f"Caching is behind on {counted(len(routes), 'route')}, but it is too early to judge. See why"
     elif routes := having("paying"):

@@ -86,6 +86,8 @@ def _explain(error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
         return f"{where}: unknown key{_suggest(str(key), _section_at(parents).model_fields)}"
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if key == "notify" and error["type"] == "list_type":
+        problem += "; write [[notify]], with two brackets"
     if key == "kind" and error["type"] == "literal_error":
         kinds = get_args(ChannelSettings.model_fields["kind"].annotation)
         problem += "".join(f"; did you mean {kind}?" for kind in get_close_matches(str(error["input"]), kinds, 1))

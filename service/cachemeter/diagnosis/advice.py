@@ -20,7 +20,7 @@ _FINDINGS: dict[CauseName, str] = {
     "unknown": "have no cause that these calls can show",
 }
 _WOULD_TELL: dict[Evidence, str] = {
-    "prefix": "Send `prefix` and `timestamp` with each call to tell.",
+    "prefix": "Calls that carry both `prefix` and `timestamp` would tell.",
     "session": "Send `prefix`, or at least `session`, with each call to tell.",
     "timestamp": "Send `timestamp` with each call to tell expiry from concurrency.",
     "bytes": "A block changed; send `bytes` with each block of `prefix` to tell how much lay behind it.",

@@ -65,7 +65,7 @@ class Listing:
 # The library's own look-up remembers every name that it is ever asked for, so this one goes around it.
 @lru_cache(maxsize=2048)
 def find(model: str, provider_hint: str = "") -> Listing | None:
-    for provider, name in _candidates(model.lower(), provider_hint):
+    for provider, name in _candidates(model.lower().replace(" ", "-"), provider_hint):
         if provider and (found := provider.find_model(name, all_providers=providers)):
             return Listing(provider, found)
     return None

@@ -22,6 +22,7 @@ _OBJECTS = {"usage", "usageMetadata", "usage_metadata", "response", "metadata", 
 _FIELDS = {"route", "model", "modelVersion", "id", "responseId", "session", "release", "ttft_ms", "cache_ttl"}
 _KNOWN = _COUNTS | _TIMES | _OBJECTS | _FIELDS
 _OTHER_TIMES = ("date_time", "datetime", "start_time", "time_utc", "timestamp_utc", "date", "time")
+_CALL_COUNTS = ("requests", "calls", "num_requests", "num_model_requests", "request_count", "call_count")
 
 _NO_COUNT = {"", "NULL", "null", "\\N"}
 _NO_TEXT = _NO_COUNT | {"None", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "-"}  # as an id, these would merge calls
@@ -71,6 +72,8 @@ class Columns:
             if other := next(((key,) for key in _OTHER_TIMES if (key,) in paths), None):
                 paths[paths.index(other)] = ("timestamp",)
 
+        self._call_counts = [key for key in _CALL_COUNTS if (key,) in paths]
+
         # A count beside columns of its parts, as `cache_creation` can be, gives way to them.
         parents = {path[:depth] for path in paths for depth in range(1, len(path))}
         self._columns = [
@@ -90,6 +93,10 @@ class Columns:
                 for parent in parents:
                     home = home.setdefault(parent, {})
                 home[key] = read(cell)
+        for key in self._call_counts:
+            if record.get(key, "1") not in ("0", "1", "1.0"):
+                # A day's total would be priced as one very long prompt, and count as one call of evidence.
+                raise Ambiguous(f"the column {key} says that a row adds up many calls. Each row must be one call")
         return record
 
 

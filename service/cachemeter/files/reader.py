@@ -22,6 +22,8 @@ from cachemeter.usage.records import read_record
 
 BATCH = 2500
 
+_NO_ROUTE = "rows without a route count under the file's name; to tell routes apart, name their column route"
+
 
 class Reader:
     """Rows without a route take `route`, else their project, else the file's name if `route_by_file` allows."""
@@ -48,7 +50,7 @@ class Reader:
         """A transcript's replies are left in `spill`, since a later line or file may complete them."""
         name = sources.label(file)
         route = self._route or (sources.stem(file) if self._route_by_file else None)
-        ids = Ids(file, spill)
+        ids, named_by_file = Ids(file, spill), False
         transcript = None
         with sources.opened(file, self._spelling.encoding) as text:
             for line, record in self._records(file, text):
@@ -66,6 +68,9 @@ class Reader:
                         continue
                 else:  # LiteLLM's entries have a better name than the file's: their model group
                     row = self._row(record, self._route if litellm.is_entry(record) else route, name, line)
+                    if row and not (named_by_file or self._route) and "route" not in record and row.call.route == route:
+                        named_by_file = True
+                        self.remarks.warn(name, line, _NO_ROUTE)
                 if row and row.call.id:
                     yield row
                 elif row and ids.wait(row, record) == BATCH:

@@ -59,6 +59,7 @@ def _find_header(lines: Iterator[str], name: str, first: int) -> tuple[int, str,
                 if is_header(cells := next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])):
                     return number, delimiter, cells
     raise UserError(
-        f"{name} is not JSON, and has no CSV header with a column of input tokens, such as input_tokens or "
-        "prompt_tokens. Save it as CSV in UTF-8, or name its encoding, as in --encoding utf-16."
+        f"{name} is not JSON, and has no CSV header with a column of input tokens. Name the columns input_tokens "
+        "(not from the cache), cache_creation and cache_read. If they are so named, the file is not UTF-8: "
+        "name its encoding, as in --encoding utf-16."
     )

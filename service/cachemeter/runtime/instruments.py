@@ -1,5 +1,8 @@
 """What an operator needs in order to trust this process."""
 
+import logging
+import time
+
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -11,6 +14,9 @@ from prometheus_client import (
 
 from cachemeter import __version__
 from cachemeter.config import Settings
+from cachemeter.times import MINUTE
+
+log = logging.getLogger(__name__)
 
 
 class Instruments:
@@ -28,7 +34,7 @@ class Instruments:
         self.rejected = counter("rejected_records", "Records that could not be counted.")
         self.duplicates = counter("duplicate_records", "Records that were already stored.")
         self.overflow = counter("overflow_records", "Records counted under __other__, by the limit.", "limit")
-        self.refused = counter("refused_posts", "Posts of usage that were refused whole.", "status")
+        self._refused = counter("refused_posts", "Posts of usage that were refused whole.", "status")
         self.deliveries = counter("deliveries", "Attempts to deliver an alert.", "channel", "result")
         self.queued = gauge("queued_calls", "Calls waiting for their commit.")
         self.commits = Histogram(
@@ -40,11 +46,20 @@ class Instruments:
         gauge("build_info", "The version that is running.", "version").labels(__version__).set(1)
         gauge("evaluation_interval_seconds", "How often the rules run.").set(settings.evaluate_every)
 
+        self._quiet_until: dict[int, float] = {}
+
         # A counter that is first scraped above 0 loses that first increase.
         for limit in ("max_routes", "max_models"):
             self.overflow.labels(limit)
         for status in (400, 401, 403, 408, 413, 503):
-            self.refused.labels(status)
+            self._refused.labels(status)
         for channel in settings.notify:
             for result in ("delivered", "retry", "refused"):
                 self.deliveries.labels(channel.name, result)
+
+    def note_refusal(self, status: int, detail: str) -> None:
+        """Many senders drop a refused post without a word, so it is logged here, once a minute for each status."""
+        self._refused.labels(status).inc()
+        if time.monotonic() >= self._quiet_until.get(status, 0):
+            self._quiet_until[status] = time.monotonic() + MINUTE
+            log.warning("refused a post of usage with %d: %s", status, detail)

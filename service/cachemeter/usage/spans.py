@@ -97,15 +97,11 @@ def as_record(attributes: Json, resource: Json, scope: str, route_attributes: Se
     if "input_tokens" not in usage:
         return None
 
-    record["usage"] = _exclusive(usage) if scope == _EXCLUSIVE_SCOPE else usage
-    record["format"] = "cachemeter" if scope == _EXCLUSIVE_SCOPE else "pydantic-ai"
+    record["usage"], record["format"] = usage, "pydantic-ai"  # the shape whose input contains the cache
+    if scope == _EXCLUSIVE_SCOPE:
+        usage["uncached_tokens"], record["format"] = usage.pop("input_tokens"), "cachemeter"
     record["route"] = _route(attributes, resource, route_attributes)
     return record
-
-
-def _exclusive(usage: Json) -> Json:
-    names = {"input_tokens": "uncached_tokens", "cache_write_tokens": "cache_creation_tokens"}
-    return {names.get(key, key): value for key, value in usage.items()}
 
 
 def _route(attributes: Json, resource: Json, route_attributes: Sequence[str]) -> Any:

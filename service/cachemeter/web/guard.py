@@ -62,7 +62,8 @@ class Guard:
             enough = "ingest_token" if scope["path"] in (USAGE_PATH, TRACES_PATH) else "token"
         if "token" in held or enough in held:
             return None
-        return 403, f"the {held[0]} may not do this: use the {enough}"
+        allowed = "read" if held == ["read_token"] else f"post to {USAGE_PATH} and {TRACES_PATH}"
+        return 403, f"the {held[0]} may only {allowed}: check the path and the token"
 
     def _is_ours(self, host: str) -> bool:
         name = re.sub(r":\d*$", "", host).strip("[]")

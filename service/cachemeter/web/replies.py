@@ -46,5 +46,5 @@ def error_reply(scope: Scope, status: int, detail: str) -> Response:
         for challenge in ('Basic realm="cachemeter"', "Bearer"):  # joined in one header, Chromium shows no prompt
             reply.headers.append("WWW-Authenticate", challenge)
     if scope["method"] == "POST" and scope["path"] in (USAGE_PATH, TRACES_PATH):
-        scope["app"].state.service.instruments.refused.labels(status).inc()
+        scope["app"].state.service.instruments.note_refusal(status, detail)
     return reply
