@@ -8,7 +8,6 @@ from zlib import crc32
 
 MAX_BLOCKS = 64
 LONG_TEXT = 256
-MAX_CHECKSUMS = 10_000
 SLICE = 2**16  # copying a megabyte at once costs more in page faults than its checksum does
 SEQUENCES = (list, tuple)
 MARKER_KEYS = frozenset({"cache_control", "prompt_cache_breakpoint"})
@@ -29,7 +28,6 @@ class Prompt:
 class BlockHasher:
     def __init__(self, secret: str) -> None:
         self._keyed = blake2s(key=blake2s(_utf8(secret)).digest(), digest_size=8)
-        self._checksums: dict[int, tuple[int, str]] = {}
 
     def describe(self, prompt: Prompt) -> dict[str, object]:
         """The `prefix` and `cache_ttl` of a request. Both are absent if it caches nothing."""
@@ -56,7 +54,7 @@ class BlockHasher:
         short, size = [], 0
         for word in words:
             if len(word) >= LONG_TEXT:
-                length, word = self._checksum(word)
+                length, word = _checksum(word)
                 size += length - len(word)
             short.append(word)
         text = _utf8("\0".join(short))
@@ -64,21 +62,14 @@ class BlockHasher:
         digest.update(text)
         return {"name": name, "hash": digest.hexdigest(), "bytes": size + len(text)}
 
-    def _checksum(self, text: str) -> tuple[int, str]:
-        """A long text's size, and a stand-in for it that is several times quicker to get than a digest.
 
-        Cached prompts repeat, so the answer is remembered: under Python's own hash, to hold no text.
-        """
-        known = self._checksums.get(hash(text))
-        if known is None:
-            if len(self._checksums) >= MAX_CHECKSUMS:
-                self._checksums.clear()
-            size = checksum = 0
-            for start in range(0, len(text), SLICE):
-                data = _utf8(text[start : start + SLICE])
-                size, checksum = size + len(data), crc32(data, checksum)
-            known = self._checksums[hash(text)] = size, f"{size} {checksum}"
-        return known
+def _checksum(text: str) -> tuple[int, str]:
+    """A long text's size, and a stand-in for it that is several times quicker to get than a digest."""
+    size = checksum = 0
+    for start in range(0, len(text), SLICE):
+        data = _utf8(text[start : start + SLICE])
+        size, checksum = size + len(data), crc32(data, checksum)
+    return size, f"{size} {checksum}"
 
 
 def whole(name: str, value: object) -> Iterator[Block]:

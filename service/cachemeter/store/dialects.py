@@ -50,7 +50,7 @@ SQLITE = Dialect(
     prepare=("PRAGMA journal_mode = WAL",),
     begin_read="BEGIN",
     begin_write="BEGIN IMMEDIATE",
-    bound_rows=250,
+    bound_rows=500,
     json_rows="json_each(:rows)",
     json_cell=lambda place, _: f"json_extract(value, '$[{place}]')",
     json_array="json_array",

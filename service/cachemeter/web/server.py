@@ -56,7 +56,7 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
     """Serve until SIGTERM or Ctrl-C, finish what was taken in, and return."""
     gc.freeze()  # what start-up built lives for good, so collections need not walk it
     gc.set_threshold(20_000, 20, 20)
-    sys.setswitchinterval(0.0005)  # the writer needs the interpreter briefly but often
+    sys.setswitchinterval(0.002)  # enough for the writer's longest stretch, and it never waits long for a turn
     server = uvicorn.Server(
         uvicorn.Config(
             app,
