@@ -1,7 +1,6 @@
 """The services under test, each started fresh, and counted in its own database afterwards."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 import httpx2
 from sqlalchemy import NullPool, create_engine
 
-from tests.programs import Server, clean_environment, free_port, running, until
+from tests.programs import Server, clean_environment, free_port, peak_bytes, running, until
 
 ROOT = Path(__file__).parents[1]
 PEERS_FOLDER = ROOT / ".peers"
@@ -52,7 +51,7 @@ class Running:
         return self.query("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
 
     def peak_megabytes(self):
-        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024 / 1e6
+        return peak_bytes(self.pid) / 1e6
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -43,6 +44,11 @@ def until(condition, seconds=30):
                 return result
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(0.05)
+
+
+def peak_bytes(pid):
+    """The most memory that a process has held. Linux only."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def clean_environment(**variables):

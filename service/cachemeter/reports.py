@@ -11,7 +11,7 @@ from cachemeter.alerts.alert import Alert, State
 from cachemeter.config import AlertSettings, Severity
 from cachemeter.diagnosis import MAX_CALLS, Diagnosis, diagnose
 from cachemeter.economics.figures import Figures, judge
-from cachemeter.economics.totals import Usage, plus
+from cachemeter.economics.totals import Usage, plus, requests_in
 from cachemeter.store import Snapshot
 from cachemeter.store.schema import GRAINS
 from cachemeter.times import DAY, HOUR, WEEK, ceil, floor, format_duration, format_time
@@ -116,7 +116,7 @@ def diagnosis(
     context = snapshot.calls(route, calls[0].at - DAY, calls[0].at, CONTEXT_CALLS) if calls else []
     held = len(calls)
     if held == limit or start < snapshot.pruned_before:
-        held = max(held, sum(t.requests for t in snapshot.usage(start, end, route).get(route, {}).values()))
+        held = max(held, requests_in(snapshot.usage(start, end, route).get(route, {})))
     return diagnose(calls, None if finished else min(snapshot.now, end), window_requests=held, context=context)
 
 

@@ -1,16 +1,14 @@
 import json
 import os
-import re
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import pytest
 
 from tests.harness import call
-from tests.programs import until
+from tests.programs import peak_bytes, until
 from tests.survival.senders import query
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
@@ -21,7 +19,7 @@ LIMIT = 2**25
 
 
 def peak_memory(server):
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) * 1024
+    peak = peak_bytes(server.process.pid)
     print(f"peak memory: {peak / 1e6:.0f} MB")
     return peak
 

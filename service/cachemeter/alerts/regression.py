@@ -11,11 +11,12 @@ from cachemeter.alerts.alert import Alert
 from cachemeter.alerts.rules import Case, Finding, a_day, usd
 from cachemeter.economics.figures import Figures, figures
 from cachemeter.economics.rates import PricedCall
-from cachemeter.economics.totals import Usage, minus, usage_of
+from cachemeter.economics.totals import Usage, minus, requests_in, usage_of
 from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, floor
 from cachemeter.words import counted, percent
 
 RISE = 0.3  # in the cost ratio
+HEALTHY_WITHIN = RISE / 2  # of the baseline; the gap to `RISE` keeps an alert from flapping
 SIGMAS = 4.5  # a week has thousands of stretches, so three would be passed by chance
 MIN_HISTORY = 100  # calls
 SPANS = [minutes * MINUTE for minutes in (8, 15, 20, 30, 45, 60, 120, 180, 360, 720, 1440)]
@@ -75,10 +76,10 @@ def _follow(case: Case, stretch: Stretch | None, alert: Alert, baseline: float) 
         if not case.week:
             return "it has no calls left to judge"
         return Finding(alert.summary, 0, alert.facts, baseline)  # too few calls to tell whether it is fixed
-    if stretch.ratio < baseline + RISE / 2:
+    if stretch.ratio < baseline + HEALTHY_WITHIN:
         return f"its token hit rate is back at {percent(stretch.figures.token_hit_rate)}"
     latest = figures(usage_of(case.history.calls(stretch.start, case.now + 1, RECOVERY_SAMPLE)))
-    if latest.cost_ratio is not None and latest.cost_ratio < baseline + RISE / 2:
+    if latest.cost_ratio is not None and latest.cost_ratio < baseline + HEALTHY_WITHIN:
         summary = (
             f"{case.route} is recovering: its last {counted(latest.requests, 'call')} had a token hit rate of "
             f"{percent(latest.token_hit_rate)}. It had fallen from {alert.facts['threshold']} to "
@@ -93,7 +94,7 @@ def _stretches(case: Case) -> Iterator[Stretch]:
     for span in SPANS:
         start = floor(case.now - span, BUCKET)
         usage = case.history.since(start)
-        if sum(totals.requests for totals in usage.values()) >= case.settings.min_requests:
+        if requests_in(usage) >= case.settings.min_requests:
             shown = figures(usage)
             if shown.cost_ratio is not None:
                 yield Stretch(start, usage, shown, shown.cost_ratio)
@@ -127,7 +128,7 @@ def _new_release(case: Case, stretch: Stretch, baseline: float) -> dict[str, str
     now = _commonest_release(case.history.calls(stretch.start, case.now + 1, RELEASE_SAMPLE))
     for steps_back in range(SLOTS if now else 0):
         earlier = case.history.calls(0, stretch.start - steps_back * span, RELEASE_SAMPLE)
-        if (figures(usage_of(earlier)).cost_ratio or 0) < baseline + RISE / 2:
+        if (figures(usage_of(earlier)).cost_ratio or 0) < baseline + HEALTHY_WITHIN:
             return {"release": now} if now and earlier and now != _commonest_release(earlier) else {}
     return {}
 

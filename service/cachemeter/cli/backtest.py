@@ -27,6 +27,7 @@ def backtest(
     from cachemeter import reports
     from cachemeter.alerts.replay import Replay
     from cachemeter.cli import offline, output
+    from cachemeter.economics.totals import requests_in
 
     settings, found = offline.settings(config), []
     reader = file_options.reader(files, route, dates, decimal_comma, encoding)
@@ -34,7 +35,7 @@ def backtest(
         starts = history.first_calls(0)
         for name, start in starts.items():
             found += Replay(name, settings, start).run(history.each_call(name), history.now)
-        calls = sum(totals.requests for usage in history.usage(0).values() for totals in usage.values())
+        calls = sum(map(requests_in, history.usage(0).values()))
 
     alerts = reports.alerts(found)
     if as_json:

@@ -63,6 +63,10 @@ def usage_of(calls: Iterable[PricedCall]) -> Usage:
     return usage
 
 
+def requests_in(usage: Usage) -> int:
+    return sum(totals.requests for totals in usage.values())
+
+
 def plus(usage: Usage, more: Usage) -> Usage:
     return usage | {rates: usage[rates] + totals if rates in usage else totals for rates, totals in more.items()}
 

@@ -1,7 +1,7 @@
 """The alerts' state. A change and the notices that it causes commit together."""
 
 import msgspec
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, select, update
 
 from cachemeter.alerts.alert import Alert, Watch
 from cachemeter.alerts.machine import Outcome, resolve
@@ -47,8 +47,7 @@ def save(database: Database, outcome: Outcome, revision: int, now: float) -> boo
 
 def rebaseline(database: Database, route: str, reason: str, now: float) -> list[Alert]:
     with database.write() as transaction:
-        transaction.execute(delete(rebaselines).where(rebaselines.c.route == route, rebaselines.c.at == now))
-        transaction.execute(insert(rebaselines).values(route=route, at=now, reason=reason))
+        transaction.replace(rebaselines, [(route, now, reason)])
         judged = [alert for alert in load(transaction, route=route) if alert.name != "RouteSilent"]
         return _resolve(transaction, judged, f"it was rebaselined ({reason})", now)
 

@@ -169,8 +169,8 @@ class Ledger:
         return rows
 
     def _number(self, transaction: Transaction, tariff: Tariff) -> int:
-        self._tariffs = number_tariffs(transaction, [tariff])
-        self.tariffs = {number: known for known, number in self._tariffs.items()}
+        self.tariffs = number_tariffs(transaction, tariff)
+        self._tariffs = {known: number for number, known in self.tariffs.items()}
         return self._tariffs[tariff]
 
 

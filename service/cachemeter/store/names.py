@@ -13,6 +13,7 @@ _LOOK_UP = select(names.c.name, names.c.id, names.c.first_seen, names.c.last_see
     names.c.kind == bindparam("kind"), names.c.name.in_(bindparam("names", expanding=True))
 )
 _MAX_LOOK_UP = 1000  # beyond this, reading every name is quicker
+_TARIFFS = select(tariffs)
 
 
 class Places:
@@ -70,12 +71,11 @@ def all_tariffs(transaction: Transaction) -> dict[int, Tariff]:
     return {number: Tariff(*fields) for number, *fields in transaction.rows(_TARIFFS)}
 
 
-def number_tariffs(transaction: Transaction, wanted: Collection[Tariff]) -> dict[Tariff, int]:
-    """The number of every stored tariff, once those in `wanted` are among them."""
+def number_tariffs(transaction: Transaction, wanted: Tariff) -> dict[int, Tariff]:
+    """Every stored tariff, once `wanted` is among them."""
     stored = all_tariffs(transaction)
-    new = dict(enumerate(set(wanted).difference(stored.values()), max(stored, default=0) + 1))
-    transaction.insert(tariffs, [(number, *tariff) for number, tariff in new.items()])
-    return {tariff: number for number, tariff in (stored | new).items()}
-
-
-_TARIFFS = select(tariffs)
+    if wanted not in stored.values():
+        number = max(stored, default=0) + 1
+        transaction.insert(tariffs, [(number, *wanted)])
+        stored[number] = wanted
+    return stored

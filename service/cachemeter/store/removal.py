@@ -8,6 +8,7 @@ from sqlalchemy import delete, func, select, tuple_, update
 
 from cachemeter import UserError
 from cachemeter.economics.prices import Prices
+from cachemeter.economics.totals import requests_in
 from cachemeter.store import tally
 from cachemeter.store.database import Database, Transaction
 from cachemeter.store.schema import GRAINS, alerts, calls, deliveries, names, state, totals
@@ -88,7 +89,7 @@ def count_deletable(snapshot: Snapshot, route: str, start: float, end: float) ->
     number = snapshot.route_ids.get(route, 0)
     kept = select(func.count()).where(calls.c.route == number, calls.c.at >= split, calls.c.at < end)
     pruned = snapshot.usage(start, split, route).get(route, {}) if start < split else {}
-    return (snapshot.transaction.scalar(kept) or 0) + sum(part.requests for part in pruned.values())
+    return (snapshot.transaction.scalar(kept) or 0) + requests_in(pruned)
 
 
 def _split(snapshot: Snapshot, start: float, end: float) -> float:

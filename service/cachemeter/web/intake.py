@@ -32,10 +32,9 @@ class Intake:
         size = 0
         try:
             self._admit(declared, coming=declared)
-            deadline = None
+            deadline = asyncio.get_running_loop().time() + BODY_TIME
             while True:
                 try:
-                    deadline = deadline or asyncio.get_running_loop().time() + BODY_TIME
                     async with asyncio.timeout_at(deadline):
                         message = await request.receive()
                 except TimeoutError:
