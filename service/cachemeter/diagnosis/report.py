@@ -6,9 +6,39 @@ from msgspec import Struct
 
 from cachemeter.economics.figures import Figures
 
-CauseName = Literal["first_use", "single_use", "prefix_changed", "expired", "concurrent", "other_cache", "unknown"]
-Change = Literal["off", "ttl", "stagger", "reorder", "move_breakpoint"]
-Evidence = Literal["prefix", "session", "timestamp", "bytes", "region"]
+CauseName = Literal[
+    "first_use",
+    "single_use",
+    "prefix_changed",
+    "setting_changed",
+    "unmarked",
+    "too_short",
+    "beyond_lookback",
+    "marker_ignored",
+    "expired",
+    "concurrent",
+    "other_cache",
+    "best_effort",
+    "unknown",
+]
+How = Literal["edited", "reordered", "removed", "inserted"]
+Change = Literal[
+    "off",
+    "ttl",
+    "stagger",
+    "reorder",
+    "move_breakpoint",
+    "sort_tools",
+    "hold_setting",
+    "hold_block",
+    "add_marker",
+    "pass_markers",
+    "lengthen",
+    "trim_in_steps",
+    "keep_warm",
+    "one_cache",
+]
+Evidence = Literal["request", "prefix", "session", "timestamp", "bytes", "region"]
 
 
 class Cause(Struct):
@@ -21,6 +51,8 @@ class Cause(Struct):
     share: float
     explanation: str
     needs: Evidence | None = None  # for `unknown`, the field that would tell
+    how: How | None = None  # for `prefix_changed`
+    lines: tuple[int, int] | None = None  # the first and last line of the block's text that may hold the change
 
 
 class WhatIf(Struct):
@@ -33,6 +65,7 @@ class WhatIf(Struct):
     gain_usd: float | None
     gain_tokens: float
     ttl_seconds: int | None = None  # for `ttl`
+    cause: CauseName | None = None  # the cause that it cures
 
     @property
     def gain(self) -> float:
@@ -72,3 +105,6 @@ class Diagnosis(Struct):
     truncated: bool
     first_token: FirstToken
     releases: list[Release]  # the latest first; empty if no call names one
+    input_cost_usd: float | None = None
+    needs: list[Evidence] = []  # what to send, where the calls cannot show whether anything is wrong
+    shared_with: list[str] = []  # the routes that read this one's entries, or whose entries it reads

@@ -1,0 +1,38 @@
+"""The rules by which a model's cache decides on a hit. They are data, in `caches.toml`."""
+
+import re
+import tomllib
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+
+from cachemeter.config.caches import CacheSettings, Loss
+
+_TABLES: list[dict[str, Any]] = tomllib.loads(files(__package__).joinpath("caches.toml").read_text("utf-8"))["cache"]
+
+
+class CacheRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    min_tokens: int  # a shorter prefix is neither written nor read
+    best_effort: bool  # a live entry may be missed for no reason
+    read_step: int  # a read is rounded down to a multiple of this
+    bytes_per_token: float  # for requests that come without their usage
+    lookback: int | None = None  # how many positions in front of a marker an entry is still found
+    max_markers: int | None = None
+    marks_the_end: bool = False  # the provider puts a marker on the last block, unless it is told not to
+    lifetime: int | None = None  # the seconds that an entry usually lasts, where the caller has no choice
+    drops_thinking: bool = False  # new user text removes the thinking blocks of earlier turns
+    setting_loses: dict[str, Loss] = {}
+
+
+def rules_for(model: str, provider: str = "", catalogue_id: str = "", own: CacheSettings | None = None) -> CacheRules:
+    """`provider` and `catalogue_id` are the price catalogue's names, and `own` is the user's `[models]` table."""
+    names = f"{provider}/{model} {catalogue_id}".lower()
+    layers = [table for table in _TABLES if re.search(table["match"], names)]
+    if own:
+        layers.append(own.model_dump(include=set(CacheSettings.model_fields), exclude_none=True))
+    rules: dict[str, Any] = {}
+    for layer in layers:
+        rules |= layer | {"setting_loses": rules.get("setting_loses", {}) | layer.get("setting_loses", {})}
+    del rules["match"]
+    return msgspec.convert(rules, CacheRules)
