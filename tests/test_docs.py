@@ -13,7 +13,7 @@ import typer.main
 from cachemeter import cli
 from cachemeter.alerts.machine import RULES
 from cachemeter.config import load
-from cachemeter.config.settings import Section
+from cachemeter.config.loading import every_key
 from cachemeter.economics.figures import Figures
 from cachemeter.usage.shapes import SHAPES
 from tests.harness import call
@@ -91,7 +91,7 @@ def test_the_reference_is_complete(app):
         return [name for name in names if form.format(name) not in text(page)]
 
     tables = {"alerts", "notify", "routes", "models"}
-    settings = {key for section in Section.__subclasses__() for key in section.model_fields} - tables
+    settings = every_key() - tables
     assert missing(settings, "docs/configuration.md") == []
     assert missing(re.findall(r"# TYPE (cachemeter_\w+)", app.get("/metrics").text), "docs/api.md") == []
     assert missing(app.get("/openapi.json").json()["paths"], "docs/api.md", " {}`") == []

@@ -141,7 +141,7 @@ def test_an_open_alert_keeps_its_identity_when_the_labels_change(start, config, 
 
 
 def test_a_failed_diagnosis_does_not_hold_the_page_back(start, config, receiver, monkeypatch):
-    monkeypatch.setattr("cachemeter.reports.diagnose", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("cachemeter.reports.diagnosis.diagnose", lambda *_, **__: 1 / 0)
     app = start(config)
     app.ingest(LOSING)
     app.tick(2)

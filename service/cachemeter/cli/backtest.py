@@ -11,7 +11,7 @@ from cachemeter.cli.options import AsJson, Config
 from cachemeter.words import counted
 
 if TYPE_CHECKING:
-    from cachemeter.reports import AlertReport
+    from cachemeter.reports.alerts import AlertReport
 
 
 def backtest(
@@ -24,10 +24,10 @@ def backtest(
     encoding: Encoding = None,
 ) -> None:
     """Replay files through the alert rules, on their own clock. Nothing is sent."""
-    from cachemeter import reports
     from cachemeter.alerts.replay import Replay
     from cachemeter.cli import offline, output
     from cachemeter.economics.totals import requests_in
+    from cachemeter.reports import alerts as reports
 
     settings, found = offline.settings(config), []
     reader = file_options.reader(files, route, dates, decimal_comma, encoding)

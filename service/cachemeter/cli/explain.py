@@ -57,8 +57,8 @@ def explain(
 
 
 def _from_files(name: str, reader: "Reader", settings: "Settings", stretch: Stretch) -> "Diagnosis":
-    from cachemeter import reports
     from cachemeter.cli import offline, output
+    from cachemeter.reports import diagnosis as reports
 
     routes = set()
 

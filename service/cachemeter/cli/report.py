@@ -42,8 +42,8 @@ def report(
         raise UserError("give either --json or --csv, not both")
     stretch, refused = file_options.stretch(window, start, end, month), 0
     if files:
-        from cachemeter import reports
         from cachemeter.cli import offline
+        from cachemeter.reports import routes as reports
         from cachemeter.store.snapshot import FOREVER
 
         settings = offline.settings(config)

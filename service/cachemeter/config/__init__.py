@@ -1,15 +1,11 @@
 """What can be set, and how it is read from flags, the environment and a TOML file."""
 
+from cachemeter.config.channels import ChannelSettings
 from cachemeter.config.loading import load
-from cachemeter.config.settings import (
-    AlertSettings,
-    ChannelSettings,
-    ModelSettings,
-    RouteSettings,
-    Settings,
-    Severity,
-    Waiver,
-)
+from cachemeter.config.models import ModelSettings
+from cachemeter.config.routes import RouteSettings, Waiver
+from cachemeter.config.settings import AlertSettings, Settings
+from cachemeter.config.values import Severity
 
 __all__ = [
     "AlertSettings",

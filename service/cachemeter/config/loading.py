@@ -13,7 +13,9 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict, SettingsError
 
 from cachemeter import UserError
-from cachemeter.config.settings import ChannelSettings, Section, Settings
+from cachemeter.config.channels import ChannelSettings
+from cachemeter.config.settings import AlertSettings, Settings
+from cachemeter.config.values import Section
 
 PREFIX = "CACHEMETER_"
 
@@ -70,24 +72,29 @@ def _refuse_misspelt_variables() -> None:
     for variable in os.environ:
         name = variable.removeprefix(PREFIX).partition("__")[0].lower()
         if variable.startswith(PREFIX) and name not in Settings.model_fields:
-            for right in get_close_matches(name, _homes(), n=1, cutoff=0.8):
-                section = "ALERTS__" if _homes()[right] == "AlertSettings" else ""
-                if section or right in Settings.model_fields:
-                    raise UserError(f"unknown variable {variable}; did you mean {PREFIX}{section}{right.upper()}?")
+            variables = {key: key for key in Settings.model_fields}
+            variables |= {key: f"alerts__{key}" for key in AlertSettings.model_fields}
+            for right in get_close_matches(name, variables, n=1, cutoff=0.8):
+                raise UserError(f"unknown variable {variable}; did you mean {PREFIX}{variables[right].upper()}?")
 
 
-def _homes() -> dict[str, str]:
-    return {key: section.__name__ for section in Section.__subclasses__() for key in section.model_fields}
+def keys_of(section: type[Section]) -> list[str]:
+    return [field.alias or name for name, field in section.model_fields.items()]
+
+
+def every_key(section: type[Section] = Section) -> set[str]:
+    """The keys of all the tables."""
+    return set(keys_of(section)).union(*map(every_key, section.__subclasses__()))
 
 
 def _explain(error: ErrorDetails) -> str:
     *parents, key = [part for part in error["loc"] if part != "[key]"] or ["settings"]
     where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in [*parents, key])[1:]
     if error["type"] == "extra_forbidden":
-        return f"{where}: unknown key{_suggest(str(key), _section_at(parents).model_fields)}"
+        return f"{where}: unknown key{_suggest(str(key), keys_of(_section_at(parents)))}"
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    if key == "notify" and error["type"] == "list_type":
-        problem += "; write [[notify]], with two brackets"
+    if key in ("notify", "prices") and error["type"] == "list_type":
+        problem += f"; write [[{where}]], with two brackets"
     if key == "kind" and error["type"] == "literal_error":
         kinds = get_args(ChannelSettings.model_fields["kind"].annotation)
         problem += "".join(f"; did you mean {kind}?" for kind in get_close_matches(str(error["input"]), kinds, 1))
@@ -95,7 +102,7 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def _suggest(key: str, keys: Iterable[str]) -> str:
-    if key in _homes():
+    if key in every_key():
         return " here; it belongs in another table (top-level keys go above the first [table])"
     nearest = get_close_matches(key.lower(), keys, n=1, cutoff=0.5)
     return f"; did you mean {nearest[0]}?" if nearest else f"; the keys here are {', '.join(keys)}"

@@ -77,6 +77,7 @@ class PricedCall(Struct, gc=False):
     ttft_ms: int | None = None
     prefix: str | None = None
     miss_reason: str | None = None
+    account: int | None = None  # a hash
 
 
 def break_even_hit_rate(premium: float, saving: float) -> float | None:

@@ -3,9 +3,9 @@
 import logging
 import time
 
-from cachemeter import reports
 from cachemeter.alerts.machine import Outcome, evaluate
 from cachemeter.config import Settings
+from cachemeter.reports import diagnosis as reports
 from cachemeter.store import Store, incidents
 from cachemeter.store.history import histories
 from cachemeter.store.snapshot import FOREVER

@@ -33,6 +33,7 @@ class Call(Struct, gc=False):
     tier: str = ""
     geo: str = ""
     ttl: int = UNSTATED
+    writes_hidden: bool = False  # its source cannot show writes, so `uncached` may hold some
 
     # Evidence for diagnosis.
     session: str | None = None
@@ -41,6 +42,7 @@ class Call(Struct, gc=False):
     ttft_ms: int | None = None
     prefix: str | None = None  # see `prefix.pack`
     miss_reason: str | None = None
+    account: str | None = None  # whose cache it used
 
 
 class Note(Struct):

@@ -11,8 +11,9 @@ from cachemeter import UserError, __version__
 from cachemeter.runtime.service import Service
 from cachemeter.store import Unavailable
 from cachemeter.usage.bodies import TooLarge, Undecodable
-from cachemeter.web import changing, ingest, metrics, openapi, page, reading
+from cachemeter.web import alerts, changing, diagnosis, figures, ingest, metrics, openapi, page
 from cachemeter.web.guard import Guard
+from cachemeter.web.reads import Reads
 from cachemeter.web.replies import error_reply
 
 _STATUSES = {Undecodable: 400, TooLarge: 413, UserError: 422}
@@ -41,7 +42,9 @@ def create_app(service: Service, by_itself: bool = True) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(Guard, settings=service.settings)
-    for router in (ingest.router(service), reading.router(service), changing.router(service), page.router()):
+    reads = Reads(service)
+    reading = (part.router(service, reads) for part in (figures, diagnosis, alerts))
+    for router in (ingest.router(service), *reading, changing.router(service), page.router()):
         app.include_router(router)
 
     @app.get("/metrics", tags=["Operating"], response_class=PlainTextResponse)

@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from msgspec import Struct
 
-from cachemeter import UserError, reports
+from cachemeter import UserError
+from cachemeter.reports import alerts as reports
 from cachemeter.runtime.service import Service
 from cachemeter.store import incidents, removal
 from cachemeter.store.threads import in_thread

@@ -1,23 +1,20 @@
-"""The answers that the API gives, from a snapshot. The commands that read files give the same ones."""
+"""The figures of each route, and their history."""
 
 from collections import defaultdict
 from functools import partial, reduce
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, UnsetType
 from msgspec.structs import astuple
 
 from cachemeter import UserError
-from cachemeter.alerts.alert import Alert, State
-from cachemeter.config import AlertSettings, Severity
-from cachemeter.diagnosis import MAX_CALLS, Diagnosis, diagnose
+from cachemeter.config import AlertSettings
 from cachemeter.economics.figures import Figures, judge
-from cachemeter.economics.totals import Usage, plus, requests_in
+from cachemeter.economics.totals import Usage, plus
 from cachemeter.store import Snapshot
 from cachemeter.store.schema import GRAINS
 from cachemeter.times import DAY, HOUR, WEEK, ceil, floor, format_duration, format_time
 
 MAX_STEPS = 2500
-CONTEXT_CALLS = 2000
 
 
 class RouteFigures(Figures):
@@ -28,17 +25,6 @@ class RouteFigures(Figures):
 class StepFigures(Figures):
     start: str
     end: str
-
-
-class AlertReport(Struct):
-    alertname: str
-    route: str
-    severity: Severity
-    state: State
-    starts_at: str
-    ends_at: str | None
-    summary: str
-    labels: dict[str, str]
 
 
 def routes(
@@ -103,36 +89,3 @@ def _young(snapshot: Snapshot, asked: str | None, route: str | None, start: floa
     since = max(snapshot.now - age, start)
     usage = snapshot.usage(since, end, asked) if since < end else {}
     return usage.get(route, {}) if route else reduce(plus, usage.values(), {})
-
-
-def diagnosis(
-    snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False, limit: int = MAX_CALLS
-) -> Diagnosis:
-    """`finished` history, such as a file, has no writes that may still be read."""
-    grain = snapshot.grain_at(start)
-    if not finished and snapshot.calls(route, start, ceil(start, grain), 1):
-        start = floor(start, grain)  # as the window's figures do, so that the two agree
-    calls = snapshot.calls(route, start, end, limit)
-    context = snapshot.calls(route, calls[0].at - DAY, calls[0].at, CONTEXT_CALLS) if calls else []
-    held = len(calls)
-    if held == limit or start < snapshot.pruned_before:
-        held = max(held, requests_in(snapshot.usage(start, end, route).get(route, {})))
-    return diagnose(calls, None if finished else min(snapshot.now, end), window_requests=held, context=context)
-
-
-def alerts(found: list[Alert]) -> list[AlertReport]:
-    """Firing first, then waived, then resolved; within each, critical first, then the latest."""
-    order = ("firing", "waived", "resolved")
-    return [
-        AlertReport(
-            a.name,
-            a.route,
-            a.severity,
-            a.state,
-            format_time(a.starts_at),
-            format_time(a.ends_at) if a.ends_at else None,
-            a.message,
-            a.labels,
-        )
-        for a in sorted(found, key=lambda a: (order.index(a.state), a.severity, -a.starts_at, a.route, a.name))
-    ]

@@ -1,0 +1,43 @@
+"""The `[[notify]]` tables."""
+
+import base64
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from cachemeter.config.values import SecretUrl, Section, Severity, Token
+
+
+class ChannelSettings(Section):
+    kind: Literal["webhook", "alertmanager", "slack", "pagerduty"]
+    name: str = ""
+    url: SecretUrl | None = None
+    routing_key: Token | None = None
+    secret: Token | None = None
+    min_severity: Severity | None = None
+    match: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        needed = "routing_key" if self.kind == "pagerduty" else "url"
+        if getattr(self, needed) is None:
+            raise ValueError(f"a {self.kind} channel needs {needed}")
+        for key, kind in (("routing_key", "pagerduty"), ("secret", "webhook")):
+            if getattr(self, key) and self.kind != kind:
+                raise ValueError(f"only a {kind} channel takes {key}")
+        if self.secret and len(self.signing_key) < 24:
+            raise ValueError("secret must be whsec_ followed by the output of `openssl rand -base64 32`")
+        self.min_severity = self.min_severity or ("critical" if self.kind == "pagerduty" else "warning")
+        return self
+
+    @property
+    def signing_key(self) -> bytes:
+        encoded = self.secret.get_secret_value().removeprefix("whsec_") if self.secret else ""
+        try:
+            return base64.b64decode(encoded, validate=True)
+        except ValueError:
+            return b""
+
+    def wants(self, labels: dict[str, str]) -> bool:
+        severe_enough = self.min_severity == "warning" or labels["severity"] == "critical"
+        return severe_enough and self.match.items() <= labels.items()

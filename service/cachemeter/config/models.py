@@ -1,0 +1,36 @@
+"""The `[models]` tables."""
+
+from datetime import date
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from cachemeter.config.values import Lifetime, Section, Text
+
+
+class Price(Section):
+    """What is left out keeps its listed value."""
+
+    input_usd_per_mtok: float | None = Field(None, ge=0)
+    read: float | None = Field(None, ge=0, le=1)
+    write: dict[Lifetime, Annotated[float, Field(ge=1)]] = {}
+
+
+class DatedPrice(Price):
+    first_day: date = Field(alias="from")
+
+
+class ModelSettings(Price):
+    same_as: Text | None = None
+    prices: list[DatedPrice] = []
+
+    @model_validator(mode="after")
+    def _order_prices(self) -> Self:
+        self.prices.sort(key=lambda price: price.first_day)
+        if len({price.first_day for price in self.prices}) < len(self.prices):
+            raise ValueError("two of its prices start on the same day; keep one")
+        return self
+
+    def prices_on(self, day: date) -> list[Price]:
+        """The prices that hold on a UTC day. Each overrides those before it."""
+        return [self, *(price for price in self.prices if price.first_day <= day)]

@@ -1,0 +1,74 @@
+"""The `[routes]` tables, and which of them apply to a route."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
+from fnmatch import translate
+from functools import lru_cache
+
+from pydantic import Field
+
+from cachemeter.config.values import Labels, Lifetime, Name, Period, Section, Text
+
+WILDCARD = "*"
+
+
+class Waiver(Section):
+    reason: Text
+    owner: Text
+    until: date
+
+    def holds_at(self, now: float) -> bool:
+        return datetime.fromtimestamp(now, UTC).date() <= self.until
+
+
+class RouteSettings(Section):
+    target_hit_rate: float | None = Field(None, gt=0, le=1)
+    cache_ttl: Lifetime | None = None
+    max_silence: Period | None = None
+    labels: Labels = {}
+    waiver: Waiver | None = None
+    aliases: list[Name] = []
+
+
+class RouteTables:
+    """The tables, by route. A table's name is a route's, or a pattern in which `*` stands for any text."""
+
+    def __init__(self, tables: Mapping[str, RouteSettings]) -> None:
+        self.named = {name: table for name, table in tables.items() if WILDCARD not in name}
+        self.renamed = _current_names(tables)
+        patterns = sorted(tables.keys() - self.named.keys(), key=_specificity)
+        self._patterns = [(_compile(pattern), tables[pattern]) for pattern in patterns]
+        self.of = lru_cache(maxsize=16_384)(self._merge)
+
+    def _merge(self, route: str) -> RouteSettings:
+        """Every table that matches the route. For each key and each label, the most specific one wins."""
+        route = self.renamed.get(route, route)
+        matching = [table for pattern, table in self._patterns if pattern.match(route)]
+        matching += [self.named[route]] if route in self.named else []
+        values = {key: getattr(table, key) for table in matching for key in table.model_fields_set}
+        labels = {name: value for table in matching for name, value in table.labels.items()}
+        return RouteSettings().model_copy(update=values | {"labels": labels})
+
+
+def _specificity(pattern: str) -> tuple[int, int, str]:
+    """More fixed characters are more specific, and then a longer fixed beginning."""
+    return len(pattern.replace(WILDCARD, "")), pattern.index(WILDCARD), pattern
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)))  # names may hold ? and [
+
+
+def _current_names(tables: Mapping[str, RouteSettings]) -> dict[str, str]:
+    """Each alias, and the route that it now stands for."""
+    names: dict[str, str] = {}
+    for name, table in tables.items():
+        for alias in table.aliases:
+            if WILDCARD in name or WILDCARD in alias:
+                raise ValueError(f"routes.{name}: aliases join routes by their exact names, not by patterns")
+            if alias in tables:
+                raise ValueError(f"routes.{name}: the alias {alias} has a table of its own; move its keys here")
+            if names.setdefault(alias, name) != name:
+                raise ValueError(f"routes.{name}: {alias} is already an alias of {names[alias]}")
+    return names

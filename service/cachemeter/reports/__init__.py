@@ -1,0 +1,1 @@
+"""The answers that the API gives, from a snapshot. The commands that read files give the same ones."""

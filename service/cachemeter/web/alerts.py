@@ -1,0 +1,63 @@
+"""Where the alerts and their deliveries are read."""
+
+from fastapi import APIRouter, Response
+from msgspec import Struct
+
+from cachemeter.reports import alerts as reports
+from cachemeter.runtime.service import Service
+from cachemeter.store import incidents, outbox
+from cachemeter.times import WEEK, format_time
+from cachemeter.web.openapi import returns
+from cachemeter.web.parameters import AnyRoute
+from cachemeter.web.reads import Reads
+
+MAX_DELIVERIES = 200
+
+
+class Alerts(Struct):
+    alerts: list[reports.AlertReport]
+
+
+class FailedDelivery(Struct):
+    channel: str
+    alertname: str
+    route: str
+    alert_state: str
+    state: outbox.DeliveryState
+    attempts: int
+    answer: str | None
+    at: str  # when it was refused, or will be tried again
+
+
+class Deliveries(Struct):
+    deliveries: list[FailedDelivery]
+
+
+def router(service: Service, reads: Reads) -> APIRouter:
+    api = APIRouter(prefix="/v1", tags=["Reading"])
+
+    @api.get("/alerts", responses=returns(Alerts))
+    async def get_alerts(route: AnyRoute) -> Response:
+        """The open alerts, and those that resolved in the last 7 days."""
+        return await reads.answer(lambda s: Alerts(reports.alerts(incidents.load(s.transaction, s.now - WEEK, route))))
+
+    @api.get("/deliveries", responses=returns(Deliveries))
+    async def get_deliveries() -> Response:
+        """The latest notifications that a receiver refused for good, or that are being retried."""
+        return await reads.answer(lambda s: Deliveries([*map(_failed, outbox.troubled(s.transaction, MAX_DELIVERIES))]))
+
+    return api
+
+
+def _failed(delivery: outbox.Delivery) -> FailedDelivery:
+    alert = delivery.notice.alert
+    return FailedDelivery(
+        delivery.notice.channel,
+        alert.name,
+        alert.route,
+        alert.state,
+        delivery.state,
+        delivery.attempts,
+        delivery.answer,
+        format_time(delivery.due_at),
+    )

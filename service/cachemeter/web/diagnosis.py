@@ -1,0 +1,21 @@
+"""Where a diagnosis is read."""
+
+from fastapi import APIRouter, Response
+
+from cachemeter.diagnosis import Diagnosis
+from cachemeter.reports import diagnosis as reports
+from cachemeter.runtime.service import Service
+from cachemeter.web.openapi import returns
+from cachemeter.web.parameters import Route, Window
+from cachemeter.web.reads import Reads
+
+
+def router(service: Service, reads: Reads) -> APIRouter:
+    api = APIRouter(prefix="/v1", tags=["Reading"])
+
+    @api.get("/diagnosis", responses=returns(Diagnosis))
+    async def get_diagnosis(route: Route, window: Window) -> Response:
+        """Why the route's cache misses, and what each change would have saved."""
+        return await reads.answer(lambda s: reports.diagnosis(s, route, *window))
+
+    return api
