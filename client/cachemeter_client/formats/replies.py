@@ -1,0 +1,109 @@
+"""`replies.json`, which says where replies keep things, as Python values."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+KeyPath = tuple[str, ...]  # the keys that lead to a value, outermost first
+Paths = tuple[KeyPath, ...]  # alternatives: the first that has a value wins
+
+DATA: dict[str, Any] = json.loads(Path(__file__).with_name("replies.json").read_bytes())
+
+
+def split_path(dotted: str) -> KeyPath:
+    return tuple(dotted.split(".")) if dotted else ()
+
+
+def split_paths(dotted: Iterable[str]) -> Paths:
+    return tuple(map(split_path, dotted))
+
+
+def _by_name(fields: Mapping[str, list[str]]) -> dict[str, Paths]:
+    return {name: split_paths(paths) for name, paths in fields.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """Where one kind of usage object keeps its counts."""
+
+    name: str
+    markers: Paths  # any of these, when not null, identifies the shape
+    input: Paths
+    includes_cache: bool | None  # whether the input contains the cache counts; None where the provider decides
+    read: Paths
+    write: Paths = ()
+    write_short: Paths = ()
+    write_1h: Paths = ()
+    write_12h: Paths = ()
+    lifetime_list: Paths = ()  # Bedrock's way to split writes: a list of {ttl, inputTokens}
+    lifetimes_may_exceed_write: bool = False  # LangChain zeroes the total of the writes that it splits
+    tool_input: Paths = ()  # input that is counted apart
+    output: Paths = ()
+    reasoning: Paths = ()  # output that some servers count in the total alone
+    total: Paths = ()
+    aliases: tuple[str, ...] = ()  # other names for it in `format`
+
+    @classmethod
+    def from_json(cls, row: Mapping[str, Any]) -> "Shape":
+        fields: dict[str, Any] = {
+            name: split_paths(value) if type(value) is list else value for name, value in row.items()
+        }
+        fields["aliases"] = tuple(row.get("aliases", ()))
+        return cls(**fields)
+
+    @property
+    def paths(self) -> Paths:
+        """Every path that the shape reads."""
+        inputs = self.markers + self.input + self.tool_input
+        writes = self.write + self.write_short + self.write_1h + self.write_12h + self.lifetime_list
+        return inputs + self.read + writes + self.output + self.reasoning + self.total
+
+
+# The first shape with a marker wins. Gateways put Anthropic's key names beside their own, so its shape is last.
+SHAPES = tuple(map(Shape.from_json, DATA["shapes"]))
+
+USAGE = split_paths(DATA["usage"])
+REQUEST = split_paths(DATA["request"])
+FIELDS = _by_name(DATA["fields"])
+USAGE_FIELDS = _by_name(DATA["usage_fields"])  # relative to the usage
+TIERS: dict[str, str] = DATA["tiers"]  # by each provider's word for them, in lower case
+
+LITELLM_MARKERS: list[str] = DATA["litellm"]["markers"]
+LITELLM_USAGE = split_paths(DATA["litellm"]["usage"])
+LITELLM_FIELDS = _by_name(DATA["litellm"]["fields"])
+LITELLM_TAGS: str = DATA["litellm"]["tags"]
+LITELLM_TAG_NAMES: list[str] = DATA["litellm"]["tag_names"]
+
+
+def value_at(value: Any, path: KeyPath) -> Any:
+    for key in path:
+        if type(value) is not dict:
+            return None
+        value = value.get(key)
+    return value
+
+
+def first_at(record: dict[str, Any], paths: Paths) -> Any:
+    """The first value that is neither missing nor empty, or None."""
+    for path in paths:
+        if path[0] in record and (value := value_at(record, path)):
+            return value
+    return None
+
+
+def is_litellm_entry(keys: Mapping[str, Any] | frozenset[str]) -> bool:
+    return "call_type" in keys and any(marker in keys for marker in LITELLM_MARKERS)
+
+
+def litellm_request(entry: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The request of a LiteLLM entry, unless the proxy left its messages out."""
+    messages, parameters = entry.get("messages"), entry.get("model_parameters")
+    if (
+        type(messages) is not list
+        or not messages
+        or value_at(messages[-1], ("content",)) == DATA["litellm"]["redacted"]
+    ):
+        return None
+    return {**(parameters if type(parameters) is dict else {}), "model": entry.get("model"), "messages": messages}
