@@ -18,7 +18,6 @@ CauseName = Literal[
     "expired",
     "concurrent",
     "other_cache",
-    "best_effort",
     "unknown",
 ]
 How = Literal["edited", "reordered", "removed", "inserted"]
@@ -90,6 +89,8 @@ class Release(Struct):
     first_seen: str
     last_seen: str
     figures: Figures
+    previous: str | None = None  # the release before it
+    saved_usd: float | None = None  # against what its calls would have cost at the cost ratio of the release before
 
 
 class Diagnosis(Struct):
