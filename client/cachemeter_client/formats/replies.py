@@ -65,7 +65,6 @@ class Shape:
 SHAPES = tuple(map(Shape.from_json, DATA["shapes"]))
 
 USAGE = split_paths(DATA["usage"])
-REQUEST = split_paths(DATA["request"])
 FIELDS = _by_name(DATA["fields"])
 USAGE_FIELDS = _by_name(DATA["usage_fields"])  # relative to the usage
 TIERS: dict[str, str] = DATA["tiers"]  # by each provider's word for them, in lower case
@@ -75,6 +74,7 @@ LITELLM_USAGE = split_paths(DATA["litellm"]["usage"])
 LITELLM_FIELDS = _by_name(DATA["litellm"]["fields"])
 LITELLM_TAGS: str = DATA["litellm"]["tags"]
 LITELLM_TAG_NAMES: list[str] = DATA["litellm"]["tag_names"]
+_LITELLM_REDACTED: str = DATA["litellm"]["redacted"]  # what it logs in place of the messages
 
 
 def value_at(value: Any, path: KeyPath) -> Any:
@@ -97,13 +97,15 @@ def is_litellm_entry(keys: Mapping[str, Any] | frozenset[str]) -> bool:
     return "call_type" in keys and any(marker in keys for marker in LITELLM_MARKERS)
 
 
-def litellm_request(entry: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The request of a LiteLLM entry, unless the proxy left its messages out."""
+def request_of(record: Mapping[str, Any]) -> Any:
+    """The body of the request that a record carries, or None."""
+    if request := record.get("request"):
+        return value_at(request, ("body",)) or request  # a step of the Vercel AI SDK has it one level down
+    return _litellm_request(record) if is_litellm_entry(record) else None
+
+
+def _litellm_request(entry: Mapping[str, Any]) -> dict[str, Any] | None:
     messages, parameters = entry.get("messages"), entry.get("model_parameters")
-    if (
-        type(messages) is not list
-        or not messages
-        or value_at(messages[-1], ("content",)) == DATA["litellm"]["redacted"]
-    ):
+    if type(messages) is not list or not messages or value_at(messages[-1], ("content",)) == _LITELLM_REDACTED:
         return None
     return {**(parameters if type(parameters) is dict else {}), "model": entry.get("model"), "messages": messages}

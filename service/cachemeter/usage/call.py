@@ -1,5 +1,7 @@
 """What every reader produces."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 OTHER = "__other__"  # the route, or model, of calls beyond `max_routes` or `max_models`
@@ -9,8 +11,48 @@ UNSTATED = 0  # a lifetime that the reply does not give
 SHORTEST = -1  # the reply splits its writes by lifetime, so the rest have the model's shortest
 
 
+class Code(StrEnum):
+    """Why a record was refused or warned about. Programs act on this; the reason is for people."""
+
+    UNREADABLE = "unreadable"
+    NO_ROUTE = "no_route"
+    NO_INPUT_COUNT = "no_input_count"
+    BAD_COUNT = "bad_count"
+    UNKNOWN_CACHE_COUNT = "unknown_cache_count"
+    AMBIGUOUS_COUNTS = "ambiguous_counts"
+    BAD_FIELD = "bad_field"
+    TOO_OLD = "too_old"
+    IN_THE_FUTURE = "in_the_future"
+
+    # Warnings: the call is counted.
+    FIELD_DROPPED = "field_dropped"
+    COUNTS_ADJUSTED = "counts_adjusted"
+    WRITES_HIDDEN = "writes_hidden"
+    OVER_LIMIT = "over_limit"
+
+
 class Refused(Exception):
     """A record that cannot be counted. The reason names the field and the cure, never a value."""
+
+    def __init__(self, reason: str, code: Code = Code.UNREADABLE) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class Sighting(Struct, array_like=True, gc=False):
+    """The span that a call was read from. Other spans may show the same call: see `sightings.merge`."""
+
+    trace: str
+    span: str
+    parent: str
+    scope: str  # the instrumentation library that made it
+    service: str
+    start_ns: int
+    end_ns: int
+    has_response_id: bool  # the call's id is the provider's, not the span's
+    route_rank: int  # the place in `route_attributes` of what gave the route; lower is more specific
+    compaction: int = 0  # the part of its input that compacted the history, which most libraries leave out
+    group: int = 0  # shared by all the spans that may show one call
 
 
 class Call(Struct, gc=False):
@@ -26,7 +68,7 @@ class Call(Struct, gc=False):
     model: str = NO_MODEL
     id: str | None = None
     timed: bool = True  # False where `at` is only the time of arrival
-    index: int = 0  # its place in the request
+    index: int = 0  # its record's place in the request
 
     # What selects its rates.
     provider: str = ""
@@ -44,12 +86,15 @@ class Call(Struct, gc=False):
     miss_reason: str | None = None
     account: str | None = None  # whose cache it used
 
+    sighting: Sighting | None = None  # a call that has one counts only through `sightings.merge`
+
 
 class Note(Struct):
     """What the sender is told about one record."""
 
     index: int
     reason: str
+    code: Code = Code.OVER_LIMIT
 
 
 class Batch(Struct):
