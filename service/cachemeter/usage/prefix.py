@@ -9,6 +9,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 from xxhash import xxh32_intdigest
 
+from cachemeter.usage import packing
+
 MAX_BLOCKS = 64
 
 _USUAL_NAMES = "\n".join(
@@ -44,7 +46,10 @@ def pack(value: object) -> str:
     return b64encode(numbers + _pack_names(tuple([block.name for block in blocks]))).decode()
 
 
-def unpack(packed: str) -> Prefix:
+def unpack(packed: str | bytes) -> Prefix:
+    if isinstance(packed, bytes):
+        fingerprint = packing.unpack(packed)
+        return Prefix(fingerprint.names, tuple(fingerprint.hashes), tuple(size / 1024 for size in fingerprint.sizes))
     data = b64decode(packed)
     n = data[0]
     numbers = struct.unpack_from(f"<{n}I{n}e", data, 1)

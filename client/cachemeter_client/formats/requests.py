@@ -1,0 +1,263 @@
+"""Reads a request of any provider's API as the blocks that its cache sees.
+
+The APIs' field names do not clash, so one reader serves them all, and `requests.json` says where things are.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from .spelling import MARKER_KEYS, REQUESTS, Spelling, plain, text_of, utf8
+
+Json = dict[str, Any]
+
+MAX_BLOCKS: int = REQUESTS["max_blocks"]
+
+_ROLE_KINDS: dict[str, str] = REQUESTS["role_kinds"]
+_MESSAGE_FIELDS: dict[str, str | None] = REQUESTS["message_fields"]
+_STANDALONE_MARKER: str = REQUESTS["standalone_marker_key"]
+_IGNORED_PREFIXES = tuple(REQUESTS["ignored_system_prefixes"])
+_ENDPOINTS = [(endpoint["api"], re.compile(endpoint["path"])) for endpoint in REQUESTS["endpoints"]]
+
+
+class UnreadableRequest(ValueError):
+    """The message says why, and quotes nothing of the request."""
+
+
+class Endpoint(NamedTuple):
+    api: str
+    model: str | None  # where the URL names it
+
+
+def endpoint_at(path: str) -> Endpoint | None:
+    """The API that answers at a URL's path, or None if a call to it reads no prompt."""
+    for api, pattern in _ENDPOINTS:
+        if match := pattern.search(path):
+            return Endpoint(api, unquote(match[1]) if match.lastindex else None)
+    return None
+
+
+@dataclass(slots=True)
+class PromptBlock:
+    """A tool, or a part of the system prompt or of a message."""
+
+    name: str
+    kind: str  # tool, system, user, assistant, tool_use, tool_result, thinking, media, ignored or other
+    speaker: str  # the role of its message, with the speaker's name or the id of the tool call
+    value: Any  # a string for a text, else the part as it was given
+    spelled: bytes  # equal for two blocks that the cache takes as equal
+    size: int  # in bytes, with a nominal size for media
+    markers: tuple[Json, ...] = ()  # as they were given
+
+    @property
+    def text(self) -> str:
+        """The text itself, or else the block as JSON, without its marker."""
+        if isinstance(self.value, str):
+            return self.value
+        value = self.value
+        if isinstance(value, dict):
+            value = {key: item for key, item in value.items() if key not in MARKER_KEYS}
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=plain)
+
+
+@dataclass(slots=True)
+class Prompt:
+    """A request as the cache sees it. It holds the request's text, so it is never stored or logged."""
+
+    model: str | None
+    blocks: list[PromptBlock]  # in the order that the cache reads them
+    settings: dict[str, bytes]  # spelled, and only those that differ from the default
+    automatic_marker: Json | None  # the request's own marker, which the provider puts on the last block
+    cache_options: Json  # OpenAI's `prompt_cache_options`
+    server_state: bool  # the provider holds earlier turns, which the blocks do not show
+
+    @property
+    def cache_ttl(self) -> str | None:
+        """The lifetime of what the request writes last, where the request settles it."""
+        marked = next((block for block in reversed(self.blocks) if block.markers), None)
+        marker = self.automatic_marker or (marked and marked.markers[-1])
+        ttl = (marker or {}).get("ttl") or self.cache_options.get("ttl")
+        if ttl:
+            return ttl if lifetime_seconds(ttl) else None
+        default = REQUESTS["default_ttl"]
+        return default["ttl"] if marker and re.search(default["model"], self.model or "") else None
+
+
+def lifetime_seconds(ttl: object) -> int:
+    """A marker's `ttl`, such as `1h`, in seconds. 0 if it is absent or not a lifetime."""
+    match = re.fullmatch(r"([0-9]{1,5})([smh])", ttl) if isinstance(ttl, str) else None
+    return int(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2]] if match else 0
+
+
+def read_prompt(request: object) -> Prompt:
+    """Read a request's body, its JSON text, or the arguments of an SDK's call. Raises `UnreadableRequest`."""
+    try:
+        return _PromptReader(_body(request)).read()
+    except RecursionError:
+        raise UnreadableRequest("request is nested too deeply") from None
+
+
+def _body(request: object) -> Json:
+    if isinstance(request, str | bytes):
+        try:
+            request = json.loads(request)
+        except ValueError:
+            raise UnreadableRequest("request is text that is not JSON") from None
+    body = plain(request)
+    if not isinstance(body, dict):
+        raise UnreadableRequest("request must be the body that was sent to the provider, as an object")
+    if "modelId" in body and "body" in body:  # the arguments of boto3's `invoke_model`
+        return {"model": body["modelId"], **_body(body["body"])}
+    extra = body.get("extra_body")
+    return {**body, **extra} if isinstance(extra, Mapping) else body
+
+
+class _PromptReader:
+    def __init__(self, body: Json) -> None:
+        self._body = body
+        self._blocks: list[PromptBlock] = []
+        self._settings: dict[str, bytes] = {}
+
+    def read(self) -> Prompt:
+        self._read_tools()
+        self._read_system()
+        self._read_conversation()
+        if not self._blocks:
+            raise UnreadableRequest("request has no messages, input or contents")
+        for name, setting in REQUESTS["settings"].items():
+            value = self._first(setting["paths"])
+            if value is not None and value not in setting["defaults"]:
+                self._settings[name] = Spelling(value).to_bytes()
+        model, marker, options = (self._first(REQUESTS[key]) for key in ("model", "automatic_marker", "cache_options"))
+        return Prompt(
+            model=model if isinstance(model, str) else None,
+            blocks=self._blocks,
+            settings=self._settings,
+            automatic_marker=marker if marker and isinstance(marker, dict) else None,
+            cache_options=options if isinstance(options, dict) else {},
+            server_state=bool(self._first(REQUESTS["server_state"])),
+        )
+
+    def _first(self, paths: list[str]) -> Any:
+        """The value at the first of the paths that is set."""
+        for path in paths:
+            value: Any = self._body
+            for key in _keys(path):
+                if not isinstance(value, dict) or key not in value:
+                    break
+                value = plain(value[key])
+            else:
+                if value is not None:
+                    return value
+        return None
+
+    def _read_tools(self) -> None:
+        tools: list[Any] = []
+        for tool in map(plain, _as_list(self._first(REQUESTS["tools"]))):
+            group = next(filter(None, map(tool.get, REQUESTS["tool_groups"])), None) if type(tool) is dict else None
+            tools += _as_list(group or [tool])
+        for index, tool in enumerate(map(plain, tools)):
+            fields = tool if type(tool) is dict else {}
+            kind = "ignored" if fields.get(REQUESTS["deferred_tool_key"]) else "tool"
+            # Claude's web search is a passage of the system prompt, though it is listed with the tools.
+            searches = re.search(REQUESTS["web_search_tool_type"], str(fields.get("type")))
+            self._add(f"tools[{index}]", tool, "", "ignored" if searches else kind)
+            if searches:
+                self._settings["web_search"] = self._blocks[-1].spelled
+
+    def _read_system(self) -> None:
+        for name, paths in REQUESTS["system"].items():
+            for index, part in enumerate(_as_list(self._first(paths))):
+                self._add(name.replace("[]", f"[{index}]"), part, "system", "system")
+
+    def _read_conversation(self) -> None:
+        for field, parts_field in REQUESTS["conversations"].items():
+            for index, message in enumerate(_as_list(plain(self._body.get(field)))):
+                if type(message) is not dict:
+                    message = plain(message)
+                    if not isinstance(message, dict):
+                        message = {"role": "user", parts_field: message}
+                if "role" in message or "parts" in message:
+                    self._read_message(f"{field}[{index}]", message)
+                else:  # an item of OpenAI's Responses, such as a function call
+                    self._add(f"{field}[{index}]", message, "user")
+
+    def _read_message(self, name: str, message: Json) -> None:
+        role = message.get("role")
+        speaker = role = role if role and isinstance(role, str) else "user"
+        role_kind = _ROLE_KINDS.get(role, "other")
+        content = message.get("content")
+        if len(message) == 2 and content and type(content) is str:  # by far the commonest, so it has a short cut
+            self._add(name + ".content[0]", content, speaker, role_kind)
+            return
+        for field in REQUESTS["speaker_fields"]:
+            if isinstance(message.get(field), str):
+                speaker += " " + message[field]
+        before = len(self._blocks)
+        for field, kind in _MESSAGE_FIELDS.items():
+            if field in message:
+                kind = kind or (role_kind if role_kind in ("system", "tool_result") else None)
+                for index, part in enumerate(_as_list(plain(message[field]))):
+                    self._add(f"{name}.{field}[{index}]", part, speaker, kind, role_kind)
+        if len(self._blocks) == before:
+            self._add(name, "", speaker, role_kind)
+        self._mark_last_block(message)  # gateways take a marker on the message too
+
+    def _add(self, name: str, part: Any, speaker: str, kind: str | None = None, text_kind: str = "user") -> None:
+        """Add a part as a block. Without a `kind`, the part's own type decides, and a text is of `text_kind`."""
+        if len(self._blocks) >= MAX_BLOCKS:
+            raise UnreadableRequest(f"request has more than {MAX_BLOCKS:,} blocks")
+        if type(part) is str:
+            self._add_text(name, part, speaker, kind or text_kind)
+            return
+        part = plain(part)
+        if isinstance(part, dict) and len(part) == 1 and _STANDALONE_MARKER in part:
+            self._mark_last_block(part)
+        elif (text := text_of(part)) is not None:
+            self._add_text(name, text, speaker, kind or text_kind)
+            if isinstance(part, dict):
+                self._mark_last_block(part)
+        else:
+            spelling = Spelling(part)
+            spelled = spelling.to_bytes()
+            size, markers = spelling.size_of(spelled), tuple(spelling.markers)
+            self._blocks.append(PromptBlock(name, kind or _kind_of(part), speaker, part, spelled, size, markers))
+            self._settings.update(dict.fromkeys(spelling.features, b"true"))
+
+    def _add_text(self, name: str, text: str, speaker: str, kind: str) -> None:
+        if kind == "system" and text.startswith(_IGNORED_PREFIXES):
+            kind = "ignored"
+        spelled = utf8(text)
+        self._blocks.append(PromptBlock(name, kind, speaker, text, spelled, len(spelled)))
+
+    def _mark_last_block(self, fields: Json) -> None:
+        for key in MARKER_KEYS:
+            if key in fields and self._blocks and isinstance(marker := plain(fields[key]), dict):
+                self._blocks[-1].markers += (marker,)
+
+
+def _as_list(value: Any) -> list[Any]:
+    """Content is a list of parts, or one part that stands for such a list."""
+    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+
+
+def _kind_of(part: Any) -> str:
+    """A part states its type, or else has a key that names it."""
+    if not isinstance(part, dict):
+        return "other"
+    labels = [part["type"]] if "type" in part else [key for key, value in part.items() if value]
+    return next((kind for label in labels if (kind := _kind_named(str(label)[:60]))), "other")
+
+
+@lru_cache(maxsize=256)
+def _kind_named(label: str) -> str | None:
+    return next((kind for kind, pattern in REQUESTS["part_kinds"].items() if re.search(pattern, label)), None)
+
+
+@lru_cache
+def _keys(path: str) -> list[str]:
+    return path.split(".")

@@ -1,0 +1,154 @@
+"""Spells a part of a request as bytes, so that parts which a cache takes as equal are equal in every language."""
+
+import json
+import struct
+from base64 import b64encode
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+REQUESTS: dict[str, Any] = json.loads(files(__package__).joinpath("requests.json").read_bytes())
+
+MARKER_KEYS: list[str] = REQUESTS["marker_keys"]
+
+_TEXT_TYPES = (None, *REQUESTS["text_types"])
+_IMAGE_TYPES = tuple(REQUESTS["image_types"])
+_VERBATIM_KEYS = frozenset(REQUESTS["verbatim_keys"])
+_MEDIA_KEYS = frozenset(REQUESTS["media_keys"])
+_SIGNATURE_KEYS = frozenset(REQUESTS["signature_keys"])
+_JSON_TYPES = frozenset({str, dict, list, int, float, bool, type(None)})
+_QUOTES = 2  # what JSON would add to a word, so that sizes are close to those of compact JSON
+
+
+class Spelling:
+    """A value as a list of words, with its cache markers set aside.
+
+    The API's own fields are spelled in the order of their names, without those that are null or false. A text part
+    is spelled as its text and a list as its items, so a string equals a list of one text part. What the app wrote
+    itself, such as a tool's schema or input, is spelled verbatim, because the model reads it that way.
+    """
+
+    def __init__(self, value: object) -> None:
+        self.markers: list[dict[str, Any]] = []
+        self.features: set[str] = set()  # `images` and `citations`, which act as settings of the whole request
+        self._words: list[str] = []
+        self._size_correction = 0
+        self._spell(value)
+
+    def to_bytes(self) -> bytes:
+        return utf8("\0".join(self._words))
+
+    def size_of(self, spelled: bytes) -> int:
+        """About how many bytes the model reads. Media have a nominal size, and signatures none."""
+        return len(spelled) + _QUOTES * len(self._words) + self._size_correction
+
+    def _spell(self, value: Any) -> None:
+        value = plain(value)
+        if (text := text_of(value)) is not None:
+            self._words.append(text)
+            if type(value) is dict:
+                self.markers += [value[key] for key in MARKER_KEYS if isinstance(value.get(key), dict)]
+        elif type(value) is dict:
+            self._spell_fields(value)
+        elif type(value) is list:
+            for item in value:
+                self._spell(item)
+        else:
+            self._words.append(_scalar(value))
+
+    def _spell_fields(self, fields: dict[str, Any]) -> None:
+        part_type = fields.get("type")
+        if part_type in _IMAGE_TYPES or fields.get("image"):
+            self.features.add("images")
+        for key in sorted(fields, key=str):
+            value = plain(fields[key])
+            if value is None or value is False:
+                continue
+            if key in MARKER_KEYS and type(value) is dict:
+                self.markers.append(value)
+                continue
+            self._words.append(str(key))
+            if key in _VERBATIM_KEYS:
+                self._spell_verbatim(value)
+                continue
+            self._spell(value)
+            if type(value) is str:
+                if key in _SIGNATURE_KEYS:
+                    self._size_correction -= len(utf8(value))
+                elif key in _MEDIA_KEYS and part_type != "text":
+                    self._size_correction += REQUESTS["media_bytes"] - len(utf8(value))
+            elif key == "citations" and type(value) is dict and value.get("enabled"):
+                self.features.add("citations")
+
+    def _spell_verbatim(self, value: Any) -> None:
+        words = self._words
+        value = plain(value)
+        if type(value) is str:
+            words.append(value)
+        elif type(value) is dict:
+            words.append("{")
+            for key, item in value.items():
+                words.append(str(key))
+                if type(item) is str:
+                    words.append(item)
+                else:
+                    self._spell_verbatim(item)
+            words.append("}")
+            self._size_correction -= 2 * _QUOTES
+        elif type(value) is list:
+            words.append("[")
+            for item in value:
+                self._spell_verbatim(item)
+            words.append("]")
+            self._size_correction -= 2 * _QUOTES
+        else:
+            words.append(_scalar(value))
+
+
+def text_of(part: Any) -> str | None:
+    """The text of a string or of a text part. None for any other part."""
+    if type(part) is str:
+        return part
+    if type(part) is dict and type(text := part.get("text")) is str:
+        return text if part.get("type") in _TEXT_TYPES and not part.get("thought") else None
+    return None
+
+
+def plain(value: Any) -> Any:
+    """What an SDK would send for a value, in JSON's own types. The items of a list or dict are left as they are."""
+    if type(value) in _JSON_TYPES:
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)  # an enum's value
+    if isinstance(value, int | float):
+        return float(value)
+    if isinstance(value, bytes | bytearray):
+        return b64encode(value).decode()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, type):  # a pydantic class, given as a format for the reply
+        return value.__qualname__
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+    if not value:  # the SDKs' `omit` and `NOT_GIVEN`
+        return None
+    return value.isoformat() if hasattr(value, "isoformat") else getattr(value, "__name__", type(value).__name__)
+
+
+def utf8(text: str) -> bytes:
+    """A lone surrogate becomes U+FFFD, as it does in JavaScript."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace").encode()
+
+
+def _scalar(value: float | bool | None) -> str:
+    """Languages print fractions differently, and JavaScript cannot tell 1.0 from 1."""
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if abs(value) < 2**53 and value == int(value):
+        return str(int(value))
+    return struct.pack(">d", float(str(value))).hex()  # by way of text, so that a huge integer is infinite

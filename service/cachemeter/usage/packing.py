@@ -1,0 +1,220 @@
+"""Packs a `prefix` small enough to keep with every call. The packing is part of the storage format.
+
+The first byte is the version. Version 0 is that of release 0.1.0, which is only read. Version 1 goes on with
+
+    2 + 2 bytes   how many hashes of each width follow
+    3 bytes each  the hashes of the key, of the settings and of the blocks
+    2 bytes each  the hashes of the pieces
+    the rest      an `_Outline`, as deflated MessagePack
+"""
+
+import struct
+import sys
+import zlib
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
+
+import msgspec
+
+from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Marker, NameStep, Pieces, name_step
+from cachemeter.usage.prefix_field import PrefixField, kind_named
+
+ROOM_BYTES = 850  # once a fingerprint fills this, it keeps the pieces of its first long text only
+
+_HEADER = struct.Struct("<BHH")
+_WIDE, _NARROW = 3, 2
+
+# A size is stored as its place in this scale: squares up to 4 KiB, and then steps of 4% up to 7 MB.
+_SIZES = [root * root for root in range(64)] + [4096 * 26**step // 25**step for step in range(192)]
+_SIZE_BOUNDS = [(low + high) // 2 for low, high in pairwise(_SIZES)]
+_SIZE_PLANES = [bytes(size >> shift & 0xFF for size in _SIZES) for shift in (0, 8, 16)]
+
+_USUAL_WORDS = (
+    b"\xaatext_format\xa6effort\xb0prompt_cache_key\xa8thinking\xabtool_choice\xacinstructions\xa9contents[\xa8].parts["
+    b"\xa6input[\xad].tool_calls[\x92\x92\xa6tools[\xa1]\x91\x92\x92\xa7system[\xa1]\x91"
+    b"\x92\x93\xa9messages[\xaa].content[\xa1]\x92\x01\x00"
+)
+
+
+class _Outline(msgspec.Struct, array_like=True, gc=False):
+    """All but the hashes."""
+
+    name_steps: tuple[NameStep, ...]
+    step_kinds: bytes  # the kind of the blocks that take each step
+    markers: tuple[Marker, ...]
+    settings: list[str]
+    automatic_marker: int | None
+    explicit: bool
+    server_state: bool
+    whole: bool
+    name_codes: bytes
+    size_codes: bytes
+    pieces: list[tuple[int, bytes, list[int]]]  # a block's index, and its pieces' size codes and lines
+
+
+_encode_outline = msgspec.msgpack.Encoder().encode
+_decode_outline = msgspec.msgpack.Decoder(_Outline).decode
+
+
+def pack(prefix: PrefixField) -> bytes:
+    """Raises ValueError if a hash is not hexadecimal, or the names are too irregular."""
+    cut_blocks = [index for index, block in enumerate(prefix.blocks) if block.pieces]
+    packed = _pack(prefix, cut_blocks)
+    if len(packed) > ROOM_BYTES and len(cut_blocks) > 1:
+        large = sum(block.bytes for block in prefix.blocks) / 4
+        return _pack(prefix, cut_blocks[:1] + [index for index in cut_blocks[1:] if prefix.blocks[index].bytes > large])
+    return packed
+
+
+def _pack(prefix: PrefixField, cut_blocks: list[int]) -> bytes:
+    blocks = prefix.blocks
+    steps, step_kinds, name_codes = _name_steps(tuple([b.name for b in blocks]), tuple([b.kind for b in blocks]))
+    pieces = [(index, pieces) for index in cut_blocks if (pieces := blocks[index].pieces)]
+    outline = _Outline(
+        name_steps=steps,
+        step_kinds=step_kinds,
+        markers=tuple([Marker(index, block.marker) for index, block in enumerate(blocks) if block.marker is not None]),
+        settings=list(prefix.settings),
+        automatic_marker=prefix.automatic_marker,
+        explicit=prefix.explicit,
+        server_state=prefix.server_state,
+        whole=prefix.whole,
+        name_codes=name_codes,
+        size_codes=_size_codes([block.bytes for block in blocks]),
+        pieces=[(index, _size_codes(text.bytes), text.lines) for index, text in pieces],
+    )
+    wide = [prefix.key, *prefix.settings.values(), *[block.hash for block in blocks]]
+    narrow = [digits for _, text in pieces for digits in text.hashes]
+    deflate = zlib.compressobj(wbits=-12, memLevel=4, zdict=_USUAL_WORDS)
+    return b"".join(
+        [
+            _HEADER.pack(1, len(wide), len(narrow)),
+            _leading_bytes(wide, _WIDE),
+            _leading_bytes(narrow, _NARROW),
+            deflate.compress(_encode_outline(outline)),
+            deflate.flush(),
+        ]
+    )
+
+
+def unpack(packed: bytes) -> Fingerprint:
+    """Read a fingerprint of any version."""
+    if packed[0] == 0:
+        return _unpack_version_0(packed[1:])
+    wide, narrow, rest = _sections(packed)
+    outline = _decode_outline(zlib.decompressobj(wbits=-12, zdict=_USUAL_WORDS).decompress(rest))
+    hashes = _numbers([wide[place::_WIDE] for place in range(_WIDE)])
+    pieces, start = {}, 0
+    for index, size_codes, lines in outline.pieces:
+        end = start + _NARROW * len(lines)
+        piece_hashes = _numbers([narrow[start:end:_NARROW], narrow[start + 1 : end : _NARROW]])
+        pieces[index] = Pieces(piece_hashes, _sizes(size_codes), array("I", lines))
+        start = end
+    return Fingerprint(
+        key=hashes[0],
+        hashes=hashes[1 + len(outline.settings) :],
+        sizes=_sizes(outline.size_codes),
+        kinds=outline.name_codes.translate(outline.step_kinds.ljust(256, b"\0")),
+        markers=outline.markers,
+        pieces=pieces,
+        settings=dict(zip(outline.settings, hashes[1:], strict=False)),
+        automatic_marker=outline.automatic_marker,
+        explicit=outline.explicit,
+        server_state=outline.server_state,
+        whole=outline.whole,
+        name_steps=_shared(outline.name_steps),
+        name_codes=outline.name_codes,
+    )
+
+
+def map_hashes(packed: bytes, replace: Callable[[bytes], bytes]) -> bytes:
+    """A freshly packed fingerprint, with each hash replaced by another of the same width."""
+    wide, narrow, rest = _sections(packed)
+    hashes = [wide[at : at + _WIDE] for at in range(0, len(wide), _WIDE)]
+    hashes += [narrow[at : at + _NARROW] for at in range(0, len(narrow), _NARROW)]
+    return b"".join([packed[: _HEADER.size], *map(replace, hashes), rest])
+
+
+def _sections(packed: bytes) -> tuple[bytes, bytes, bytes]:
+    """The wide hashes, the narrow hashes and the outline."""
+    _, wide_count, narrow_count = _HEADER.unpack_from(packed)
+    wide_end = _HEADER.size + _WIDE * wide_count
+    narrow_end = wide_end + _NARROW * narrow_count
+    return packed[_HEADER.size : wide_end], packed[wide_end:narrow_end], packed[narrow_end:]
+
+
+@lru_cache(maxsize=256)
+def _name_steps(names: tuple[str, ...], kinds: tuple[str, ...]) -> tuple[tuple[NameStep, ...], bytes, bytes]:
+    """The different steps from name to name, the kind of block that takes each, and each block's step."""
+    if not "".join(names).isprintable():
+        raise ValueError
+    codes: dict[tuple[NameStep, str], int] = {}
+    steps = map(name_step, ("", *names), names)
+    name_codes = bytes([codes.setdefault(step, len(codes)) for step in zip(steps, kinds, strict=True)])
+    return tuple([step for step, _ in codes]), bytes([BlockKind[kind.upper()] for _, kind in codes]), name_codes
+
+
+@lru_cache(maxsize=1024)
+def _shared(steps: tuple[NameStep, ...]) -> tuple[NameStep, ...]:
+    """One copy serves all the calls of a diagnosis."""
+    return steps
+
+
+def _leading_bytes(hashes: list[str], width: int) -> bytes:
+    data = bytearray.fromhex("".join(hashes))
+    if len(data) != 4 * len(hashes):
+        raise ValueError
+    for kept in range(4, width, -1):
+        del data[kept - 1 :: kept]
+    return bytes(data)
+
+
+def _size_codes(sizes: list[int]) -> bytes:
+    return bytes([bisect_left(_SIZE_BOUNDS, size) for size in sizes])
+
+
+def _sizes(codes: bytes) -> "array[int]":
+    return _numbers([codes.translate(plane) for plane in _SIZE_PLANES])
+
+
+def _numbers(planes: list[bytes]) -> "array[int]":
+    """Numbers from their lowest bytes, their second bytes and so on, with no step in Python for each."""
+    data = bytearray(4 * len(planes[0]))
+    for place, plane in enumerate(planes):
+        data[place if sys.byteorder == "little" else 3 - place :: 4] = plane
+    return array("I", data)
+
+
+_VERSION_0_KEY = -1
+_VERSION_0_NAMES = "\n".join(
+    [f"input[{i}]" for i in range(64)]
+    + ["instructions", "tools", "system[0]", "system[1]"]
+    + [f"messages[{i}].content[0]" for i in range(64)]
+).encode()
+
+
+def _unpack_version_0(data: bytes) -> Fingerprint:
+    """A count, 32-bit hashes, sizes in KiB as 16-bit floats, and the deflated names."""
+    count = data[0]
+    numbers = struct.unpack_from(f"<{count}I{count}e", data, 1)
+    text = zlib.decompressobj(wbits=-12, zdict=_VERSION_0_NAMES).decompress(data[1 + 6 * count :]).decode()
+    names = tuple(text.split("\n"))
+    steps, step_kinds, name_codes = _name_steps(names, tuple(map(kind_named, names)))
+    return Fingerprint(
+        key=_VERSION_0_KEY,
+        hashes=array("I", numbers[:count]),
+        sizes=array("I", [round(kib * 1024) for kib in numbers[count:]]),
+        kinds=name_codes.translate(step_kinds.ljust(256, b"\0")),
+        markers=(),
+        pieces={},
+        settings={},
+        automatic_marker=None,
+        explicit=False,
+        server_state=False,
+        whole=False,
+        name_steps=steps,
+        name_codes=name_codes,
+    )

@@ -1,0 +1,83 @@
+"""The shapes that a record's `prefix` may have: a whole fingerprint, or a plain list of blocks."""
+
+from functools import lru_cache
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from xxhash import xxh32_hexdigest
+
+from cachemeter.formats.requests import MAX_BLOCKS
+
+KindName = Literal[
+    "other", "tool", "system", "user", "assistant", "tool_use", "tool_result", "thinking", "media", "ignored"
+]
+BlockName = Annotated[str, Meta(min_length=1, max_length=100)]
+SettingName = Annotated[str, Meta(pattern="^[a-z_]{1,40}$")]
+Hash = Annotated[str, Meta(min_length=8, max_length=8, description="Eight hexadecimal digits.")]
+Size = Annotated[int, Meta(ge=0, le=10**12)]
+Seconds = Annotated[int, Meta(ge=0, le=10**9, description="A lifetime in seconds, or 0 if none is stated.")]
+
+MAX_PIECES = 4096
+
+
+class HashedPieces(Struct, gc=False):
+    """A long text, cut at line ends. Each list has an item for each piece."""
+
+    hashes: list[Hash]
+    bytes: list[Size]
+    lines: list[Annotated[int, Meta(ge=1, le=10**9)]]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.hashes) == len(self.bytes) == len(self.lines):
+            raise ValueError("the lists of pieces must have one length")
+
+
+class HashedBlock(Struct, gc=False, omit_defaults=True):
+    """A tool, or a part of the system prompt or of a message. The hash covers this block alone."""
+
+    name: BlockName
+    hash: Hash
+    bytes: Size = 0
+    kind: KindName = "other"
+    marker: Seconds | None = None
+    pieces: HashedPieces | None = None
+
+
+class PrefixField(Struct, gc=False, omit_defaults=True):
+    """The fingerprint of a whole request."""
+
+    key: Hash
+    blocks: Annotated[list[HashedBlock], Meta(min_length=1, max_length=MAX_BLOCKS)]
+    settings: Annotated[dict[SettingName, Hash], Meta(max_length=32)] = {}
+    automatic_marker: Seconds | None = None
+    explicit: bool = False
+    server_state: bool = False
+    whole: bool = True
+
+    def __post_init__(self) -> None:
+        if sum([len(block.pieces.lines) for block in self.blocks if block.pieces]) > MAX_PIECES:
+            raise ValueError("too many pieces")
+
+
+class ListedBlock(Struct, gc=False):
+    """One of the blocks up to the last cache marker. The hash is any text that changes when the block does."""
+
+    name: BlockName
+    hash: Annotated[str, Meta(min_length=1, max_length=128)]
+    bytes: Size = 0
+
+
+BlockList = Annotated[list[ListedBlock], Meta(min_length=1, max_length=MAX_BLOCKS)]
+
+
+def from_list(blocks: list[ListedBlock]) -> PrefixField:
+    hashed = [HashedBlock(b.name, xxh32_hexdigest(b.hash.encode()), b.bytes, kind_named(b.name)) for b in blocks]
+    return PrefixField(key="00000000", blocks=hashed, whole=False)
+
+
+@lru_cache(maxsize=1024)
+def kind_named(name: str) -> KindName:
+    """What a block's name alone says of its kind."""
+    if name.startswith("tools"):
+        return "tool"
+    return "system" if name.startswith(("system", "instructions")) else "other"
