@@ -9,6 +9,8 @@ def dollars(amount: float | None) -> str:
     if amount is None:
         return "n/a"
     size = abs(amount)
+    if 0 < size < 0.0001:
+        return f"{'-' if amount < 0 else ''}<$0.0001"
     decimals = 0 if size >= 1000 else 4 if 0 < size < 0.01 else 2
     return f"{'-' if amount < 0 else ''}${size:,.{decimals}f}"
 

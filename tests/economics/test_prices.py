@@ -16,7 +16,7 @@ from tests.harness import NOW, call
 def rates_of(record, config=""):
     prices = Prices(Settings(**tomllib.loads(config)))
     (read,) = read_records([record], None, NOW).calls
-    return prices.rates(prices.tariff(read, read.model))
+    return prices.rates_of(read)
 
 
 def listed(record, config=""):
@@ -109,3 +109,76 @@ def test_a_stated_lifetime_beats_the_hint_which_beats_the_route():
     assert (rates_of(call(write=9), config).write, rates_of(call(write=9), config).ttl) == (2, HOUR)
     assert rates_of(call(write=9, model="gpt-5.6-sol")).ttl == HOUR / 2
     assert rates_of(call(write=9, model="anthropic/claude-sonnet-4.6", provider="openrouter"), config).write == 2
+
+
+@pytest.mark.parametrize("model", ["nova-pro-v1:0", "amazon.nova-pro-v1:0", "us.amazon.nova-pro-v1:0"])
+def test_nova_writes_are_free_under_any_name(model):
+    assert listed(call(model=model, write=100)) == (0.8, 0.25, 1)
+    assert not rates_of(call(model=model, write=100)).automatic
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "price"),
+    [
+        ("Qwen/Qwen3-32B", None, None),
+        ("Qwen/Qwen3-32B", "openai", None),
+        ("openai/gpt-oss-120b", "hosted_vllm", None),
+        ("ollama/deepseek-r1", None, None),
+        ("qwen/qwen3-32b", "openrouter", 0.14),
+    ],
+)
+def test_only_a_reseller_charges_a_resellers_price(model, provider, price):
+    assert listed(call(model=model, provider=provider))[0] == price
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "claude-sonnet-4-5@20250929",
+        "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "bedrock/global.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "arn:aws:bedrock:us-east-1:123456789012:inference-profile/eu.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "anthropic/claude-sonnet-4.5",
+    ],
+)
+def test_an_override_reaches_every_name_of_its_model(model):
+    assert listed(call(model=model), "[models.claude-sonnet-4-5]\ninput_usd_per_mtok = 2.0")[0] == 2
+
+
+def test_the_table_of_the_exact_name_wins_key_by_key():
+    config = """
+    [models.claude-sonnet-4-6]
+    input_usd_per_mtok = 2.0
+    read = 0.2
+    min_tokens = 77
+    [models."us.anthropic.claude-sonnet-4-6"]
+    input_usd_per_mtok = 2.2
+    """
+    assert listed(call(model="us.anthropic.claude-sonnet-4-6"), config) == (2.2, 0.2, 1.25)
+    assert rates_of(call(model="us.anthropic.claude-sonnet-4-6"), config).cache.min_tokens == 77
+
+
+def test_a_name_can_stand_for_another_model():
+    arn = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/a1b2c3"
+    config = f'[models."{arn}"]\nsame_as = "us.anthropic.claude-haiku-4-5-20251001-v1:0"'
+    rates = rates_of(call(model=arn), config)
+    assert listed(call(model=arn), config) == (1.1, 0.1, 1.25)
+    assert (rates.model, rates.automatic, rates.assumed, rates.cache.min_tokens) == (arn, False, False, 4096)
+
+
+DISCOUNT = """
+[[models."claude-sonnet-4-6".prices]]
+from = 2027-01-01
+input_usd_per_mtok = 2.4
+"""
+
+
+@pytest.mark.parametrize(("at", "price"), [("2026-12-31T23:59:59Z", 3), ("2027-01-01T00:00:00Z", 2.4)])
+def test_a_dated_price_holds_from_its_day(at, price):
+    assert listed(call(at=at), DISCOUNT)[0] == price
+
+
+def test_lifetimes_and_providers_cannot_multiply_the_tariffs():
+    prices = Prices(Settings())
+    records = [call(write=1, cache_ttl=f"{n}m", provider=f"host-{n}") for n in range(1, 1441)]
+    assert len({prices.tariff(read, read.model) for read in read_records(records, None, NOW).calls}) == 6

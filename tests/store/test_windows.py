@@ -72,7 +72,10 @@ def test_pruning_changes_no_whole_day_and_nothing_pruned_counts_twice(start, clo
         sizes = [
             transaction.connection.exec_driver_sql(f"SELECT count(*) FROM {t}").scalar() for t in ("calls", "totals")
         ]
-    assert sizes == [0, 2 * (18 + 13)]  # each route's days, and the hours of the last day that had calls
+    assert sizes == [
+        0,
+        2 * (18 + 2 + 13),
+    ]  # each route's days and long buckets, and the hours of the last day that had calls
 
 
 def test_raising_keep_calls_lets_older_history_in_if_none_was_pruned(start):

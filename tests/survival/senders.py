@@ -52,6 +52,6 @@ def assert_holds_exactly(server, calls):
     expected = len(calls), sum(call["usage"]["cache_read_input_tokens"] for call in calls)
     assert query(server.database_url, "SELECT count(*), sum(read) FROM calls") == [expected]
     totals = "SELECT sum(hits + partials + misses + plain), sum(read) FROM totals GROUP BY grain"
-    assert query(server.database_url, totals) == [expected] * 3
+    assert query(server.database_url, totals) == [expected] * 4
     gauges = [line for line in server.http.get("/metrics").text.splitlines() if "window_requests{" in line]
     assert sum(float(line.split()[-1]) for line in gauges if '"1h"' in line) == len(calls)

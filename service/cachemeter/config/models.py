@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from cachemeter.config.caches import CacheSettings
 from cachemeter.config.values import Lifetime, Section, Text
 
 
@@ -20,7 +21,7 @@ class DatedPrice(Price):
     first_day: date = Field(alias="from")
 
 
-class ModelSettings(Price):
+class ModelSettings(Price, CacheSettings):
     same_as: Text | None = None
     prices: list[DatedPrice] = []
 

@@ -1,21 +1,32 @@
-"""Finding a model in genai-prices, however a cloud or a gateway spells it."""
+"""Finding a model's list prices in genai-prices, however a cloud or a gateway spells its name."""
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from functools import lru_cache
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, date, datetime
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from genai_prices.data import providers
-from genai_prices.data_snapshot import find_provider_by_id
-from genai_prices.types import ModelInfo, Provider, StartDateConstraint, TieredPrices
+from genai_prices import UpdatePrices
+from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+from genai_prices.types import ModelInfo, Provider, StartDateConstraint, TieredPrices, TimeOfDateConstraint
 
-from cachemeter.times import DAY
+from cachemeter.config import Settings
 
-PRICE_STEP = 1800  # listed prices change only on the half hour
+SELF_HOSTED = "self-hosted"  # the provider of a model that has no list price, whatever its name
 
-_KEYS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
+_OWN_SERVERS = re.compile(r"vllm|ollama|sglang|lm.?studio|llama.?(cpp|file)|triton|self.?hosted")
+_BEDROCK_NAME = re.compile(r"(?:[a-z-]+\.)?[a-z]+\.(?P<model>[a-z].*?)(?:-v\d+(?::\w+)*)?")  # us.anthropic.MODEL-v1:0
 _VARIANTS = {"batch": {"processing": "batch"}, "fast": {"speed": "fast", "service_tier": "fast"}}
+
+
+class ListPrice(NamedTuple):
+    """Dollars a million tokens. None is a price that the catalogue does not give."""
+
+    input: float | None
+    read: float | None
+    write: float | None
+    write_1h: float | None
 
 
 class Listing:
@@ -25,60 +36,121 @@ class Listing:
         self.provider = provider.id
         self.id = model.id
         self._model = model
-        conditions: list[Any] = [*(model.prices if isinstance(model.prices, list) else ())]
-        conditions += model.price_variants or ()
-        self._constraints = [condition.constraint for condition in conditions if condition.constraint]
 
-    def dated(self, at: float) -> int:
-        """The first moment with the same prices as `at`, so that all such calls share a tariff."""
-        starts = [
-            int(datetime.combine(constraint.start_date, datetime.min.time(), UTC).timestamp())
-            for constraint in self._constraints
-            if isinstance(constraint, StartDateConstraint)
-        ]
-        day, wanted = max((start for start in starts if start <= at), default=0), self._active(at)
-        return next((t for t in range(day, day + DAY, PRICE_STEP) if self._active(t) == wanted), int(at))
-
-    def thresholds(self, at: float, tier: str) -> list[int]:
-        """The prompt sizes above which the whole call is repriced."""
-        tiered = [price for price in self._listed(at, tier) if isinstance(price, TieredPrices)]
-        return sorted({step.start for price in tiered for step in price.tiers})
-
-    def prices(self, at: float, tier: str = "", context: int = 0) -> list[float | None]:
-        """Dollars a million tokens of input, reads, writes and 1-hour writes."""
-        prices = []
-        for price in self._listed(at, tier):
-            if isinstance(price, TieredPrices):
-                price = [price.base, *(step.price for step in price.tiers if step.start <= context)][-1]
-            prices.append(None if price is None else float(price))
-        return prices
-
-    def _listed(self, at: float, tier: str) -> list[Any]:
+    def price(self, at: float, tier: str = "", context: int = 0) -> ListPrice:
+        """`context` is a number of tokens that the prompt is longer than."""
         variant = _VARIANTS.get(tier, {"service_tier": tier}) if tier else None
-        prices = self._model.get_prices(datetime.fromtimestamp(at, UTC), variant)
-        return [getattr(prices, key) for key in _KEYS]
+        listed = self._model.get_prices(datetime.fromtimestamp(at, UTC), variant)
+        prices = listed.input_mtok, listed.cache_read_mtok, listed.cache_write_mtok, listed.cache_write_1h_mtok
+        return ListPrice(*(_in_context(price, context) for price in prices))
 
-    def _active(self, at: float) -> list[bool]:
-        return [constraint.active(datetime.fromtimestamp(at, UTC)) for constraint in self._constraints]
+    @property
+    def change_days(self) -> set[date]:
+        return {rule.start_date for rule in self._constraints if isinstance(rule, StartDateConstraint)}
+
+    @property
+    def off_peak_rules(self) -> list[TimeOfDateConstraint]:
+        return [rule for rule in self._constraints if isinstance(rule, TimeOfDateConstraint)]
+
+    @property
+    def thresholds(self) -> set[int]:
+        """The prompt sizes above which the whole call is repriced, on any day and at any tier."""
+        tables = [condition.prices for condition in self._conditions]
+        tables += [] if isinstance(self._model.prices, list) else [self._model.prices]
+        prices = (table.input_mtok for table in tables)
+        return {step.start for price in prices if isinstance(price, TieredPrices) for step in price.tiers}
+
+    @property
+    def _conditions(self) -> list[Any]:
+        model = self._model
+        return [*(model.prices if isinstance(model.prices, list) else ()), *(model.price_variants or ())]
+
+    @property
+    def _constraints(self) -> list[Any]:
+        return [condition.constraint for condition in self._conditions]
 
 
-# The library's own look-up remembers every name that it is ever asked for, so this one goes around it.
-@lru_cache(maxsize=2048)
-def find(model: str, provider_hint: str = "") -> Listing | None:
-    for provider, name in _candidates(model.lower().replace(" ", "-"), provider_hint):
-        if provider and (found := provider.find_model(name, all_providers=providers)):
-            return Listing(provider, found)
-    return None
+def _in_context(price: Any, context: int) -> float | None:
+    if isinstance(price, TieredPrices):
+        price = [price.base, *(step.price for step in price.tiers if step.start <= context)][-1]
+    return None if price is None else float(price)
 
 
-def _candidates(model: str, hint: str) -> Iterator[tuple[Provider | None, str]]:
-    head, _, rest = model.partition("/")
-    bare = model.rpartition("/")[2]
-    if hint:
-        yield from ((find_provider_by_id(providers, hint), name) for name in (model, rest or model, bare))
-    if re.match(r"([a-z-]+\.)?[a-z]+\.[a-z]", bare) and head != "openrouter":  # us.anthropic.claude-...
-        yield find_provider_by_id(providers, "aws"), bare
-    if rest:
-        yield find_provider_by_id(providers, head), rest
-        yield find_provider_by_id(providers, "openrouter"), model
-    yield from ((p, bare) for p in providers if p.model_match and p.model_match.is_match(bare))
+class Catalogue:
+    """The list prices as they are now. The library's own look-up never forgets a name, so this goes around it."""
+
+    def __init__(self) -> None:
+        self._providers = get_snapshot().providers
+
+    @property
+    def outdated(self) -> bool:
+        return self._providers is not get_snapshot().providers
+
+    @cached_property
+    def thresholds(self) -> set[int]:
+        """Those of any model."""
+        return {size for seller in self._providers for m in seller.models for size in Listing(seller, m).thresholds}
+
+    def provider_id(self, hint: str) -> str:
+        """The catalogue's name for a provider, or nothing if it knows none such."""
+        if _OWN_SERVERS.search(hint.lower()):
+            return SELF_HOSTED
+        provider = self._provider(hint)
+        return provider.id if provider else ""
+
+    def find(self, model: str, provider: str = "") -> Listing | None:
+        name = model.lower().replace(" ", "-")
+        if provider == SELF_HOSTED or ("/" in name and self.provider_id(name.partition("/")[0]) == SELF_HOSTED):
+            return None
+        return self._first(self._candidates(name, provider))
+
+    def makers_id(self, model: str) -> str | None:
+        """What the model's own maker calls it."""
+        name = model.lower().replace(" ", "-").rpartition("/")[2]
+        if on_bedrock := _BEDROCK_NAME.fullmatch(name):
+            name = on_bedrock["model"]
+        listing = self._first((maker, name) for maker in self._makers(name))
+        return listing.id if listing else None
+
+    def siblings(self, model: str) -> list[Listing]:
+        """The other models of its maker, which a model that is not listed yet will probably resemble."""
+        makers = self._makers(model.lower().rpartition("/")[2])
+        return [Listing(maker, sibling) for maker in makers for sibling in maker.models]
+
+    def _candidates(self, model: str, hint: str) -> Iterator[tuple[Provider | None, str]]:
+        head, _, rest = model.partition("/")
+        bare = model.rpartition("/")[2]
+        if hint:
+            yield from ((self._provider(hint), name) for name in (model, rest or model, bare))
+        if _BEDROCK_NAME.fullmatch(bare) and head != "openrouter":
+            yield self._provider("aws"), bare
+        if bare.startswith("nova-"):  # some instrumentation drops the maker from Bedrock's names
+            yield self._provider("aws"), f"us.amazon.{bare}"
+        # A name such as Qwen/Qwen3-32B says nothing of who runs it, so only a seller's own prefix counts.
+        if rest and (seller := self._provider(head)):
+            yield seller, rest
+            yield self._provider("openrouter"), model
+        yield from ((maker, bare) for maker in self._makers(bare))
+
+    def _first(self, candidates: Iterator[tuple[Provider | None, str]]) -> Listing | None:
+        for provider, name in candidates:
+            if provider and (found := provider.find_model(name, all_providers=self._providers)):
+                return Listing(provider, found)
+        return None
+
+    def _provider(self, hint: str) -> Provider | None:
+        return find_provider_by_id(self._providers, hint)
+
+    def _makers(self, model: str) -> list[Provider]:
+        return [maker for maker in self._providers if maker.model_match and maker.model_match.is_match(model)]
+
+
+def find(model: str) -> Listing | None:
+    return Catalogue().find(model)
+
+
+def kept_fresh(settings: Settings) -> AbstractContextManager[object]:
+    """Downloads the list prices in the background, if the settings ask for that. A failure keeps the last ones."""
+    if settings.refresh_prices_every is None:
+        return nullcontext()
+    return UpdatePrices(settings.refresh_prices_every, settings.prices_url or UpdatePrices.url)

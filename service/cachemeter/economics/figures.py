@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from typing import Literal
 
 from msgspec import Struct
@@ -9,10 +10,11 @@ from msgspec.structs import replace
 
 from cachemeter.config import AlertSettings
 from cachemeter.economics.rates import break_even_hit_rate
-from cachemeter.economics.totals import Totals, Usage
+from cachemeter.economics.totals import Totals, Usage, requests_in
 from cachemeter.times import HOUR
+from cachemeter.words import counted, dollars
 
-Verdict = Literal["not_caching", "paying", "losing", "too_early"]
+Verdict = Literal["not_caching", "paying", "losing", "too_early", "unknown"]
 
 _NONE = Totals()
 
@@ -21,6 +23,7 @@ class Figures(Struct, gc=False):
     """A ratio with an empty denominator is null, and so are dollars where no call has a price."""
 
     verdict: Verdict
+    verdict_reason: str | None  # why it is `unknown`
     requests: int
     cached_requests: int  # those that wrote or read
     unpriced_requests: int
@@ -51,6 +54,7 @@ def figures(usage: Usage) -> Figures:
     # Weighted by price, so that the verdict follows dollars where models mix.
     premium = saving = listed_premium = listed_saving = 0.0
     assumed = set()
+    hides_writes = False
     mean_price = _mean_price(usage)
 
     for rates, totals in usage.items():
@@ -76,11 +80,13 @@ def figures(usage: Usage) -> Figures:
             miss_usd += rates.price * (paid + (1 - rates.read) * misses)
         if rates.assumed:
             assumed.add(rates.model)
+        if rates.writes_hidden:
+            hides_writes = True
 
         weight = (mean_price if rates.price is None else rates.price) if mean_price else 1
         premium += weight * paid
         saving += weight * saved
-        listed_premium += weight * (rates.write - 1) * prompt
+        listed_premium += 0 if rates.automatic else weight * (rates.write - 1) * prompt
         listed_saving += weight * (1 - rates.read) * prompt
 
     prompt = uncached + write + read
@@ -93,8 +99,9 @@ def figures(usage: Usage) -> Figures:
         )
     tied = bool(premium) and math.isclose(premium, saving, rel_tol=1e-12)  # rounding must not break a tie
     priced = unpriced < requests
-    return Figures(
+    shown = Figures(
         verdict="not_caching" if not write + read else "paying" if tied or saving >= premium else "losing",
+        verdict_reason=None,
         requests=requests,
         cached_requests=cached,
         unpriced_requests=unpriced,
@@ -113,6 +120,31 @@ def figures(usage: Usage) -> Figures:
         miss_cost_usd=round(miss_usd, 12) if priced else None,
         assumed_models=sorted(assumed),
     )
+    return _allowing_for_hidden_writes(shown, usage) if hides_writes else shown
+
+
+def _allowing_for_hidden_writes(shown: Figures, usage: Usage) -> Figures:
+    """Writes that a source cannot show only add to a loss, but they may undo a saving."""
+    hidden = {rates: totals for rates, totals in usage.items() if rates.writes_hidden}
+    if shown.verdict == "losing" or not requests_in(hidden):
+        return shown
+    visible = {rates: totals for rates, totals in usage.items() if not rates.writes_hidden}
+    for rates, totals in hidden.items():
+        as_shown = copy(rates)
+        as_shown.writes_hidden = False
+        visible[as_shown] = replace(totals, uncached=0, write=totals.write + totals.uncached)
+    at_worst = figures(visible)
+    if at_worst.verdict == "paying" and 2 * requests_in(hidden) < shown.requests:
+        return shown
+
+    reason = (
+        f"{counted(requests_in(hidden), 'call')} came from a source that cannot show cache writes, which cost extra."
+    )
+    if shown.net_saving_usd is not None:
+        reason += f" The net saving is at most {dollars(shown.net_saving_usd)}, and {dollars(at_worst.net_saving_usd)}"
+        reason += " if all their uncached tokens were writes."
+    reason += " Send the provider's own usage to tell."
+    return replace(shown, verdict="unknown", verdict_reason=reason, prefix_hit_rate=None, break_even_hit_rate=None)
 
 
 def _mean_price(usage: Usage) -> float:

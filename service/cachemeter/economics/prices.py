@@ -1,93 +1,140 @@
-"""A call's tariff, and a tariff's rates: the user's overrides, then the catalogue, then the model's family."""
+"""A call's tariff is fixed when it arrives. A tariff's rates are looked up when it is read."""
 
-import re
-import tomllib
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
 from functools import lru_cache
-from importlib.resources import files
-from typing import Any
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
-from cachemeter.config import ModelSettings, Settings
-from cachemeter.economics import catalogue
-from cachemeter.economics.rates import Rates, Tariff
-from cachemeter.times import HOUR, parse_duration
-from cachemeter.usage.call import UNSTATED, Call
+from cachemeter.config import Settings
+from cachemeter.economics.catalogue import Catalogue
+from cachemeter.economics.models import Model
+from cachemeter.economics.rates import WRITES_HIDDEN, WRITES_SEEN, Rates, Tariff
+from cachemeter.times import DAY, HOUR, MINUTE
+from cachemeter.usage.call import Call
 
-_DATA = tomllib.loads(files(__package__).joinpath("families.toml").read_text(encoding="utf-8"))
+PRICE_STEP = 30 * MINUTE  # listed prices change only on the half hour
+# A stated lifetime is rounded up to one of these, so that senders cannot multiply the tariffs.
+LIFETIMES = (5 * MINUTE, 10 * MINUTE, 30 * MINUTE, HOUR, 12 * HOUR, DAY)
+# Few prompts are this long, so they are told apart on every model, in case its price turns out to have a tier.
+USUAL_THRESHOLDS = (200_000, 272_000)
+
+_LONG_AGO = date(2000, 1, 1)
+_EPOCH = date(1970, 1, 1)
+
+
+class Schedule(NamedTuple):
+    """The rates of one tariff over time. There is one more of them than there are changes."""
+
+    changes: list[int]
+    rates: list[Rates]
+
+    def at(self, moment: float) -> Rates:
+        return self.rates[bisect_right(self.changes, moment)]
+
+
+class PriceBook:
+    """The rates of a store's tariffs, by their numbers. Equal rates are one object."""
+
+    def __init__(self, schedules: Mapping[int, Schedule]) -> None:
+        self._schedules = schedules
+        # The UTC midnights at which any of them changes.
+        self.changes = sorted({change for schedule in schedules.values() for change in schedule.changes})
+
+    def rates(self, number: int, at: float) -> Rates:
+        changes, rates = self._schedules[number]
+        return rates[bisect_right(changes, at)]
+
+
+class _Band(NamedTuple):
+    """The tariffs of the calls that are alike but for their counts, and have more than `context` tokens."""
+
+    context: int
+    plain: Tariff
+    writing: Tariff
 
 
 class Prices:
     def __init__(self, settings: Settings) -> None:
-        self._models = {name.lower(): model for name, model in settings.models.items()}
-        self._route_ttls = {name: route.cache_ttl for name, route in settings.routes.items() if route.cache_ttl}
-        self._tariffs = lru_cache(maxsize=8192)(self._look_up_tariffs)
-        self._rates: dict[Tariff, Rates] = {}
+        self._tables = {name.lower(): table for name, table in settings.models.items()}
+        self._route = settings.route if any(route.cache_ttl for route in settings.routes.values()) else None
+        prices = [price for table in settings.models.values() for price in (table, *table.prices)]
+        configured = [route.cache_ttl for route in settings.routes.values() if route.cache_ttl]
+        configured += [lifetime for price in prices for lifetime in price.write]
+        self._lifetimes = sorted({*LIFETIMES, *map(int, configured)})
+        self._shared: WeakValueDictionary[object, Rates] = WeakValueDictionary()
+        self._open_catalogue()
 
-    def tariff(self, call: Call, model: str) -> Tariff:
+    def tariff(self, call: Call, model: str, prompt_tokens: int | None = None) -> Tariff:
         """`model` is the name that the call is counted under."""
-        ttl = call.ttl or self._route_ttls.get(call.route, UNSTATED)
-        tariffs = self._tariffs(model, call.provider, call.tier, call.geo, ttl, call.at // catalogue.PRICE_STEP)
-        for tariff in tariffs:
-            if call.uncached + call.write + call.read > tariff.context:
+        ttl = call.ttl or (self._route and self._route(call.route).cache_ttl) or 0
+        half_hour = call.at % DAY // PRICE_STEP
+        size = call.uncached + call.write + call.read if prompt_tokens is None else prompt_tokens
+        for band in self._bands(model, call.provider, call.tier, call.geo, ttl, half_hour, call.writes_hidden):
+            if size > band.context:
                 break
-        return tariff
+        return band.writing if call.write else band.plain
+
+    def book(self, tariffs: Mapping[int, Tariff]) -> PriceBook:
+        """Give it all of a store's tariffs: together they show which of the unlisted models write."""
+        if self._catalogue.outdated:
+            self._open_catalogue()
+        writers = {(tariff.model, tariff.provider) for tariff in tariffs.values() if tariff.writes == WRITES_SEEN}
+        return PriceBook({n: self._schedule(t, (t.model, t.provider) in writers) for n, t in tariffs.items()})
+
+    def rates_of(self, call: Call, prompt_tokens: int | None = None, has_written: bool | None = None) -> Rates:
+        """For a call that is in no store. Unless told otherwise, the call's own counts decide."""
+        tariff = self.tariff(call, call.model, prompt_tokens)
+        return self._schedule(tariff, call.write > 0 if has_written is None else has_written).at(call.at)
 
     def rates(self, tariff: Tariff) -> Rates:
-        return self._rates.get(tariff) or self._rates.setdefault(tariff, self._look_up_rates(tariff))
+        return self._schedule(tariff, True).rates[-1]
 
-    def _look_up_tariffs(self, model: str, hint: str, tier: str, geo: str, ttl: int, step: float) -> list[Tariff]:
-        """One tariff for each context tier, longest prompts first."""
-        listing = catalogue.find(model, hint)
-        if ttl <= UNSTATED:
-            ttl = min(_writes(_family(model, listing)))
-        if listing is None:
-            return [Tariff(model, "", tier, geo, ttl, 0, 0)]
-        at = step * catalogue.PRICE_STEP
-        contexts, dated = [0, *listing.thresholds(at, tier)], listing.dated(at)
-        return [Tariff(model, listing.provider, tier, geo, ttl, context, dated) for context in contexts[::-1]]
+    def _open_catalogue(self) -> None:
+        self._catalogue = Catalogue()
+        self._model = lru_cache(maxsize=2048)(self._find_model)
+        self._bands = lru_cache(maxsize=16_384)(self._find_bands)
+        self._schedule = lru_cache(maxsize=32_768)(self._find_schedule)
 
-    def _look_up_rates(self, tariff: Tariff) -> Rates:
-        listing = catalogue.find(tariff.model, tariff.provider)
-        family = _family(tariff.model, listing)
-        writes = _writes(family)
-        own = self._models.get(tariff.model.lower()) or self._models.get(listing.id if listing else "default")
-        own = own or ModelSettings()
+    def _find_model(self, name: str, provider: str) -> Model:
+        return Model(name, provider, self._catalogue, self._tables)
 
-        price = read = None
-        scale = _DATA["factors"].get(tariff.geo, 1)  # of this tariff against the model's standard price
-        if listing and (standard := listing.prices(tariff.dated)[0]):
-            price = standard
-            listed, listed_read, *listed_writes = listing.prices(tariff.dated, tariff.tier, tariff.context)
-            listed = listed or standard
-            scale *= listed / standard
-            if listed == listing.prices(tariff.dated, "", tariff.context)[0]:
-                scale *= _DATA["factors"].get(tariff.tier, 1)
-            if listed_read is not None:
-                read = min(round(listed_read / listed, 9), 1)
-            for lifetime, listed_write in zip((min(writes), HOUR), listed_writes, strict=True):
-                if listed_write is not None:
-                    writes[lifetime] = max(round(listed_write / listed, 9), 1)  # below 1 is a storage fee
-        else:
-            scale *= _DATA["factors"].get(tariff.tier, 1)
+    def _find_bands(
+        self, name: str, hint: str, tier: str, geo: str, ttl: int, half_hour: float, writes_hidden: bool
+    ) -> list[_Band]:
+        """Longest prompts first."""
+        provider = self._catalogue.provider_id(hint)
+        model = self._model(name, provider)
+        thresholds = model.listing.thresholds if model.listing else self._catalogue.thresholds
+        alike = [model.listing] if model.listing else self._catalogue.siblings(name)
+        off_peak = [rule for listing in alike for rule in listing.off_peak_rules]
 
-        price = price if own.input_usd_per_mtok is None else own.input_usd_per_mtok
-        read = read if own.read is None else own.read
-        return Rates(
-            tariff.model,
-            usd_per_mtok=None if price is None else price * scale,
-            read=_DATA["read"] if read is None else read,
-            writes=writes | {int(lifetime): write for lifetime, write in own.write.items()},
-            ttl=tariff.ttl,
-            automatic=family.get("automatic", family is _DATA["unknown"]),
-            assumed=read is None,
-        )
+        def discounts(time_of_day: float) -> list[bool]:
+            return [rule.active(datetime.fromtimestamp(time_of_day, UTC)) for rule in off_peak]
 
+        wanted = discounts(half_hour * PRICE_STEP)
+        time_of_day = next(start for start in range(0, DAY, PRICE_STEP) if discounts(start) == wanted)
+        bands = []
+        for context in sorted({0, *USUAL_THRESHOLDS, *thresholds}, reverse=True):
+            writes = WRITES_HIDDEN if writes_hidden else ""
+            plain = Tariff(name, provider, tier, geo, self._rounded(ttl), context, time_of_day, writes)
+            notes_writes = not model.listing and not writes_hidden
+            bands.append(_Band(context, plain, plain._replace(writes=WRITES_SEEN) if notes_writes else plain))
+        return bands
 
-def _family(model: str, listing: catalogue.Listing | None) -> dict[str, Any]:
-    names = f"{model} {listing.id if listing else ''}".lower()
-    fallback = _DATA["other" if listing else "unknown"]
-    family: dict[str, Any] = next((f for f in _DATA["family"] if re.search(f["match"], names)), fallback)
-    return family
+    def _find_schedule(self, tariff: Tariff, has_written: bool) -> Schedule:
+        model, tariff = self._model(tariff.model, tariff.provider), tariff._replace(ttl=self._rounded(tariff.ttl))
+        schedule = Schedule([], [self._share(model.rates(tariff, _LONG_AGO, has_written))])
+        for day in sorted(model.change_days):
+            rates = self._share(model.rates(tariff, day, has_written))
+            if rates is not schedule.rates[-1]:
+                schedule.changes.append((day - _EPOCH).days * DAY)
+                schedule.rates.append(rates)
+        return schedule
 
+    def _share(self, rates: Rates) -> Rates:
+        return self._shared.setdefault(repr(vars(rates)), rates)
 
-def _writes(family: dict[str, Any]) -> dict[int, float]:
-    return {int(parse_duration(lifetime)): write for lifetime, write in family["write"].items()}
+    def _rounded(self, ttl: int) -> int:
+        return self._lifetimes[min(bisect_left(self._lifetimes, ttl), len(self._lifetimes) - 1)] if ttl > 0 else 0

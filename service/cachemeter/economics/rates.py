@@ -4,23 +4,28 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from cachemeter.economics.caches import CacheRules, rules_for
 from cachemeter.times import HOUR
+
+WRITES_SEEN = "seen"  # the call wrote; noted only for a model that the catalogue lacks
+WRITES_HIDDEN = "hidden"  # the call's source cannot show writes
 
 
 class Tariff(NamedTuple):
-    """Everything that selects a call's rates. It is fixed on arrival; the rates are looked up when read."""
+    """The facts about a call that, with its day, select its rates."""
 
     model: str
     provider: str
     tier: str
     geo: str
-    ttl: int  # the lifetime of writes that are not marked 1h or 12h
-    context: int  # the long-context threshold that the prompt is above, or 0
-    dated: int  # a moment at which the call's dated price applied, or 0
+    ttl: int  # the lifetime of writes that are not marked 1h or 12h; 0 for the model's shortest
+    context: int  # the highest long-context threshold that the prompt is above, or 0
+    time_of_day: int  # a second of the UTC day that has the same off-peak prices as the call's own
+    writes: str = ""
 
 
 class Rates:
-    """The prices of one tariff. There is one object a tariff, so it can key a dict by identity."""
+    """What a tariff costs on some day. `Prices` gives equal rates as one object, so they key a dict by identity."""
 
     def __init__(
         self,
@@ -31,6 +36,8 @@ class Rates:
         ttl: int,
         automatic: bool = False,
         assumed: bool = False,
+        writes_hidden: bool = False,
+        cache: CacheRules | None = None,
     ) -> None:
         self.model = model
         self.price = None if usd_per_mtok is None else usd_per_mtok / 1e6  # dollars a token
@@ -40,8 +47,10 @@ class Rates:
         self.write = self.write_for(ttl)
         self.write_1h = self.write_for(HOUR)
         self.write_12h = self.write_for(12 * HOUR)
-        self.automatic = automatic and self.write == 1  # every token is offered to the cache, for free
+        self.automatic = automatic  # every token is offered to the cache, for free
         self.assumed = assumed
+        self.cache = cache or rules_for(model)
+        self.writes_hidden = writes_hidden  # writes cost extra, and may be among the uncached tokens
 
     def write_for(self, ttl: float) -> float:
         """The multiplier of the shortest lifetime on offer that lasts `ttl`."""

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 
 from prometheus_client import (
     CollectorRegistry,
@@ -14,9 +15,34 @@ from prometheus_client import (
 
 from cachemeter import __version__
 from cachemeter.config import Settings
+from cachemeter.economics.rates import Rates
+from cachemeter.economics.totals import Totals, Usage
+from cachemeter.store.numbering import Numbering
+from cachemeter.store.tally import Bucket
 from cachemeter.times import MINUTE
 
 log = logging.getLogger(__name__)
+
+
+class AcceptedCalls:
+    """What this process has stored, at the prices that held when it did."""
+
+    def __init__(self) -> None:
+        self._totals: dict[tuple[str, Rates], Totals] = {}
+
+    def add(self, buckets: list[Bucket], numbering: Numbering) -> None:
+        routes, book = numbering.routes.by_number, numbering.tariffs.book()
+        for bucket in buckets:
+            key = routes[bucket.route].name, book.rates(bucket.tariff, bucket.start)
+            before = self._totals.get(key)
+            self._totals[key] = before + bucket.totals if before else bucket.totals
+
+    def usage(self) -> dict[tuple[str, str], Usage]:
+        """By route and model."""
+        series = defaultdict[tuple[str, str], Usage](dict)
+        for (route, rates), totals in self._totals.copy().items():
+            series[route, rates.model][rates] = totals
+        return series
 
 
 class Instruments:
@@ -31,6 +57,7 @@ class Instruments:
         def gauge(name: str, help_text: str, *labels: str) -> Gauge:
             return Gauge(f"cachemeter_{name}", help_text, labels, registry=registry)
 
+        self.accepted = AcceptedCalls()
         self.rejected = counter("rejected_records", "Records that could not be counted.")
         self.duplicates = counter("duplicate_records", "Records that were already stored.")
         self.overflow = counter("overflow_records", "Records counted under __other__, by the limit.", "limit")
@@ -49,7 +76,7 @@ class Instruments:
         self._quiet_until: dict[int, float] = {}
 
         # A counter that is first scraped above 0 loses that first increase.
-        for limit in ("max_routes", "max_models"):
+        for limit in ("max_routes", "max_models", "tariffs", "releases"):
             self.overflow.labels(limit)
         for status in (400, 401, 403, 408, 413, 503):
             self._refused.labels(status)

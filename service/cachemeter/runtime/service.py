@@ -11,19 +11,30 @@ from msgspec import UNSET, Struct, UnsetType
 from cachemeter.config import Settings
 from cachemeter.notify.dispatcher import Dispatcher
 from cachemeter.runtime.evaluator import Evaluator
+from cachemeter.runtime.hash_key import hash_key
 from cachemeter.runtime.instruments import Instruments
 from cachemeter.store import Store, Unavailable, removal
 from cachemeter.store.ledger import Receipt
+from cachemeter.store.numbering import MAX_RELEASES
+from cachemeter.store.probe import probe
+from cachemeter.store.tariffs import MAX_TARIFFS
 from cachemeter.store.threads import in_thread
 from cachemeter.store.writer import PATIENCE, Writer
 from cachemeter.times import MINUTE, Clock
-from cachemeter.usage.call import OTHER, Batch, Note
+from cachemeter.usage.call import OTHER, Batch, Code, Note
 from cachemeter.words import counted
 
 PRUNE_EVERY = 5 * MINUTE
 LAST_DELIVERY_TIME = 5  # seconds that shutdown waits for an attempt under way
 
 _PRUNED = "timestamp is too old: calls of that time have been pruned, so this one could count twice"
+# For each limit, the kind of name that a call beyond it loses, and why.
+_OVERFLOWS = {
+    "max_routes": ("route", "max_routes ({settings.max_routes:,}) is reached: raise it, or keep ids out of names"),
+    "max_models": ("model", "max_models ({settings.max_models:,}) is reached: raise it, or keep ids out of names"),
+    "tariffs": ("model", f"their model has {MAX_TARIFFS} combinations of provider, tier and lifetime already"),
+    "releases": ("release", f"their route has {MAX_RELEASES} releases within a day: keep ids out of release names"),
+}
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +52,9 @@ class Service:
         self.settings = settings
         self.clock = clock
         self.store = Store(settings)
+        self.hash_key = hash_key(settings)
         self.instruments = instruments = Instruments(settings)
+        self.store.ledger.on_stored = lambda buckets: instruments.accepted.add(buckets, self.store.numbering)
         self.writer = Writer(self.store.ledger, clock, instruments.commits.observe)
         self.evaluator = Evaluator(self.store, settings, clock)
         self.dispatchers = [
@@ -77,12 +90,11 @@ class Service:
         """Returns once the batch's calls are on disk."""
         receipt = await self.writer.submit(batch.calls) if batch.calls else Receipt()
         if receipt.pruned:
-            batch.rejected += [Note(index, _PRUNED) for index in receipt.pruned]
+            batch.rejected += [Note(index, _PRUNED, Code.TOO_OLD) for index in receipt.pruned]
             batch.rejected.sort(key=lambda note: note.index)
-        if receipt.beyond_routes:
-            self._report_overflow(batch, "max_routes", receipt.beyond_routes)
-        if receipt.beyond_models:
-            self._report_overflow(batch, "max_models", receipt.beyond_models)
+        if receipt.beyond:
+            for limit in filter(receipt.beyond.__contains__, _OVERFLOWS):
+                self._report_overflow(batch, limit, receipt.beyond[limit])
         if batch.rejected:
             self.instruments.rejected.inc(len(batch.rejected))
         if receipt.duplicates:
@@ -92,7 +104,10 @@ class Service:
 
     async def check_ready(self) -> None:
         """Raises `Unavailable` unless calls can be stored."""
-        await in_thread(self.store.probe, self.clock(), timeout=PATIENCE)
+        calls = self.writer.without_room  # a nearly full disk still takes a small commit
+        await in_thread(probe, self.store.database, calls, timeout=PATIENCE)
+        if calls == self.writer.without_room:
+            self.writer.without_room = 0
         if self.writer.failing():
             raise Unavailable("the last commit failed")
 
@@ -109,14 +124,14 @@ class Service:
         return await self.evaluator.take_turn()
 
     def _report_overflow(self, batch: Batch, limit: str, indexes: list[int]) -> None:
-        kind = limit.removeprefix("max_").removesuffix("s")
-        cure = f"{limit} ({getattr(self.settings, limit):,}) is reached: raise it, or keep ids out of {kind} names"
-        calls = counted(len(indexes), "call")
-        batch.warnings.append(Note(indexes[0], f"{calls} counted under the {kind} {OTHER}, because {cure}"))
+        kind, cause = _OVERFLOWS[limit]
+        cause = cause.format(settings=self.settings)
+        reason = f"{counted(len(indexes), 'call')} counted under the {kind} {OTHER}, because {cause}"
+        batch.warnings.append(Note(indexes[0], reason, Code.OVER_LIMIT))
         self.instruments.overflow.labels(limit).inc(len(indexes))
         if limit not in self._overflows_logged:
             self._overflows_logged.add(limit)
-            log.warning("new %ss are counted under %s, because %s", kind, OTHER, cure)
+            log.warning("new %ss are counted under %s, because %s", kind, OTHER, cause)
 
 
 async def _repeat(doing: str, work: Callable[[], Awaitable[float]], retry_after: float) -> None:

@@ -1,39 +1,65 @@
 """The tables, the writer and the window reads. The only SQL."""
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import update
-
+from cachemeter import UserError
 from cachemeter.config import Settings
 from cachemeter.economics.prices import Prices
-from cachemeter.store import schema
-from cachemeter.store.database import Database, Unavailable
+from cachemeter.store.database import Database
+from cachemeter.store.errors import Locked, Unavailable
 from cachemeter.store.ledger import Ledger
 from cachemeter.store.migrate import migrate
+from cachemeter.store.numbering import Numbering
 from cachemeter.store.snapshot import Snapshot
 
 __all__ = ["Snapshot", "Store", "Unavailable"]
 
+_LOCK_PATIENCE = 5  # seconds that opening waits for another process's migration
+
 
 class Store:
-    """An open database, brought up to this release's schema."""
+    """A database, brought up to this release's schema. Unless it is `opened`, it is unavailable until `open`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, opened: bool = True) -> None:
+        self.settings = settings
         self.database = Database(settings.database_url.get_secret_value())
-        self.migrated = migrate(self.database)
         self.prices = Prices(settings)
-        self.ledger = Ledger(self.database, self.prices, settings)
+        self.numbering = Numbering(self.database, self.prices, settings)
+        self.ledger = Ledger(self.database, self.numbering, settings.keep_calls)
+        self.migrated = False
+        self.database.store = self  # type: ignore[attr-defined]
+        self.database.not_ready = "the database is being opened"
+        if opened:
+            self._open_or_explain()
+
+    def open(self) -> None:
+        self.migrated = migrate(self.database)
+        self.database.not_ready = None
 
     @contextmanager
-    def snapshot(self, now: float) -> Iterator[Snapshot]:
-        with self.database.read() as transaction:
-            yield Snapshot(transaction, self.prices, now)
-
-    def probe(self, now: float) -> None:
-        """Raises `Unavailable` unless a commit goes through."""
-        with self.database.write() as transaction:
-            transaction.execute(update(schema.state).values(probed_at=now))
+    def snapshot(self, now: float, deadline: float = math.inf) -> Iterator[Snapshot]:
+        """Its reads stop at the deadline, by `time.monotonic`."""
+        with self.database.read(deadline) as transaction:
+            yield Snapshot(transaction, self.prices, self.settings, now, deadline)
 
     def close(self) -> None:
         self.database.close()
+
+    def _open_or_explain(self) -> None:
+        give_up = time.monotonic() + _LOCK_PATIENCE
+        while True:
+            try:
+                return self.open()
+            except Unavailable as error:
+                if not isinstance(error, Locked) or time.monotonic() > give_up:
+                    raise UserError(cannot_use(self.database, error)) from None
+
+
+def cannot_use(database: Database, error: Unavailable) -> str:
+    return (
+        f"cannot use the database {database.name}: {error}\n"
+        "Check that its server is up, or its folder exists and is writable, or set --database-url."
+    )

@@ -1,43 +1,27 @@
-"""Connections and transactions.
+"""Connections, and the three ways to use one: a read, a transaction on the small tables, and a commit of steps."""
 
-Rows travel in bulk, in one statement or one JSON value. The SQLite driver hands over the interpreter lock at every
-row, and a thread that must win it back from a busy event loop that often hardly moves.
-"""
-
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, lru_cache
-from itertools import chain
-from typing import Any
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import (
-    URL,
-    Connection,
-    Engine,
-    Select,
-    Table,
-    Text,
-    TextClause,
-    cast,
-    create_engine,
-    event,
-    exc,
-    func,
-    make_url,
-    select,
-    text,
-)
+from msgspec import Struct
+from sqlalchemy import URL, Connection, LargeBinary, NullPool, Select, Table, Text, cast, exc, make_url, select
 
 from cachemeter import UserError
+from cachemeter.store.bulk import Step
 from cachemeter.store.dialects import BY_SCHEME, LOCK_WAIT, SQLITE, Dialect
+from cachemeter.store.errors import Conflict, Unavailable
 
-READERS = 8
+__all__ = ["READERS", "Database", "Transaction", "Unavailable", "as_json"]
 
+READERS = 10  # connections
 
-class Unavailable(Exception):
-    """The database cannot answer or store just now. Trying again is safe."""
+Query = Select[*tuple[Any, ...]]
+Row = TypeVar("Row", bound=Struct)
 
 
 class Transaction:
@@ -47,115 +31,134 @@ class Transaction:
         self.execute = connection.execute
         self.scalar = connection.scalar
 
-    def rows(self, query: Select[*tuple[Any, ...]], **parameters: object) -> list[Any]:
+    def rows(self, query: Query, **parameters: object) -> list[Any]:
         """The query's rows as lists, in no set order."""
-        gathered = self.scalar(_gathering(query, self.dialect), parameters)
-        return msgspec.json.decode(gathered) if gathered else []
+        return _unpack(query, self.scalar(_gathering(query, self.dialect), parameters))
 
-    def insert(self, table: Table, rows: Sequence[Sequence[object]], on_conflict: str = "DO NOTHING") -> int:
-        """Each row has the table's columns, in order. Returns how many were written."""
-        written, lot = 0, self.dialect.bound_rows
-        bound = lot and len(rows) // lot * lot
-        for first in range(0, bound, lot or 1):
-            values = tuple(chain.from_iterable(rows[first : first + lot]))
-            written += self.connection.exec_driver_sql(_binding(table, lot, on_conflict), values).rowcount
-        if rest := rows[bound:]:
-            written += self.execute(_inserting(table, self.dialect, on_conflict), {"rows": as_json(rest)}).rowcount
-        return written
+    def structs(self, row_type: type[Row], query: Query, **parameters: object) -> list[Row]:
+        """The same, for a query whose columns are the fields of `row_type`."""
+        return _as_structs(self.rows(query, **parameters), row_type)
 
-    def replace(self, table: Table, rows: Sequence[Sequence[object]]) -> None:
-        self.insert(table, rows, updating(table, {c.name: "{new}" for c in table.c if not c.primary_key}))
+    def upsert(self, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
+        """Insert the rows, or replace those that have the same key."""
+        if rows:
+            statement = self.dialect.upsert(table)
+            changes = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
+            self.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
+
+    def insert(self, table: Table, rows: Sequence[Sequence[object]]) -> None:
+        self.upsert(table, [dict(zip(table.c.keys(), row, strict=False)) for row in rows])
+
+    replace = insert
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._address, self.dialect = _parse(url)
+        self.name = self._address.set(query={}).render_as_string(hide_password=True)
+        self.not_ready: str | None = None  # the reason, while it must not be used
+        pool = {"max_overflow": 0, "pool_timeout": 2 * LOCK_WAIT, "pool_use_lifo": True, "hide_parameters": True}
+        self._readers = self.dialect.engine(self._address, writes=False, pool_size=READERS, **pool)
+        self._writers = self.dialect.engine(self._address, writes=True, pool_size=self.dialect.writers, **pool)
+
+    @contextmanager
+    def read(self, deadline: float = math.inf) -> Iterator[Transaction]:
+        """Its queries all see one moment. One that runs past the deadline, by `time.monotonic`, is stopped."""
+        with self._using(), self._readers.connect() as connection, self.dialect.reading(connection, deadline):
+            yield Transaction(connection, self.dialect)
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        """For the small tables that ingest does not need. Other replicas' transactions may run beside it."""
+        with self._using(), self._writers.connect() as connection:
+            connection.exec_driver_sql(self.dialect.begin_write)
+            yield Transaction(connection, self.dialect)
+            connection.commit()
+
+    def commit(self, steps: Sequence[Step], deadline: float = math.inf) -> None:
+        """Apply all the steps and sync them, or none. A replica that freezes in here holds up no other."""
+        if steps := [step for step in steps if step.rows is None or step.rows]:
+            with self._writing() as connection:
+                self.dialect.commit(connection, steps, deadline)
+
+    def look_up(self, row_type: type[Row], query: Query, rows: Sequence[Struct] | None = None) -> list[Row]:
+        """What a commit needs to know, in one round trip. The query may read `rows` as `bulk.given`."""
+        if rows is not None and not rows:
+            return []
+        with self._writing() as connection:
+            answers = self.dialect.look_up(connection, _gathering(query, self.dialect), rows)
+        return _as_structs([row for answer in answers for row in _unpack(query, answer)], row_type)
+
+    @contextmanager
+    def unpooled(self) -> Iterator[Connection]:
+        """A connection for migrating, which works before the database is ready."""
+        engine = self.dialect.engine(self._address, writes=True, poolclass=NullPool, hide_parameters=True)
+        with self._explaining(), engine.connect() as connection:
+            yield connection
+
+    def close(self) -> None:
+        self._readers.dispose()
+        self._writers.dispose()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Any]:
+        if self.not_ready:
+            raise Unavailable(self.not_ready)
+        with self._explaining(), closing(self._writers.raw_connection()) as connection:
+            try:
+                yield connection
+            except Exception as error:
+                if not isinstance(self.dialect.failure(error) or error, Conflict):
+                    connection.invalidate()  # it may be broken, or lead to a server that has become a standby
+                raise
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        if self.not_ready:
+            raise Unavailable(self.not_ready)
+        with self._explaining():
+            yield
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except exc.TimeoutError as error:
+            raise Unavailable("every connection is busy") from error
+        except Exception as error:
+            cause = error.orig if isinstance(error, exc.DBAPIError) and error.orig else error
+            if failure := self.dialect.failure(cause):
+                raise failure from cause
+            raise
 
 
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def updating(table: Table, merges: dict[str, str]) -> str:
-    """An ON CONFLICT action. Each column's merge is an expression of `{old}` and `{new}`."""
-    changes = (
-        f'"{name}" = ' + merge.format(old=f'{table.name}."{name}"', new=f'excluded."{name}"')
-        for name, merge in merges.items()
-    )
-    return f"({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {', '.join(changes)}"
-
-
-@cache
-def _binding(table: Table, rows: int, on_conflict: str) -> str:
-    row = f"({', '.join('?' * len(table.c))})"
-    # The transaction rolls back on any error, so OR FAIL spares SQLite a journal for the statement alone.
-    return f"INSERT OR FAIL INTO {table.name} VALUES {', '.join([row] * rows)} ON CONFLICT {on_conflict}"
-
-
-@cache
-def _inserting(table: Table, dialect: Dialect, on_conflict: str) -> TextClause:
-    cells = ", ".join(dialect.json_cell(place, column) for place, column in enumerate(table.c))
-    return text(
-        f"INSERT INTO {table.name} SELECT {cells} FROM {dialect.json_rows} WHERE true ON CONFLICT {on_conflict}"
-    )
+def check_deadline(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise Unavailable("the read took too long")
 
 
 @lru_cache(maxsize=64)
-def _gathering(query: Select[*tuple[Any, ...]], dialect: Dialect) -> Select[str]:
-    row = getattr(func, dialect.json_array)(*query.subquery().c)
-    return select(cast(getattr(func, dialect.json_gather)(row), Text))
+def _gathering(query: Query, dialect: Dialect) -> Select[str]:
+    """The query's rows as one JSON value, as the drivers hand over the interpreter lock at every row."""
+    columns = [dialect.as_hex(c) if isinstance(c.type, LargeBinary) else c for c in query.subquery().c]
+    return select(cast(dialect.as_json_rows(columns), Text))
 
 
-class Database:
-    def __init__(self, url: str) -> None:
-        address, self.dialect = _parse(url)
-        self.name = address.set(query={}).render_as_string(hide_password=True).replace("+psycopg", "", 1)
-        self._readers = self._engine(address, writes=False)
-        self._writer = self._engine(address, writes=True)
-        self._turn = threading.Lock()
+def _unpack(query: Query, gathered: str | None) -> list[Any]:
+    rows: list[Any] = msgspec.json.decode(gathered) if gathered else []
+    for place, column in enumerate(query.selected_columns):
+        if isinstance(column.type, LargeBinary):
+            for row in rows:
+                row[place] = bytes.fromhex(row[place]) if row[place] else None
+    return rows
 
-    @contextmanager
-    def read(self) -> Iterator[Transaction]:
-        with _as_unavailable(), self._readers.connect() as connection:
-            connection.exec_driver_sql(self.dialect.begin_read)
-            yield Transaction(connection, self.dialect)
 
-    @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """The only writer of any replica until it commits, so that what it reads stays true."""
-        if not self._turn.acquire(timeout=2 * LOCK_WAIT):
-            raise Unavailable("an earlier write has not finished")
-        try:
-            with _as_unavailable(), self._writer.connect() as connection:
-                try:
-                    connection.exec_driver_sql(self.dialect.begin_write)
-                except exc.DBAPIError as error:
-                    if not error.connection_invalidated:
-                        raise
-                    connection.rollback()  # it had died while idle; pinging first would slow every commit
-                    connection.exec_driver_sql(self.dialect.begin_write)
-                yield Transaction(connection, self.dialect)
-                connection.commit()
-        finally:
-            self._turn.release()
-
-    def prepare(self) -> None:
-        with _as_unavailable(), self._writer.connect() as connection:
-            for statement in self.dialect.prepare:
-                connection.exec_driver_sql(statement)
-
-    def close(self) -> None:
-        self._readers.dispose()
-        self._writer.dispose()
-
-    def _engine(self, address: URL, writes: bool) -> Engine:
-        engine = create_engine(
-            address,
-            pool_size=1 if writes else READERS,
-            max_overflow=0,
-            pool_timeout=LOCK_WAIT,
-            pool_use_lifo=True,
-            hide_parameters=True,
-            pool_pre_ping=not writes,
-            connect_args=self.dialect.connect_args,
-        )
-        event.listen(engine, "connect", lambda connection, _: self.dialect.set_up(connection, writes))
-        return engine
+def _as_structs(rows: list[Any], row_type: type[Row]) -> list[Row]:
+    return [row_type(*row) for row in rows]
 
 
 def _parse(url: str) -> tuple[URL, Dialect]:
@@ -168,14 +171,4 @@ def _parse(url: str) -> tuple[URL, Dialect]:
         raise UserError("database_url: write special characters in the password URL-encoded, @ as %40")
     if dialect is SQLITE and (address.host or address.database in (None, "", ":memory:")):
         raise UserError("database_url must name a file: sqlite:///relative.db or sqlite:////absolute/path.db")
-    return address.set(drivername=dialect.driver), dialect
-
-
-@contextmanager
-def _as_unavailable() -> Iterator[None]:
-    try:
-        yield
-    except exc.DBAPIError as error:
-        raise Unavailable(str(error.orig).partition("\n")[0]) from error
-    except exc.TimeoutError as error:
-        raise Unavailable("every connection is busy") from error
+    return address.set(drivername="sqlite" if dialect is SQLITE else "postgresql"), dialect

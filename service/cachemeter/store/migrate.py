@@ -1,48 +1,59 @@
-"""Brings a database to this release's schema."""
+"""Brings a database to this release's schema, and spreads it over the workers where there is Citus."""
 
-import time
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, Table, func, select, text
 
 from cachemeter import UserError
-from cachemeter.store.database import Database, Unavailable
+from cachemeter.store.database import Database
+from cachemeter.store.dialects import SQLITE
+from cachemeter.store.schema import SHARD_KEYS
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside `service` in a checkout.
 _SCRIPTS = _PACKAGE / "migrations" if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parents[1] / "migrations"
 
 
-def migrate(database: Database, patience: float = 5) -> bool:
-    """Returns whether anything changed. Waits `patience` seconds for a lock that another replica holds."""
-    give_up = time.monotonic() + patience
-    while True:
-        try:
-            return _upgrade(database)
-        except Unavailable as error:
-            if "lock" not in str(error) or time.monotonic() > give_up:
-                raise UserError(
-                    f"cannot use the database {database.name}: {error}\n"
-                    "Check that its server is up, or its folder exists and is writable, or set --database-url."
-                ) from None
-
-
-def _upgrade(database: Database) -> bool:
+def migrate(database: Database) -> bool:
+    """Returns whether anything changed. It is one transaction, and takes no lock where there is nothing to do."""
     config = Config()
     config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
     scripts = ScriptDirectory.from_config(config)
-    with database.write() as transaction:
-        found = MigrationContext.configure(transaction.connection).get_current_revision()
-        if found not in (None, *(script.revision for script in scripts.walk_revisions())):
-            raise UserError(
-                f"the database {database.name} was written by a newer release of cachemeter, or by another "
-                f"program (schema {found!r}), and was left untouched. Upgrade cachemeter, or use another database."
-            )
-        if behind := found != scripts.get_current_head():
-            config.attributes["connection"] = transaction.connection
-            command.upgrade(config, "head")
-    database.prepare()
+
+    with database.unpooled() as connection:
+        behind = _is_behind(connection, scripts, database.name) or bool(_undistributed(connection))
+        if behind:
+            database.dialect.begin_migration(connection)
+            if _is_behind(connection, scripts, database.name):  # another replica may have come first
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+            for table in _undistributed(connection):
+                connection.execute(select(func.create_distributed_table(table.name, SHARD_KEYS[table])))
+                connection.execute(select(func.truncate_local_data_after_distributing_table(table.name)))
+            connection.commit()
+        if database.dialect is SQLITE:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
     return behind
+
+
+def _is_behind(connection: Connection, scripts: ScriptDirectory, name: str) -> bool:
+    found = MigrationContext.configure(connection).get_current_revision()
+    if found not in (None, *(script.revision for script in scripts.walk_revisions())):
+        raise UserError(
+            f"the database {name} was written by a newer release of cachemeter, or by another "
+            f"program (schema {found!r}), and was left untouched. Upgrade cachemeter, or use another database."
+        )
+    return found != scripts.get_current_head()
+
+
+def _undistributed(connection: Connection) -> list[Table]:
+    """The large tables that Citus could shard and has not."""
+    has_citus = text("SELECT 1 FROM pg_extension WHERE extname = 'citus'")
+    if connection.dialect.name != "postgresql" or not connection.scalar(has_citus):
+        return []
+    sharded = text("SELECT 1 FROM pg_dist_partition WHERE logicalrelid = to_regclass(:name) AND partmethod = 'h'")
+    return [table for table in SHARD_KEYS if not connection.scalar(sharded, {"name": table.name})]

@@ -1,120 +1,164 @@
-"""Pruning old calls, and deleting unwanted ones. Both go in small steps, so that ingest carries on between."""
+"""Pruning old calls, and deleting unwanted ones. Both go in small commits, so that ingest carries on between."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import delete, func, select, tuple_, update
 
 from cachemeter import UserError
-from cachemeter.economics.prices import Prices
 from cachemeter.economics.totals import requests_in
-from cachemeter.store import tally
-from cachemeter.store.database import Database, Transaction
-from cachemeter.store.schema import GRAINS, alerts, calls, deliveries, names, state, totals
+from cachemeter.store import calls, schema, tally
+from cachemeter.store.bulk import Step, given
+from cachemeter.store.calls import COUNTED, CountedCall
+from cachemeter.store.database import Database
+from cachemeter.store.errors import Conflict
+from cachemeter.store.schema import COUNTS, GRAINS, LONG_GRAIN, names, pruning, totals
 from cachemeter.store.snapshot import FOREVER, Snapshot, kept_from
 from cachemeter.times import DAY, ceil, format_time
 
+if TYPE_CHECKING:
+    from cachemeter.store import Store
+
 STEP = 2000  # rows
 KEEP_ALERTS = 35 * DAY
+KEEP_SPANS = DAY
+_ROUTES_A_QUERY = 200
 
 
-@contextmanager
-def _step(database: Database) -> Iterator[Transaction]:
-    with database.write() as transaction:
-        started = time.monotonic()
-        yield transaction
-    time.sleep(min(time.monotonic() - started, 0.1))  # the writer's turn
+class _StoredBucket(tally.Bucket, gc=False):
+    grain: int = 0
+
+
+_BUCKETS = select(*totals.c[_StoredBucket.__struct_fields__])
+_identifying = (*totals.primary_key.columns.keys(), *COUNTS)
+_DELETE_BUCKETS = delete(totals).where(
+    tuple_(*totals.c[_identifying]).in_(select(*given(_StoredBucket).c[_identifying]))
+)
 
 
 def prune(database: Database, now: float, keep_calls: float) -> Iterator[None]:
-    """Yields after each step, so that the caller can stop."""
-    horizon = now - keep_calls
-    with database.read() as transaction:
-        oldest = select(func.min(calls.c.at)).where(calls.c.route == names.c.id).scalar_subquery()
-        routes = [route for (route,) in transaction.rows(select(names.c.id).where(oldest < horizon))]
-    while routes:
-        with _step(database) as transaction:
-            room = STEP
-            while routes and room > 0:
-                removed = _prune_calls(transaction, routes[-1], horizon, room)
-                if removed < room:
-                    routes.pop()
-                room -= max(removed, 20)
+    """Yields after each commit, so that the caller can stop."""
+    for steps in _prunings(database, now, keep_calls):
+        with suppress(Conflict):  # another replica came first, and what is left is read again
+            _commit(database, steps)
         yield
-
-    for grain in GRAINS[:-1]:
-        removed = STEP
-        while removed == STEP:
-            with _step(database) as transaction:
-                kept = kept_from(now, transaction.scalar(select(state.c.pruned_before)) or 0)[grain]
-                old = select(*totals.primary_key).where(totals.c.grain == grain, totals.c.start < kept)
-                chosen = tuple_(*totals.primary_key).in_(old.limit(STEP))
-                removed = transaction.execute(delete(totals).where(chosen)).rowcount
-            yield
-
     with database.write() as transaction:
-        transaction.execute(delete(alerts).where(alerts.c.ends_at < now - KEEP_ALERTS))
-        transaction.execute(delete(deliveries).where(deliveries.c.due_at < now - KEEP_ALERTS))
+        transaction.execute(delete(schema.alerts).where(schema.alerts.c.ends_at < now - KEEP_ALERTS))
+        transaction.execute(delete(schema.deliveries).where(schema.deliveries.c.due_at < now - KEEP_ALERTS))
+        transaction.execute(delete(schema.silences).where(schema.silences.c.ends_at < now))
 
 
-def _prune_calls(transaction: Transaction, route: int, horizon: float, limit: int) -> int:
-    old = select(calls.c.at, calls.c.key).where(calls.c.route == route, calls.c.at < horizon)
-    rows = transaction.rows(old.order_by(calls.c.at).limit(limit))
-    if rows:
-        _delete_calls(transaction, route, [key for _, key in rows])
-        # From now on a call of that time could be one that was counted already.
-        mark = max(at for at, _ in rows) + 0.001
-        transaction.execute(update(state).where(state.c.pruned_before < mark).values(pruned_before=mark))
-    return len(rows)
+def _commit(database: Database, steps: list[Step]) -> None:
+    started = time.monotonic()
+    database.commit(steps)
+    time.sleep(min(time.monotonic() - started, 0.1))  # the writer's turn
 
 
-def _delete_calls(transaction: Transaction, route: int, keys: list[int]) -> None:
-    transaction.execute(delete(calls).where(calls.c.route == route, calls.c.key.in_(keys)))
+def _prunings(database: Database, now: float, keep_calls: float) -> Iterator[list[Step]]:
+    yield from _old_calls(database, now - keep_calls)
+    with database.read() as transaction:
+        kept = kept_from(now, transaction.execute(select(pruning.c.pruned_before)).scalar_one())
+    for grain in GRAINS[:-1]:
+        yield from _old_totals(database, grain, kept[grain])
+    yield from _old_spans(database, now - KEEP_SPANS)
 
 
-def check_deletable(snapshot: Snapshot, start: float, end: float) -> None:
-    """Where the calls are pruned, only totals are left to delete, and they go by whole days."""
-    first_whole_day = ceil(snapshot.pruned_before, DAY)
-    if start < snapshot.pruned_before and (start % DAY or (end < first_whole_day and end % DAY)):
-        raise UserError(
-            f"calls before {format_time(snapshot.pruned_before)} are kept only as daily totals: "
-            "give from and to as whole UTC days there"
-        )
+def _old_calls(database: Database, horizon: float) -> Iterator[list[Step]]:
+    with database.read() as transaction:
+        routes = [number for (number,) in transaction.rows(select(names.c.id).where(names.c.kind == "route"))]
+    for first in range(0, len(routes), _ROUTES_A_QUERY):
+        some_routes = schema.calls.c.route.in_(routes[first : first + _ROUTES_A_QUERY])
+        query = COUNTED.where(some_routes, schema.calls.c.at < horizon).limit(STEP)
+        while old := database.look_up(CountedCall, query):
+            mark = max(call.at for call in old) + 0.001  # a call of before then could now be counted twice
+            marking = update(pruning).where(pruning.c.pruned_before < mark).values(pruned_before=mark)
+            yield [Step(marking), calls.removing(old)]
+
+
+def _old_totals(database: Database, grain: int, horizon: int) -> Iterator[list[Step]]:
+    old = totals.c.grain == grain, totals.c.start < horizon
+    while True:
+        with database.read() as transaction:
+            starts = transaction.rows(select(totals.c.start).where(*old).order_by(totals.c.start).limit(STEP))
+        if not starts:
+            return
+        yield [Step(delete(totals).where(*old, totals.c.start <= max(starts)[0]))]
+
+
+def _old_spans(database: Database, horizon: float) -> Iterator[list[Step]]:
+    spans = schema.spans
+    while True:
+        with database.read() as transaction:
+            groups = transaction.rows(select(spans.c.group).where(spans.c.arrived_at < horizon).limit(STEP))
+        if not groups:
+            return
+        yield [Step(delete(spans).where(spans.c.group.in_([group for (group,) in groups])))]
 
 
 def count_deletable(snapshot: Snapshot, route: str, start: float, end: float) -> int:
-    check_deletable(snapshot, start, end)
-    split = _split(snapshot, start, end)
-    number = snapshot.route_ids.get(route, 0)
-    kept = select(func.count()).where(calls.c.route == number, calls.c.at >= split, calls.c.at < end)
+    split, stored = _end_of_pruned_days(snapshot, start, end), schema.calls.c
+    kept = select(func.count()).where(stored.route.in_(snapshot.numbers_of(route)), stored.at >= split, stored.at < end)
     pruned = snapshot.usage(start, split, route).get(route, {}) if start < split else {}
     return (snapshot.transaction.scalar(kept) or 0) + requests_in(pruned)
 
 
-def _split(snapshot: Snapshot, start: float, end: float) -> float:
-    """Before this moment totals are deleted outright; after it, call by call."""
-    return min(ceil(snapshot.pruned_before, DAY), end) if start < snapshot.pruned_before else start
+def delete_route(*arguments: Any) -> None:
+    _delete_route(*((arguments[0].store, *arguments[2:]) if isinstance(arguments[0], Database) else arguments))
 
 
-def delete_route(database: Database, prices: Prices, route: str, start: float, end: float, now: float) -> None:
-    """After each step the totals still equal the calls, so a deletion that was cut short can be run again."""
-    done = False
-    while not done:
-        with _step(database) as transaction:
-            snapshot = Snapshot(transaction, prices, now)
-            check_deletable(snapshot, start, end)
-            number, split = snapshot.route_ids.get(route, 0), _split(snapshot, start, end)
-            rows = snapshot.call_rows(route, start, end, STEP)
-            _delete_calls(transaction, number, [row[1] for row, _ in rows])
-            if buckets := tally.add_up((row, call) for row, call in rows if call.at >= split):
-                tally.apply(transaction, buckets, "-")
-                starts = {start // grain * grain for start, _, _ in buckets for grain in GRAINS}
-                empty = totals.c.hits + totals.c.partials + totals.c.misses + totals.c.plain <= 0
-                touched = totals.c.grain.in_(GRAINS), totals.c.start.in_(starts), totals.c.route == number
-                transaction.execute(delete(totals).where(*touched, empty))
-            if done := len(rows) < STEP:
-                days = totals.c.grain.in_(GRAINS), totals.c.start >= start, totals.c.start < split
-                transaction.execute(delete(totals).where(*days, totals.c.route == number))
-                if start == 0 and end == FOREVER:  # it gives its place up
-                    transaction.execute(update(names).where(names.c.id == number).values(last_seen=0))
+def _delete_route(store: "Store", route: str, start: float, end: float, now: float) -> None:
+    """After each commit the totals still equal the calls, so a deletion that was cut short can be run again."""
+    while True:
+        with store.snapshot(now) as snapshot:
+            numbers = snapshot.numbers_of(route)
+            steps = _next_deletion(snapshot, numbers, start, end)
+        if not steps:
+            break
+        with suppress(Conflict):
+            _commit(store.database, steps)
+    if start == 0 and end == FOREVER:  # it no longer counts towards `max_routes`
+        store.database.commit([Step(update(names).where(names.c.id.in_(numbers)).values(last_seen=0))])
+    with store.database.write() as transaction:
+        transaction.execute(delete(schema.savings).where(schema.savings.c.route == route))
+
+
+def _end_of_pruned_days(snapshot: Snapshot, start: float, end: float) -> float:
+    """Before this moment only whole days of totals can be deleted; after it, single calls."""
+    if start >= snapshot.pruned_before:
+        return start
+    first_whole_day = ceil(snapshot.pruned_before, DAY)
+    if start % DAY or (end < first_whole_day and end % DAY):
+        raise UserError(
+            f"calls before {format_time(snapshot.pruned_before)} are kept only as daily totals: "
+            "give from and to as whole UTC days there"
+        )
+    return min(first_whole_day, end)
+
+
+def _next_deletion(snapshot: Snapshot, routes: list[int], start: float, end: float) -> list[Step]:
+    transaction, stored = snapshot.transaction, schema.calls.c
+    split = _end_of_pruned_days(snapshot, start, end)
+    query = COUNTED.where(stored.route.in_(routes), stored.at >= start, stored.at < end).limit(STEP)
+    if doomed := transaction.structs(CountedCall, query):
+        buckets = tally.add_up(call for call in doomed if call.at >= split)
+        return [calls.removing(doomed), *tally.changing(transaction.dialect, [], buckets)]
+
+    ours = totals.c.route.in_(routes)
+    days = select(totals.c.start).where(totals.c.grain == DAY, ours, totals.c.start >= start, totals.c.start < split)
+    if (day := transaction.scalar(days.order_by(totals.c.start).limit(1))) is None:
+        return []
+    its_buckets = [
+        bucket
+        for grain in GRAINS
+        for bucket in transaction.structs(
+            _StoredBucket,
+            _BUCKETS.where(totals.c.grain == grain, totals.c.start.in_(range(day, day + DAY, grain)), ours),
+        )
+    ]
+    whole_days = [bucket for bucket in its_buckets if bucket.grain == DAY]
+    return [
+        Step(_DELETE_BUCKETS, its_buckets, exact=True),
+        *tally.changing(transaction.dialect, [], whole_days, grains=[LONG_GRAIN]),
+    ]

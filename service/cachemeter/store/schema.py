@@ -1,4 +1,4 @@
-"""The tables. The route is in the key of each large one, so that Citus could shard by it."""
+"""The tables."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     PrimaryKeyConstraint,
     Table,
@@ -19,8 +20,11 @@ from sqlalchemy import (
 from cachemeter.economics.totals import Totals
 from cachemeter.times import BUCKET, DAY, HOUR
 
-GRAINS = (BUCKET, HOUR, DAY)
+GRAINS = (BUCKET, HOUR, DAY)  # that a window's edges and steps fall on
+LONG_GRAIN = 16 * DAY  # only speeds up windows of months
+STORED_GRAINS = (*GRAINS, LONG_GRAIN)
 COUNTS = Totals.__struct_fields__
+NO_RELEASE = 0
 
 metadata = MetaData()
 
@@ -29,14 +33,16 @@ def _required(kind: Any, *names: str) -> list[Column[Any]]:
     return [Column(name, kind, nullable=False) for name in names]
 
 
-# Routes and models. One that was seen within `keep_calls` holds a place under `max_routes` or `max_models`.
+# The numbers of routes, models and releases. A release's `scope` is its route's number, and that of the others is 0.
 names = Table(
     "names",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
-    *_required(Text, "kind", "name"),
+    *_required(Text, "kind"),
+    *_required(Integer, "scope"),
+    *_required(Text, "name"),
     *_required(Double, "first_seen", "last_seen"),
-    UniqueConstraint("kind", "name", name="names_by_name"),
+    UniqueConstraint("kind", "scope", "name", name="names_in_scope"),
 )
 
 tariffs = Table(
@@ -44,41 +50,80 @@ tariffs = Table(
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     *_required(Text, "model", "provider", "tier", "geo"),
-    *_required(BigInteger, "ttl", "context", "dated"),
+    *_required(BigInteger, "ttl", "context", "time_of_day"),
+    *_required(Text, "writes"),
 )
 
-# From `tariff` on, the columns are those of `PricedCall`.
 calls = Table(
     "calls",
     metadata,
     *_required(Integer, "route"),
-    *_required(BigInteger, "key"),
-    *_required(Integer, "tariff"),
     *_required(Double, "at"),
+    *_required(BigInteger, "key"),
+    *_required(Integer, "tariff", "release"),
     *_required(BigInteger, "uncached", "write", "write_1h", "write_12h", "read"),
     *_required(Boolean, "timed"),
     Column("session", BigInteger),
-    Column("release", Text),
+    Column("account", BigInteger),
     Column("region", Text),
     Column("ttft_ms", Integer),
-    Column("prefix", Text),
     Column("miss_reason", Text),
-    PrimaryKeyConstraint("route", "at", "key"),
+    Column("prefix", LargeBinary),
+    PrimaryKeyConstraint("route", "at", "key", name="calls_by_time"),
     Index("calls_by_key", "route", "key", unique=True),
     sqlite_with_rowid=False,
 )
 
-# The calls of each `grain` seconds from `start`, added up in the transaction that stores them.
+# The calls of each `grain` seconds from `start`, added up in the commit that stores them.
 totals = Table(
     "totals",
     metadata,
     *_required(Integer, "grain"),
     *_required(BigInteger, "start"),
-    *_required(Integer, "route", "tariff"),
+    *_required(Integer, "route", "tariff", "release"),
     *_required(Double, "oldest", "newest"),
     *_required(BigInteger, *COUNTS),
-    PrimaryKeyConstraint("grain", "start", "route", "tariff"),
+    PrimaryKeyConstraint("grain", "start", "route", "tariff", "release", name="totals_by_time"),
     sqlite_with_rowid=False,
+)
+
+# Recent spans that may show the same call. Each commit that adds to a group takes its next `version`.
+spans = Table(
+    "spans",
+    metadata,
+    *_required(BigInteger, "group"),
+    *_required(Integer, "version"),
+    *_required(Double, "arrived_at"),
+    *_required(LargeBinary, "spans"),  # a list of `Call`, as MessagePack
+    PrimaryKeyConstraint("group", "version"),
+    Index("spans_by_arrival", "arrived_at"),
+)
+
+# What Citus shards the large tables by. The others stay on the coordinator.
+SHARD_KEYS = {calls: "route", totals: "route", spans: "group"}
+
+# One row. Calls from before this time may have been pruned.
+pruning = Table(
+    "pruning",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    *_required(Double, "pruned_before"),
+)
+
+# Written only to see whether a commit goes through.
+probes = Table(
+    "probes",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    *_required(LargeBinary, "filler"),
+)
+
+# Work that one replica does for all, and when it was last claimed.
+turns = Table(
+    "turns",
+    metadata,
+    Column("name", Text, primary_key=True),
+    *_required(Double, "claimed_at"),
 )
 
 alerts = Table(
@@ -100,6 +145,14 @@ rebaselines = Table(
     PrimaryKeyConstraint("route", "at"),
 )
 
+silences = Table(
+    "silences",
+    metadata,
+    Column("route", Text, primary_key=True),
+    *_required(Double, "starts_at", "ends_at"),
+    *_required(Text, "reason"),
+)
+
 deliveries = Table(
     "deliveries",
     metadata,
@@ -108,15 +161,25 @@ deliveries = Table(
     *_required(Integer, "attempts"),
     *_required(Double, "due_at"),
     Column("answer", Text),
+    Column("priority", Double, nullable=False, server_default="0"),
+    Column("destination", Text),
     Index("deliveries_in_order", "state", "channel", "route", "name", "id"),
 )
 
-# One row, which the replicas share.
+# One row: what the rules carry from one evaluation to the next.
 state = Table(
     "state",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
-    *_required(Double, "pruned_before", "probed_at", "claimed_at"),
+    *_required(Double, "claimed_at"),
     *_required(BigInteger, "revision"),  # rises with each change to the alerts
-    *_required(Text, "watch"),  # a `Watch`, as JSON
+    *_required(Text, "watch"),  # as JSON
+)
+
+savings = Table(
+    "savings",
+    metadata,
+    Column("route", Text, primary_key=True),
+    *_required(Double, "examined_at"),
+    *_required(Text, "result"),  # as JSON
 )

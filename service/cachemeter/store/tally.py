@@ -1,69 +1,95 @@
 """The running totals, at each grain."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple
-from sqlalchemy import TextClause, text
+from msgspec.structs import astuple, replace
+from sqlalchemy import ColumnElement, Integer, case, delete, func, literal, select, true, tuple_, type_coerce, union_all
 
-from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Totals
-from cachemeter.store.database import Transaction, as_json, updating
+from cachemeter.store.bulk import Step, given
+from cachemeter.store.calls import CallRow, CountedCall
 from cachemeter.store.dialects import Dialect
-from cachemeter.store.schema import COUNTS, GRAINS, totals
+from cachemeter.store.schema import COUNTS, STORED_GRAINS, totals
 from cachemeter.times import BUCKET
-from cachemeter.usage.call import Call
 
 
-class Bucket(Struct, gc=False):
-    oldest: float
-    newest: float
-    totals: Totals
+class Bucket(Totals, gc=False):
+    """A row of the `totals` table, but for its grain."""
+
+    start: int = 0
+    route: int = 0
+    tariff: int = 0
+    release: int = 0
+    oldest: float = 0
+    newest: float = 0
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(*astuple(self)[: len(COUNTS)])
 
 
-# By start, route and tariff.
-Buckets = dict[tuple[int, int, int], Bucket]
+class _BucketKey(Struct, frozen=True, gc=False):
+    grain: int
+    start: int
+    route: int
 
 
-def add_up(calls: Iterable[tuple[Any, Call | PricedCall]]) -> Buckets:
-    """Each call comes with its row of the `calls` table."""
-    buckets: Buckets = {}
-    for row, call in calls:
+_keys = given(_BucketKey)
+_DELETE_EMPTY = delete(totals).where(
+    tuple_(*totals.c[_BucketKey.__struct_fields__]).in_(select(_keys)),
+    totals.c.hits + totals.c.partials + totals.c.misses + totals.c.plain <= 0,
+)
+
+
+def add_up(calls: Iterable[CallRow | CountedCall]) -> list[Bucket]:
+    """At the finest grain."""
+    buckets: dict[tuple[int, int, int, int], Bucket] = {}
+    for call in calls:
         at = call.at
-        key = int(at) // BUCKET * BUCKET, row[0], row[2]
+        key = start, route, tariff, release = int(at) // BUCKET * BUCKET, call.route, call.tariff, call.release
         bucket = buckets.get(key)
         if bucket is None:
-            bucket = buckets[key] = Bucket(at, at, Totals())
+            bucket = Bucket(start=start, route=route, tariff=tariff, release=release, oldest=at, newest=at)
+            buckets[key] = bucket
         elif at > bucket.newest:
             bucket.newest = at
         elif at < bucket.oldest:
             bucket.oldest = at
-        bucket.totals.count(call)
-    return buckets
+        bucket.count(call)  # type: ignore[arg-type]
+    return list(buckets.values())
 
 
-def apply(transaction: Transaction, buckets: Buckets, sign: str = "+") -> None:
-    """Add the buckets to the totals of every grain, or take them away."""
-    rows = [(*key, b.oldest, b.newest, *astuple(b.totals)) for key, b in buckets.items()]
-    transaction.execute(_applying(transaction.dialect, sign), {"rows": as_json(rows)})
+def changing(
+    dialect: Dialect, added: Sequence[Bucket], removed: Sequence[Bucket] = (), grains: Sequence[int] = STORED_GRAINS
+) -> list[Step]:
+    """The steps that add some buckets to the totals and take others away."""
+    negated = [replace(bucket, **{name: -getattr(bucket, name) for name in COUNTS}) for bucket in removed]
+    shrunk = {_BucketKey(grain, b.start // grain * grain, b.route) for b in removed for grain in grains}
+    return [Step(_adding(dialect, tuple(grains)), [*added, *negated]), Step(_DELETE_EMPTY, list(shrunk))]
 
 
 @cache
-def _applying(dialect: Dialect, sign: str) -> TextClause:
-    given = [column for column in totals.c if column.name != "grain"]
-    cells = ", ".join(f'{dialect.json_cell(place, c)} AS "{c.name}"' for place, c in enumerate(given))
-    grains = " UNION ALL ".join(f"SELECT {grain} AS grain" for grain in GRAINS)
-    merges = {
-        "oldest": dialect.least + "({old}, {new})",
-        "newest": dialect.greatest + "({old}, {new})",
-        **dict.fromkeys(COUNTS, "{old} + {new}"),
+def _adding(dialect: Dialect, grains: tuple[int, ...]) -> Any:
+    """It locks rows in the order of their key, so that replicas queue for them and never deadlock."""
+    buckets = given(Bucket).c
+    grain = union_all(*(select(literal(grain).label("grain")) for grain in grains)).subquery("grains").c.grain
+    key: dict[str, ColumnElement[Any]] = {
+        "grain": grain,
+        "start": type_coerce(buckets.start, Integer) // grain * grain,
+        **{name: buckets[name] for name in ("route", "tariff", "release")},
     }
-    sums = ", ".join(f'{sign}sum("{name}")' for name in COUNTS)
-    return text(
-        f"WITH buckets AS MATERIALIZED (SELECT {cells} FROM {dialect.json_rows})"
-        f" INSERT INTO totals SELECT grain, start / grain * grain, route, tariff, min(oldest), max(newest), {sums}"
-        f" FROM buckets, ({grains}) AS grains WHERE true GROUP BY 1, 2, 3, 4"
-        f" ON CONFLICT {updating(totals, merges)}"
-    )
+    sums = {"oldest": func.min(buckets.oldest), "newest": func.max(buckets.newest)}
+    sums |= {name: func.sum(buckets[name]) for name in COUNTS}  # type: ignore[misc]
+    rows = select(*key.values(), *sums.values()).where(true()).group_by(*key.values()).order_by(*key.values())
+
+    statement = dialect.upsert(totals).from_select([*key, *sums], rows)
+    old, new = totals.c, statement.excluded
+    changes = {
+        "oldest": case((new.oldest < old.oldest, new.oldest), else_=old.oldest),
+        "newest": case((new.newest > old.newest, new.newest), else_=old.newest),
+        **{name: old[name] + new[name] for name in COUNTS},
+    }
+    return statement.on_conflict_do_update(index_elements=list(key), set_=changes)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import anyio.to_thread
 
-from cachemeter.store.database import Unavailable
+from cachemeter.store.errors import Unavailable
 
 T = TypeVar("T")
 

@@ -8,14 +8,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cachemeter.store.database import Unavailable
+from cachemeter.store.errors import Full, Unavailable
 from cachemeter.store.ledger import Ledger, Receipt
 from cachemeter.times import Clock
 from cachemeter.usage.call import Call
 
 MAX_QUEUED = 100_000  # calls
 MAX_A_COMMIT = 20_000
-PATIENCE = 4.5  # seconds that a small commit may take before its senders are told to retry
+PATIENCE = 5  # seconds that a small commit may take before its senders are told to retry
+SYNC_TIME = 1  # the last of them, which is left for the sync to disk
 SLOWEST_RATE = 5000  # calls a second; a large commit gets that much longer
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Writer:
         self._stalled = False
         self._failed_at: float | None = None
         self.queued = 0
+        self.without_room = 0  # the calls of the largest commit that the disk refused, until one as large succeeds
 
     def failing(self, memory: float = PATIENCE) -> bool:
         """A failure is forgotten in time: an unready replica gets no traffic to prove itself with."""
@@ -85,17 +87,19 @@ class Writer:
                     loop.call_soon_threadsafe(self._answer, jobs, outcome)
 
     def _commit(self, jobs: list[_Job], size: int) -> list[Receipt] | Unavailable:
-        def still_wanted() -> bool:
-            self._due = time.monotonic() + PATIENCE  # the sync to disk gets a time of its own
-            return not jobs[0].abandoned
-
         started = time.monotonic()
         self._due = started + PATIENCE + size / SLOWEST_RATE
+        # Senders that are told to retry must not find their calls stored, so the commit gives up before they are.
+        deadline = self._due - SYNC_TIME
         try:
-            receipts = self._ledger.append([job.calls for job in jobs], self._clock(), still_wanted)
+            receipts = self._ledger.append([job.calls for job in jobs], self._clock(), deadline)
             self._on_commit(time.monotonic() - started)
+            if size >= self.without_room:
+                self.without_room = 0
             return receipts
         except Unavailable as failure:
+            if isinstance(failure, Full):
+                self.without_room = max(self.without_room, size)
             return failure
         except Exception:
             log.exception("a commit failed")

@@ -1,5 +1,7 @@
 """The FastAPI application."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -8,6 +10,7 @@ from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 
 from cachemeter import UserError, __version__
+from cachemeter.economics import catalogue
 from cachemeter.runtime.service import Service
 from cachemeter.store import Unavailable
 from cachemeter.usage.bodies import TooLarge, Undecodable
@@ -30,11 +33,17 @@ class _App(FastAPI):
 
 
 def create_app(service: Service, by_itself: bool = True) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with catalogue.kept_fresh(service.settings):
+            async with service.running(by_itself):
+                yield
+
     app = _App(
         title="cachemeter",
         summary="Whether LLM prompt caching saves or loses money, route by route.",
         version=__version__,
-        lifespan=lambda _: service.running(by_itself),
+        lifespan=lifespan,
         docs_url=None,  # these pages load scripts from another host
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},

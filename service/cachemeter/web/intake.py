@@ -49,7 +49,7 @@ class Intake:
                     break
 
             if size <= SMALL and not is_gzip(body := b"".join(chunks)):
-                batch = read(body)
+                batch = self._read(body, read)
             else:
                 batch = await asyncio.wrap_future(self._reader.submit(self._read_large, chunks, read))
             return await self._service.accept(batch)
@@ -60,7 +60,12 @@ class Intake:
         self._service.writer.check_room(1)  # decoding is wasted on a full queue
         body = b"".join(chunks)
         chunks.clear()
-        return read(inflate(body, self._max_bytes))
+        return self._read(inflate(body, self._max_bytes), read)
+
+    def _read(self, body: bytes, read: Callable[[bytes], Batch]) -> Batch:
+        batch = read(body)
+        self._service.hash_key.protect(batch.calls)
+        return batch
 
     def _admit(self, size: int, coming: int) -> None:
         if size > self._max_bytes:

@@ -1,0 +1,82 @@
+"""A model's rates: the user's overrides, then the catalogue, then the model's family."""
+
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
+
+from cachemeter.config import ModelSettings
+from cachemeter.economics.caches import rules_for
+from cachemeter.economics.catalogue import Catalogue
+from cachemeter.economics.families import FAMILIES
+from cachemeter.economics.rates import WRITES_HIDDEN, Rates, Tariff
+from cachemeter.times import HOUR
+
+
+class Model:
+    """All that is known of one model at one provider."""
+
+    def __init__(self, name: str, provider: str, catalogue: Catalogue, tables: Mapping[str, ModelSettings]) -> None:
+        """`tables` are those of `[models]`, by their names in lower case."""
+        own = tables.get(name.lower())
+        real_name = own.same_as if own and own.same_as else name
+        self.listing = listing = catalogue.find(real_name, provider)
+        self._family = FAMILIES.of(f"{real_name} {listing.id if listing else ''}", listed=bool(listing))
+
+        names = [catalogue.makers_id(real_name), listing and listing.id, real_name, name]  # the most specific last
+        named = [tables[key] for key in dict.fromkeys(n.lower() for n in names if n) if key in tables]
+        self._tables = named if listing or "default" not in tables else [tables["default"], *named]
+        overrides = {key: getattr(table, key) for table in self._tables for key in table.model_fields_set}
+        self._cache = rules_for(
+            real_name,
+            listing.provider if listing else provider,
+            listing.id if listing else "",
+            ModelSettings().model_copy(update=overrides),
+        )
+        # Whether only its calls can tell if its cache is automatic.
+        self.told_by_calls = not (listing or self._family.needs_marker or any(table.write for table in named))
+
+    @property
+    def change_days(self) -> set[date]:
+        """The UTC days on which a new price may start."""
+        own = {price.first_day for table in self._tables for price in table.prices}
+        return own | self.listing.change_days if self.listing else own
+
+    def rates(self, tariff: Tariff, day: date, has_written: bool) -> Rates:
+        """`has_written` says whether any call of the model is known to have written to its cache."""
+        at = datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() + tariff.time_of_day
+        price, scale, read, writes = self._listed(tariff, at)
+        for table in self._tables:
+            for own in table.prices_on(day):
+                price = price if own.input_usd_per_mtok is None else own.input_usd_per_mtok
+                read = read if own.read is None else own.read
+                writes |= {int(lifetime): multiplier for lifetime, multiplier in own.write.items()}
+
+        hidden, free_writes = tariff.writes == WRITES_HIDDEN, writes[min(writes)] == 1
+        never_writes = self.told_by_calls and not has_written and not hidden
+        return Rates(
+            tariff.model,
+            usd_per_mtok=None if price is None else price * scale,
+            read=FAMILIES.read if read is None else read,
+            writes=writes,
+            ttl=tariff.ttl or min(self._family.writes),
+            automatic=never_writes or (free_writes and not self._family.needs_marker),
+            assumed=read is None,
+            writes_hidden=hidden and not free_writes,
+            cache=self._cache,
+        )
+
+    def _listed(self, tariff: Tariff, at: float) -> tuple[float | None, float, float | None, dict[int, float]]:
+        """The standard input price, this tariff's as a multiple of it, and the read and write multipliers."""
+        writes, scale = self._family.writes, FAMILIES.factors.get(tariff.geo, 1)
+        tier_factor = FAMILIES.factors.get(tariff.tier, 1)
+        if not self.listing or not (standard := self.listing.price(at).input):
+            return None, scale * tier_factor, None, writes
+
+        listed = self.listing.price(at, tariff.tier, tariff.context)
+        price = listed.input or standard
+        scale *= price / standard
+        if price == self.listing.price(at, "", tariff.context).input:  # the tier is not listed
+            scale *= tier_factor
+        for lifetime, write in ((min(writes), listed.write), (HOUR, listed.write_1h)):
+            if write is not None:
+                writes[lifetime] = max(round(write / price, 9), 1)  # below 1 is a storage fee
+        return standard, scale, None if listed.read is None else min(round(listed.read / price, 9), 1), writes

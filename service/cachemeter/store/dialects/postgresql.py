@@ -1,0 +1,195 @@
+"""PostgreSQL and Citus: many replicas, any of which may freeze at any moment.
+
+A commit is one message that holds all its statements. The server starts on it only once it has arrived whole, and
+then needs nothing more from the sender, so no lock is ever held across the network. Nothing outlives a transaction,
+so PgBouncer's transaction mode works.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import (
+    URL,
+    ClauseElement,
+    ColumnElement,
+    Connection,
+    Engine,
+    PoolProxiedConnection,
+    Select,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+)
+from sqlalchemy.dialects import postgresql
+
+from cachemeter import UserError
+from cachemeter.store.bulk import GivenColumn, Step, columns_of
+from cachemeter.store.dialects.base import LOCK_WAIT, Dialect, as_text
+from cachemeter.store.errors import Conflict, Full, Locked, Unavailable
+from cachemeter.times import HOUR
+
+if TYPE_CHECKING:
+    import psycopg
+
+_MIGRATION_LOCK = 0x63616368656D  # "cachem"
+_ARRAY_TYPES = {int: "bigint", float: "float8", bool: "boolean", str: "text", bytes: "bytea"}
+
+# SQLSTATEs. `cachemeter_require(condition, state)`, which a migration defines, raises the state unless it is true.
+_STALE, _CANCELLED = "40001", "57014"
+_FAILURES: dict[str | None, type[Unavailable]] = {
+    _STALE: Conflict,
+    "23505": Conflict,  # a repeated key
+    "40P01": Conflict,  # a deadlock
+    "53100": Full,
+    "55P03": Locked,
+}
+
+_WRITE_SETTINGS = f"SET LOCAL jit = off; SET LOCAL lock_timeout = '{2 * LOCK_WAIT}s'"
+_SYNCED = "set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"
+
+
+class PostgreSQL(Dialect):
+    writers = 4
+    begin_write = (
+        f"BEGIN ISOLATION LEVEL READ COMMITTED; {_WRITE_SETTINGS};"
+        f"SET LOCAL idle_in_transaction_session_timeout = '5s'; SELECT {_SYNCED}"  # a frozen replica's rows come free
+    )
+
+    def engine(self, address: URL, writes: bool, **pool: Any) -> Engine:
+        import psycopg  # it is slow to load, and most installations never need it
+
+        options = {
+            "autocommit": True,
+            # A statement with its values is then one message. The server's timeouts do not run between several.
+            "cursor_factory": psycopg.ClientCursor,
+            "prepare_threshold": None,
+            "client_encoding": "utf8",
+            "connect_timeout": 3,
+            "tcp_user_timeout": 15_000,
+        }
+        address = address.set(drivername="postgresql+psycopg")
+        engine = create_engine(address, connect_args=options, pool_recycle=HOUR, use_native_hstore=False, **pool)
+        event.listen(engine, "connect", _inspect_server, insert=True)
+        event.listen(engine, "checkout", _drop_if_closed)
+        return engine
+
+    @contextmanager
+    def reading(self, connection: Connection, deadline: float) -> Iterator[None]:
+        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off"
+        if deadline < math.inf:
+            begin += f"; SET LOCAL statement_timeout = {max(round((deadline - time.monotonic()) * 1000), 1)}"
+        connection.exec_driver_sql(begin)
+        yield
+
+    def begin_migration(self, connection: Connection) -> None:
+        connection.exec_driver_sql(
+            f"{self.begin_write}; SELECT pg_advisory_xact_lock({_MIGRATION_LOCK}); SET LOCAL statement_timeout = 0;"
+            "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+        )
+
+    def commit(self, connection: PoolProxiedConnection, steps: Sequence[Step], deadline: float) -> None:
+        driver = _driver(connection)
+        statements = [f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_WRITE_SETTINGS}"]
+        statements += [_step(driver, step) for step in steps]
+        # A server that hung must not store, when it wakes, calls whose senders were told to retry.
+        in_time = "true"
+        if deadline < math.inf:
+            by_its_clock = time.time() + connection.info["clock_ahead"] + deadline - time.monotonic()
+            in_time = f"clock_timestamp() < to_timestamp({by_its_clock})"
+        statements.append(f"SELECT cachemeter_require({in_time}, '{_CANCELLED}'), {_SYNCED}")
+        driver.execute(";\n".join(statements).encode())
+
+    def look_up(
+        self, connection: PoolProxiedConnection, query: Select[str], rows: Sequence[Struct] | None
+    ) -> list[str]:
+        driver = _driver(connection)
+        return [answer for (answer,) in driver.execute(_step(driver, Step(query, rows)).encode())]
+
+    def failure(self, error: BaseException) -> Unavailable | None:
+        import psycopg
+
+        if not isinstance(error, psycopg.Error):
+            return None
+        if error.sqlstate == _CANCELLED:
+            return Unavailable("the database took too long")
+        return _FAILURES.get(error.sqlstate, Unavailable)(str(error).partition("\n")[0])
+
+    def upsert(self, table: Table) -> Any:
+        return postgresql.insert(table)
+
+    def as_json_rows(self, columns: Sequence[ColumnElement[Any]]) -> ColumnElement[Any]:
+        return func.json_agg(func.json_build_array(*columns))
+
+    def as_hex(self, column: ColumnElement[Any]) -> ColumnElement[Any]:
+        return func.encode(column, "hex")
+
+
+def _inspect_server(driver: "psycopg.Connection[Any]", record: Any) -> None:
+    if (encoding := driver.info.parameter_status("server_encoding")) != "UTF8":
+        name = driver.info.dbname
+        driver.close()
+        raise UserError(
+            f"the database {name} has the encoding {encoding}, which cannot hold every name. Use one that is made "
+            "with CREATE DATABASE cachemeter ENCODING 'UTF8' TEMPLATE template0."
+        )
+    asked_at = time.time()
+    ((server_time,),) = driver.execute("SELECT date_part('epoch', clock_timestamp())")
+    record.info["clock_ahead"] = server_time - asked_at
+
+
+def _drop_if_closed(driver: "psycopg.Connection[Any]", *_: object) -> None:
+    """Notices, without the round trip of a ping, that the server hung up while the connection was idle."""
+    import psycopg
+
+    try:
+        driver.pgconn.consume_input()  # its parting message
+        driver.pgconn.consume_input()  # the end of the stream
+    except psycopg.OperationalError:
+        raise exc.DisconnectionError from None
+
+
+def _driver(connection: PoolProxiedConnection) -> "psycopg.Connection[Any]":
+    assert connection.driver_connection is not None
+    driver: psycopg.Connection[Any] = connection.driver_connection
+    return driver
+
+
+def _step(driver: "psycopg.Connection[Any]", step: Step) -> str:
+    sql = _compiled(step.statement)
+    if step.rows is None:
+        return sql
+    columns = columns_of(step.rows)
+    arrays = ", ".join(f"{_array(driver, column)}::{_ARRAY_TYPES[column.type]}[]" for column in columns)
+    header = ", ".join(f'"{column.name}"' for column in columns)
+    given = f"WITH given ({header}) AS (SELECT * FROM unnest({arrays}))"
+    if not step.exact:
+        return f"{given} {sql}"
+    matched = sql if isinstance(step.statement, Select) else f"{sql} RETURNING 1"
+    check = f"cachemeter_require(count(*) = {len(step.rows)}, '{_STALE}')"
+    return f"{given}, matched AS ({matched}) SELECT {check} FROM matched"
+
+
+def _array(driver: "psycopg.Connection[Any]", column: GivenColumn) -> str:
+    if column.values is None:
+        return "'{}'"  # unnest pads it with nulls
+    if column.type is str:
+        from psycopg.sql import Literal
+
+        return Literal(list(column.values)).as_string(driver)
+    if column.type is bytes:
+        cells = ",".join("null" if value is None else rf"\\\\x{value.hex()}" for value in column.values)
+        return f"E'{{{cells}}}'"
+    return f"'{{{msgspec.json.encode(column.values)[1:-1].decode()}}}'"  # numbers are written as in JSON
+
+
+@lru_cache(maxsize=64)
+def _compiled(statement: ClauseElement) -> str:
+    return as_text(statement, postgresql.dialect())  # type: ignore[no-untyped-call]

@@ -1,0 +1,17 @@
+"""How using the database fails."""
+
+
+class Unavailable(Exception):
+    """The database cannot answer or store just now. Trying again is safe."""
+
+
+class Full(Unavailable):
+    """The disk has no room for a commit."""
+
+
+class Conflict(Unavailable):
+    """A commit changed nothing, because the database no longer held what its steps assumed."""
+
+
+class Locked(Unavailable):
+    """Another process has held a lock for too long."""
