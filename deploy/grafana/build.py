@@ -83,6 +83,18 @@ def route_table(title: str, description: str, columns: dict[str, tuple[str, str]
     }
 
 
+def ranking(title: str, description: str, expression: str) -> Json:
+    """A bar for each route, in dollars, the longest first."""
+    return panel("bargauge", title, description, {"{{route}}": f"sort_desc({expression})"}, instant=True) | {
+        "fieldConfig": {
+            "defaults": {"unit": "currencyUSD", "min": 0, "color": {"mode": "fixed", "fixedColor": "blue"}},
+            "overrides": [],
+        },
+        "options": {"orientation": "horizontal", "displayMode": "basic", "reduceOptions": {"calcs": ["lastNotNull"]}},
+    }
+
+
+POSSIBLE_SAVING = f"max by (route) (cachemeter_possible_saving_usd{{{JOB}, {ROUTE}}})"
 SAVING = stored("net_saving_usd")
 HIT_RATE = stored("prefix_hit_ratio")
 BREAK_EVEN = stored("break_even_hit_ratio")
@@ -90,6 +102,30 @@ EVALUATED_AT = f"cachemeter_last_evaluation_timestamp_seconds{{{JOB}}}"
 
 # Each section is lines of panels; the panels of a line share its width.
 SECTIONS = {
+    "What should be fixed first?": [
+        [
+            stat(
+                "Could be saved a month",
+                "By each route's best change, at the pace of the last 7 days, whatever the window.",
+                "currencyUSD",
+                f"sum({POSSIBLE_SAVING})",
+            ),
+            stat(
+                "Routes not examined",
+                "Their calls cannot show what to fix, or have no price. The status page says what to send.",
+                "none",
+                f'count(max by (route) (cachemeter_window_requests{{{JOB}, {ROUTE}, window="7d"}})'
+                f" unless {POSSIBLE_SAVING}) or 0 * max({EVALUATED_AT})",
+            ),
+        ],
+        [
+            ranking(
+                "Dearest fixes",
+                "The ten routes with the most to save in a month. The status page names each one's change.",
+                f"topk(10, {POSSIBLE_SAVING} > 0)",
+            )
+        ],
+    ],
     "Which routes lose money?": [
         [
             stat("Lost", "By the routes that lose, in the window.", "currencyUSD", f"sum(clamp_min(-{SAVING}, 0))"),

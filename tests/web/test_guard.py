@@ -59,3 +59,25 @@ def test_without_auth_it_still_answers_only_to_private_names(start):
     app = start("no_auth = true")
     assert app.get("/metrics", headers={"Host": "cachemeter.monitoring.svc:8722"}).status_code == 200
     assert app.get("/metrics", headers={"Host": "site.example"}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("config", "token", "hints"),
+    [
+        ('token = "full"\nread_token = "out"', "", ["needs a token", "<code>read_token</code> or the <code>token"]),
+        ('token = "full"', "SECRET", ["That token is wrong", "Give the <code>token</code>"]),
+        ('ingest_token = "in"', "in", ["may only post", "No token may read yet"]),
+    ],
+)
+def test_a_browser_without_the_right_token_is_asked_again(start, config, token, hints):
+    reply = start(config).get("/", auth=("", token), headers={"Accept": "text/html,*/*"})
+    assert reply.status_code == 401 and "Basic" in reply.headers["www-authenticate"]
+    assert all(hint in reply.text for hint in hints) and "SECRET" not in reply.text
+
+
+def test_only_a_read_from_the_page_itself_may_have_another_origin(app):
+    def status(method, site):
+        headers = {"Origin": "https://proxy.example", "Sec-Fetch-Site": site}
+        return app.request(method, "/v1/routes", headers=headers).status_code
+
+    assert [status("GET", "same-origin"), status("GET", "same-site"), status("POST", "same-origin")] == [200, 403, 403]

@@ -1,58 +1,52 @@
 """Where the figures are read."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from msgspec import Struct
 
-from cachemeter.reports import routes as reports
+from cachemeter.reports.labels import label_values
+from cachemeter.reports.route import RouteDetails, route_details
+from cachemeter.reports.routes import RouteTable, as_json, routes
+from cachemeter.reports.steps import StepFigures, steps
 from cachemeter.runtime.service import Service
-from cachemeter.store import Snapshot, incidents
-from cachemeter.times import format_duration, format_time
+from cachemeter.store import Snapshot
+from cachemeter.times import DAY
 from cachemeter.web.openapi import returns
-from cachemeter.web.parameters import AnyRoute, Route, Window, duration
+from cachemeter.web.parameters import AnyRoute, Labels, Route, Window, duration
 from cachemeter.web.reads import Reads
 
-
-class Routes(Struct):
-    routes: list[reports.RouteFigures]
+LONGEST_LIGHT_WINDOW = 35 * DAY  # for all routes at once
 
 
-class History(Struct):
-    steps: list[reports.StepFigures]
+class Steps(Struct):
+    steps: list[StepFigures]
 
 
-class WaiverReport(Struct):
-    reason: str
-    owner: str
-    until: str
-    active: bool
-
-
-class Rebaseline(Struct):
-    at: str
-    reason: str
-
-
-class RouteDetails(Struct):
-    route: str
-    last_seen: str | None
-    target_hit_rate: float | None
-    max_silence: str | None
-    labels: dict[str, str]
-    waiver: WaiverReport | None
-    rebaselines: list[Rebaseline]
+class Fleet(Struct):
+    routes: int  # of which calls have ever been stored
+    labels: dict[str, list[str]]
 
 
 def router(service: Service, reads: Reads) -> APIRouter:
-    api, settings = APIRouter(prefix="/v1", tags=["Reading"]), service.settings
+    api = APIRouter(prefix="/v1", tags=["Reading"])
 
-    @api.get("/routes", responses=returns(Routes))
-    async def get_routes(window: Window, route: AnyRoute, by: Literal["route", "model"] = "route") -> Response:
-        """Each route's figures and verdict: losing routes first, worst first, then the rest by cost."""
-        return await reads.answer(lambda s: Routes(reports.routes(s, settings.alerts, *window, route, by == "model")))
+    @api.get("/routes", responses=returns(RouteTable))
+    async def get_routes(
+        window: Window,
+        route: AnyRoute,
+        labels: Labels,
+        by: Annotated[str, Query(description="route, model, or a label such as team.")] = "route",
+    ) -> Response:
+        """Each route's figures and verdict, and their total. Losing routes come first, then the rest by cost."""
+        start, end = window
 
-    @api.get("/history", responses=returns(History))
+        def read(snapshot: Snapshot) -> object:
+            return as_json(routes(snapshot, start, end, route=route, by=by, labels=labels), by)
+
+        return await reads.answer(read, heavy=not route and min(end, service.clock()) - start > LONGEST_LIGHT_WINDOW)
+
+    @api.get("/history", responses=returns(Steps))
     async def get_history(
         window: Window,
         route: AnyRoute,
@@ -60,25 +54,17 @@ def router(service: Service, reads: Reads) -> APIRouter:
     ) -> Response:
         """The same figures, step by step."""
         seconds = duration(step, "step") if step else None
-        return await reads.answer(lambda s: History(reports.history(s, settings.alerts, route, *window, seconds)))
+        return await reads.answer(lambda snapshot: Steps(steps(snapshot, route, *window, seconds)), heavy=not route)
 
     @api.get("/route", responses=returns(RouteDetails))
-    async def get_route(route: Route) -> Response:
-        """What has been decided about a route: its target, labels, waiver and rebaselines."""
-        return await reads.answer(lambda s: _details(s, service, route))
+    async def get_route(route: Route, window: Window) -> Response:
+        """One route: what has been decided about it, and its figures by model, step and release."""
+        current = service.settings.current_name(route)
+        return await reads.answer(lambda snapshot: route_details(snapshot, current, *window))
+
+    @api.get("/fleet", responses=returns(Fleet))
+    async def get_fleet() -> Response:
+        """How many routes there are, and the values of each label that routes can be chosen or added up by."""
+        return await reads.answer(lambda snapshot: Fleet(len(snapshot.routes), label_values(snapshot.settings)))
 
     return api
-
-
-def _details(snapshot: Snapshot, service: Service, route: str) -> RouteDetails:
-    own, seen = service.settings.route(route), snapshot.last_arrivals.get(route)
-    waiver = own.waiver
-    return RouteDetails(
-        route,
-        format_time(seen) if seen else None,
-        own.target_hit_rate,
-        format_duration(own.max_silence) if own.max_silence else None,
-        own.labels,
-        WaiverReport(waiver.reason, waiver.owner, str(waiver.until), waiver.holds_at(snapshot.now)) if waiver else None,
-        [Rebaseline(format_time(at), why) for at, why in incidents.load_rebaselines(snapshot.transaction, route)],
-    )

@@ -6,9 +6,12 @@ import re
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cachemeter.config import Settings
+from cachemeter.web.page import sign_in_page
 from cachemeter.web.replies import TRACES_PATH, USAGE_PATH, error_reply
 
 _OPEN_PATHS = ("/healthz", "/readyz")
@@ -31,30 +34,43 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] not in _OPEN_PATHS and (refusal := self._refusal(scope)):
-            await error_reply(scope, *refusal)(scope, receive, send)
+            await self._refuse(scope, *refusal)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
+    def _refuse(self, scope: Scope, status: int, detail: str) -> Response:
+        """A browser asks for a password again only after a 401, and shows the reply if its user cancels."""
+        if self._tokens and scope["method"] == "GET" and "text/html" in Headers(scope=scope).get("accept", ""):
+            return sign_in_page(self._held_by(dict(scope["headers"])), list(self._tokens))
+        return error_reply(scope, status, detail)
+
+    def _held_by(self, headers: dict[bytes, bytes]) -> list[str] | None:
+        """The names of the tokens that equal the one given, or None if none is given."""
+        given = _token(headers.get(b"authorization", b""))
+        return [name for name, token in self._tokens.items() if hmac.compare_digest(given, token)] if given else None
+
     def _refusal(self, scope: Scope) -> tuple[int, str] | None:
         headers = dict(scope["headers"])
-        host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
-        if origin is not None and origin.partition(b"://")[2] not in (
-            host,
-            self._public.netloc.encode() or host,
-        ):
+        host = headers.get(b"host", b"localhost")
+        if b"origin" in headers and not self._is_own_page(scope, headers, host):
             return 403, "requests from other sites' pages are refused (see the Origin header)"
         if self._tokens:
-            return self._token_refusal(scope, _token(headers.get(b"authorization", b"")))
+            return self._token_refusal(scope, self._held_by(headers))
         # A site can point its own name at 127.0.0.1, and is then the same origin.
         if host != self._last_good_host and not self._is_ours(host.decode("latin-1").lower()):
             return 403, "the Host header is not a name of this service: set public_url to it, or set a token"
         self._last_good_host = host
         return None
 
-    def _token_refusal(self, scope: Scope, given: bytes) -> tuple[int, str] | None:
-        held = [name for name, token in self._tokens.items() if hmac.compare_digest(given, token)]
+    def _is_own_page(self, scope: Scope, headers: dict[bytes, bytes], host: bytes) -> bool:
+        """Behind a proxy that rewrites the Host header, the browser's own word lets the page load its scripts."""
+        if scope["method"] == "GET" and headers.get(b"sec-fetch-site") == b"same-origin":
+            return True
+        return headers[b"origin"].partition(b"://")[2] in (host, self._public.netloc.encode() or host)
+
+    def _token_refusal(self, scope: Scope, held: list[str] | None) -> tuple[int, str] | None:
         if not held:
-            cause = "the token is wrong" if given else "a token is needed"
+            cause = "a token is needed" if held is None else "the token is wrong"
             return 401, f"{cause}: send Authorization: Bearer TOKEN, or give it to a browser as the password"
         if scope["method"] in ("GET", "HEAD"):
             enough = "read_token"

@@ -1,7 +1,7 @@
 """/metrics. Counters are this process's; gauges come from the database, so every replica shows the same."""
 
 import asyncio
-from collections import defaultdict
+import time
 from collections.abc import Iterable, Iterator
 
 from prometheus_client import Metric
@@ -10,10 +10,14 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.samples import Sample
 from starlette.responses import Response
 
+from cachemeter.config import Settings
 from cachemeter.economics.figures import figures
-from cachemeter.economics.totals import Totals, Usage
+from cachemeter.economics.totals import Totals
+from cachemeter.reports.stored_savings import StoredSavings
+from cachemeter.reports.verdicts import WindowJudge
 from cachemeter.runtime.service import Service
 from cachemeter.store import Snapshot, Unavailable, incidents, outbox
+from cachemeter.store.snapshot import FOREVER
 from cachemeter.store.threads import in_thread
 from cachemeter.times import DAY, HOUR, WEEK
 
@@ -46,8 +50,13 @@ async def scrape(service: Service, accept: str) -> Response:
     """Answers without the database too, and says so."""
 
     def read() -> list[Metric]:
-        with service.store.snapshot(service.clock()) as snapshot:
-            return [*_window_gauges(snapshot), *_alert_gauges(snapshot, service)]
+        with service.store.snapshot(service.clock(), time.monotonic() + READ_TIME) as snapshot:
+            return [
+                *_window_gauges(snapshot),
+                _savings_gauge(snapshot),
+                _route_info(service.settings, snapshot.usage(snapshot.now - WEEK)),
+                *_alert_gauges(snapshot, service),
+            ]
 
     stored, ready = await asyncio.gather(
         in_thread(read, timeout=READ_TIME), service.check_ready(), return_exceptions=True
@@ -59,9 +68,11 @@ async def scrape(service: Service, accept: str) -> Response:
     encode, content_type = choose_encoder(accept)
 
     def write() -> bytes:
-        families = _Families([*_counters(service), *(stored if isinstance(stored, list) else ())])
+        families = _Families(
+            [*_counters(service), *(stored if isinstance(stored, list) else [_route_info(service.settings, ())])]
+        )
         families.append(GaugeMetricFamily("cachemeter_database_up", "1 if the database reads and stores.", up))
-        families += [_route_info(service), *service.instruments.registry.collect()]
+        families += service.instruments.registry.collect()
         return encode(families)
 
     return Response(await in_thread(write, timeout=None), headers={"Content-Type": content_type})
@@ -73,12 +84,8 @@ def _counters(service: Service) -> list[Metric]:
     tokens = CounterMetricFamily("cachemeter_input_tokens", "Input tokens accepted.", labels=[*labels, "kind"])
     effective = CounterMetricFamily("cachemeter_effective_tokens", "Input cost, in uncached tokens.", labels=labels)
 
-    ledger, series = service.store.ledger, defaultdict[tuple[str, str], Usage](dict)
-    for (route, tariff), totals in ledger.accepted.copy().items():
-        rates = service.store.prices.rates(ledger.tariffs[tariff])
-        series[ledger.route_names[route], rates.model][rates] = totals
     unpriced = 0
-    for key, usage in series.items():
+    for key, usage in service.instruments.accepted.usage().items():
         total, shown = sum(usage.values(), Totals()), figures(usage)
         outcomes = {
             "hit": total.hits,
@@ -101,16 +108,32 @@ def _counters(service: Service) -> list[Metric]:
 
 
 def _window_gauges(snapshot: Snapshot) -> Iterator[Metric]:
-    rows = [
-        ({"route": route, "window": window}, figures(snapshot.usage(snapshot.now - seconds).get(route, {})))
-        for route in snapshot.usage(snapshot.now - WEEK)
-        for window, seconds in WINDOWS.items()
-    ]
+    rows = []
+    for window, seconds in WINDOWS.items():
+        judge, usage = WindowJudge(snapshot, snapshot.now - seconds, FOREVER), snapshot.usage(snapshot.now - seconds)
+        for route in snapshot.usage(snapshot.now - WEEK):
+            own = usage.get(route, {})
+            rows.append(({"route": route, "window": window}, judge.with_usual_break_even(figures(own), own, [route])))
+    rows.sort(key=lambda row: row[0]["route"])
     for name, (field, help_text) in _GAUGES.items():
         gauge = GaugeMetricFamily(f"cachemeter_{name}", help_text)
         values = ((labels, getattr(shown, field)) for labels, shown in rows)
         gauge.samples = [Sample(gauge.name, labels, value) for labels, value in values if value is not None]
         yield gauge
+
+
+def _savings_gauge(snapshot: Snapshot) -> Metric:
+    """A route that was not examined has no sample, since 0 would be an all-clear."""
+    help_text = "Dollars that the route's best change would save in 30 days."
+    gauge = GaugeMetricFamily("cachemeter_possible_saving_usd", help_text, labels=["route"])
+    listed = StoredSavings(snapshot).ranked()
+    gains: dict[str, float | None] = dict.fromkeys(snapshot.usage(snapshot.now - WEEK), 0.0)
+    gains |= {row.route: None for row in listed.unexamined}
+    gains |= {saving.route: saving.gain_usd_per_month for saving in listed.savings}
+    for route, gain in gains.items():
+        if gain is not None:
+            gauge.add_metric([route], gain)
+    return gauge
 
 
 def _alert_gauges(snapshot: Snapshot, service: Service) -> list[Metric]:
@@ -129,9 +152,9 @@ def _alert_gauges(snapshot: Snapshot, service: Service) -> list[Metric]:
     return [firing, pending, GaugeMetricFamily(name, "When any replica last ran the rules.", evaluated_at)]
 
 
-def _route_info(service: Service) -> Metric:
+def _route_info(settings: Settings, seen: Iterable[str]) -> Metric:
     info = GaugeMetricFamily("cachemeter_route_info", "The labels that the configuration gives a route.")
-    for route, own in service.settings.routes.items():
-        if own.labels:
-            info.add_sample(info.name, {"route": route, **own.labels}, 1)
+    for route in sorted({*settings.named_routes, *seen}):
+        if labels := settings.route(route).labels:
+            info.add_sample(info.name, {"route": route, **labels}, 1)
     return info

@@ -30,6 +30,11 @@ def sent_json(scope: Scope) -> bool:
     return "json" in Headers(scope=scope).get("content-type", "").lower()
 
 
+def ask_for_token(reply: Response) -> None:
+    for challenge in ('Basic realm="cachemeter"', "Bearer"):  # joined in one header, Chromium shows no prompt
+        reply.headers.append("WWW-Authenticate", challenge)
+
+
 def error_reply(scope: Scope, status: int, detail: str) -> Response:
     if scope["path"] != TRACES_PATH:
         problem = Problem("about:blank", HTTPStatus(status).phrase, status, detail)
@@ -43,8 +48,7 @@ def error_reply(scope: Scope, status: int, detail: str) -> Response:
     if status == 503:
         reply.headers["Retry-After"] = "1"
     if status == 401:
-        for challenge in ('Basic realm="cachemeter"', "Bearer"):  # joined in one header, Chromium shows no prompt
-            reply.headers.append("WWW-Authenticate", challenge)
+        ask_for_token(reply)
     if scope["method"] == "POST" and scope["path"] in (USAGE_PATH, TRACES_PATH):
         scope["app"].state.service.instruments.note_refusal(status, detail)
     return reply

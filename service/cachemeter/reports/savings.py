@@ -1,0 +1,222 @@
+"""What to fix first: each route's best change, and what it is worth in a month."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from cachemeter.diagnosis.report import CauseName, Change, Evidence, WhatIf
+from cachemeter.economics.figures import Figures, figures
+from cachemeter.economics.rates import PricedCall
+from cachemeter.reports.diagnosis import diagnosis
+from cachemeter.reports.labels import Labels, having_labels
+from cachemeter.store import Snapshot
+from cachemeter.times import DAY, HOUR, WEEK, format_time
+from cachemeter.usage.call import OTHER
+
+MONTH = 30 * DAY
+CALLS_EXAMINED = 5000  # the latest of each route
+LEAST_SHARE = 0.01  # of the input cost; a smaller gain is within the error of a replay
+
+Reason = Literal["needs", "pending", "overflow", "pruned", "failed"]
+
+_DETAILS: dict[Reason, str] = {
+    "pending": "Its latest calls have not been examined yet.",
+    "overflow": "These are the calls of many routes, beyond `max_routes`. Raise it, or keep ids out of route names.",
+    "pruned": "Only totals are kept from this window, and no single calls. See `keep_calls`.",
+    "failed": "Its calls could not be examined. The service's log says why.",
+}
+
+
+class Saving(Struct):
+    """A route's best change. `gain_usd` is for the `requests` that were examined, which begin at `since`."""
+
+    route: str
+    change: Change
+    detail: str
+    cause: CauseName | None
+    gain_usd: float | None
+    gain_usd_per_month: float | None
+    gain_tokens: float
+    requests: int
+    since: str
+    examined_at: str
+    needs: list[Evidence]  # what to send, where other calls might show a better change
+    shared_with: list[str]
+    labels: dict[str, str]
+
+
+class Unexamined(Struct):
+    """A route that may or may not have something to save. The cost and the calls are the window's."""
+
+    route: str
+    reason: Reason
+    needs: list[Evidence]
+    detail: str
+    input_cost_usd: float | None
+    requests: int
+    labels: dict[str, str]
+
+
+class Savings(Struct):
+    savings: list[Saving]
+    unexamined: list[Unexamined]
+    routes: int  # those with calls in the window; any that neither list names has nothing to save
+    total_usd_per_month: float | None
+    pending: int  # how many of the unexamined routes are only waiting for their turn
+
+
+class Examination(Struct):
+    """What the diagnosis of a route's latest calls found. The service stores it as JSON."""
+
+    examined_at: float
+    requests: int = 0
+    since: float = 0
+    input_cost_usd: float | None = None
+    best: WhatIf | None = None
+    needs: list[Evidence] = []
+    summary: str = ""
+    shared_with: list[str] = []
+    timed: bool = True  # false for a file with no timestamps, which has no pace to scale a month from
+    failed: bool = False
+
+
+def savings(
+    snapshot: Snapshot,
+    start: float,
+    end: float,
+    *,
+    route: str | None = None,
+    labels: Labels | None = None,
+    finished: bool = False,
+    patience: float = math.inf,
+) -> Savings:
+    """Examine the routes now, dearest first. Those that are left after `patience` seconds are pending."""
+    spending, stop_at = spend_by_route(snapshot, start, end, route, labels), time.monotonic() + patience
+    examined = {
+        name: examine(snapshot, name, start, end, finished)
+        for name in spending
+        if name != OTHER and time.monotonic() < stop_at
+    }
+    return rank(snapshot, start, end, spending, examined)
+
+
+def spend_by_route(
+    snapshot: Snapshot, start: float, end: float, only_route: str | None = None, labels: Labels | None = None
+) -> dict[str, Figures]:
+    """Dearest first."""
+    usage = snapshot.usage(start, end, only_route)
+    spending = [(route, figures(usage[route])) for route in having_labels(sorted(usage), snapshot.settings, labels)]
+    return dict(sorted(spending, key=lambda row: (-(row[1].input_cost_usd or 0), -row[1].effective_tokens)))
+
+
+def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False) -> Examination:
+    calls = _of_live_releases(snapshot.calls(route, start, end, CALLS_EXAMINED), snapshot.settings.alerts.min_requests)
+    if not calls:
+        return Examination(snapshot.now)
+    found = diagnosis(snapshot, route, start, end, finished, limit=len(calls))
+    best = max(found.what_if, key=lambda what_if: what_if.gain, default=None)
+    if best and not _matters(best, found.input_cost_usd, calls):
+        best = None
+    return Examination(
+        examined_at=snapshot.now,
+        requests=found.requests,
+        since=calls[0].at,
+        input_cost_usd=found.input_cost_usd,
+        best=best,
+        needs=found.needs,
+        summary=found.summary,
+        shared_with=found.shared_with,
+        timed=not finished or any(call.timed for call in calls),
+    )
+
+
+def _of_live_releases(calls: list[PricedCall], enough: int) -> list[PricedCall]:
+    """Leave out the time of releases that have since been replaced, so that a fix that has shipped is not offered."""
+    live = {call.release for call in calls[-enough:]}
+    replaced = (place for place in reversed(range(len(calls))) if calls[place].release not in live)
+    return calls[next(replaced, -1) + 1 :]
+
+
+def _matters(change: WhatIf, input_cost_usd: float | None, calls: list[PricedCall]) -> bool:
+    if change.gain_usd is None:
+        return change.gain_tokens > LEAST_SHARE * sum(call.uncached + call.write + call.read for call in calls)
+    return change.gain_usd > LEAST_SHARE * (input_cost_usd or 0)
+
+
+def rank(
+    snapshot: Snapshot, start: float, end: float, spending: Mapping[str, Figures], examined: Mapping[str, Examination]
+) -> Savings:
+    """A route of `spending` that is missing from `examined` is pending."""
+    spans = _spans(snapshot, start, end)
+    changes, unexamined = [], []
+    for route, spent in spending.items():
+        found, labels = examined.get(route), snapshot.settings.route(route).labels
+        if found and found.best:
+            calls_a_month = spent.requests * MONTH / spans.get(route, MONTH)
+            changes.append(_saving(route, found, found.best, calls_a_month, labels))
+        elif reason := _reason_to_doubt(route, found):
+            needs, detail = (found.needs, found.summary) if found and found.needs else ([], _DETAILS[reason])
+            unexamined.append(Unexamined(route, reason, needs, detail, spent.input_cost_usd, spent.requests, labels))
+    changes = _once_for_each_cache(sorted(changes, key=_dearest_first))
+    months = [saving.gain_usd_per_month for saving in changes if saving.gain_usd_per_month is not None]
+    total = round(sum(months), 12) if months or not changes else None
+    return Savings(changes, unexamined, len(spending), total, sum(row.reason == "pending" for row in unexamined))
+
+
+def _saving(route: str, found: Examination, best: WhatIf, calls_a_month: float, labels: dict[str, str]) -> Saving:
+    a_month = None
+    if best.gain_usd is not None and found.timed:
+        a_month = round(best.gain_usd / found.requests * calls_a_month, 12)
+    return Saving(
+        route=route,
+        change=best.change,
+        detail=best.detail,
+        cause=best.cause,
+        gain_usd=best.gain_usd,
+        gain_usd_per_month=a_month,
+        gain_tokens=best.gain_tokens,
+        requests=found.requests,
+        since=format_time(found.since),
+        examined_at=format_time(found.examined_at),
+        needs=found.needs,
+        shared_with=found.shared_with,
+        labels=labels,
+    )
+
+
+def _reason_to_doubt(route: str, found: Examination | None) -> Reason | None:
+    if route == OTHER:
+        return "overflow"
+    if found is None:
+        return "pending"
+    if not found.requests:
+        return "failed" if found.failed else "pruned"
+    return "needs" if found.needs else None
+
+
+def _spans(snapshot: Snapshot, start: float, end: float) -> dict[str, float]:
+    """The time that each route's calls in the window stand for: from its first call to the last of any route.
+
+    A route that is less than a day old may be a daily job, so it takes a day, or as much of one as has been seen.
+    """
+    firsts = {route: max(first, start) for route, first in snapshot.first_calls(max(start - WEEK, 0)).items()}
+    latest = min(max(snapshot.last_calls.values(), default=snapshot.now), end)
+    least = max(min(latest - min(firsts.values(), default=latest), DAY), HOUR)
+    return {route: max(latest - first, least) for route, first in firsts.items()}
+
+
+def _dearest_first(saving: Saving) -> tuple[float, float, float, str]:
+    return -(saving.gain_usd_per_month or 0), -(saving.gain_usd or 0), -saving.gain_tokens, saving.route
+
+
+def _once_for_each_cache(dearest_first: Iterable[Saving]) -> list[Saving]:
+    """A change is priced over all the routes that share a cache, so it counts once among them."""
+    kept: dict[str, Saving] = {}
+    for saving in dearest_first:
+        sharers = (kept[route] for route in saving.shared_with if route in kept)
+        if not any((other.change, other.detail) == (saving.change, saving.detail) for other in sharers):
+            kept[saving.route] = saving
+    return list(kept.values())

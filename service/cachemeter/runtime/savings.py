@@ -1,0 +1,109 @@
+"""Keeps the list of savings fresh, within a share of one core, and on one replica at a time."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from contextlib import suppress
+
+from cachemeter.reports import stored_savings
+from cachemeter.reports.stored_savings import StoredSavings
+from cachemeter.store import Snapshot, Store, Unavailable
+from cachemeter.store import savings as stored
+from cachemeter.store.threads import in_thread
+from cachemeter.times import MINUTE, Clock
+
+SHARE = 0.15  # of the time that passes
+RESERVE = 5.0  # seconds of work that are kept for a reader who waits, so that a first list comes at once
+SLICE = 0.2  # seconds of work between two pauses
+PLAN_LASTS = MINUTE
+
+log = logging.getLogger(__name__)
+
+
+class Allowance:
+    """A token bucket of working time."""
+
+    def __init__(self, stopwatch: Clock) -> None:
+        self._stopwatch = stopwatch
+        self._seconds = RESERVE
+        self._counted_at = stopwatch()
+
+    def time_until(self, seconds: float) -> float:
+        """How long until the bucket holds so many seconds."""
+        now = self._stopwatch()
+        self._seconds = min(self._seconds + SHARE * (now - self._counted_at), RESERVE)
+        self._counted_at = now
+        return max(seconds - self._seconds, 0) / SHARE
+
+    def spend(self, seconds: float) -> None:
+        self.time_until(0)
+        self._seconds -= seconds
+
+
+class SavingsRefresher:
+    def __init__(self, store: Store, clock: Clock, look_every: float, stopwatch: Clock = time.monotonic) -> None:
+        self._store = store
+        self._clock = clock
+        self._look_every = look_every
+        self._stopwatch = stopwatch
+        self._allowance = Allowance(stopwatch)
+        self._working = asyncio.Lock()
+        self._due: deque[str] = deque()
+        self._planned_at = -math.inf
+
+    async def take_turn(self) -> float:
+        """A slice of work in the background. Returns how long to wait before the next."""
+        more_is_due = await self._work()
+        return max(self._allowance.time_until(RESERVE), 0 if more_is_due else self._look_every)
+
+    async def hurry(self, patience: float) -> None:
+        """Work with no pause for a reader, until nothing is due, or the reserve or `patience` runs out."""
+        stop_at, first = self._stopwatch() + patience, True
+        with suppress(Unavailable):  # a database that cannot be written can still give the stored list
+            while not self._allowance.time_until(0) and self._stopwatch() < stop_at and await self._work(first):
+                first = False
+
+    async def _work(self, plan_again: bool = False) -> bool:
+        async with self._working:
+            started = self._stopwatch()
+            try:
+                return await in_thread(self._examine_some, plan_again, timeout=MINUTE)
+            finally:
+                self._allowance.spend(self._stopwatch() - started)
+
+    def _examine_some(self, plan_again: bool) -> bool:
+        """Returns whether this replica has more to examine."""
+        now = self._clock()
+        results: dict[str, str] = {}
+        with stored.lease(self._store.database, now) as ours:
+            if not ours:
+                return False
+            with self._store.snapshot(now) as snapshot:
+                self._plan(snapshot, plan_again)
+                stop_at = self._stopwatch() + SLICE
+                while self._due and not (results and self._stopwatch() >= stop_at):
+                    route = self._due.popleft()
+                    results[route] = _examine(snapshot, route)
+            if results:
+                stored.save(self._store.database, results, now)
+        return bool(self._due)
+
+    def _plan(self, snapshot: Snapshot, again: bool) -> None:
+        """Finding what is due reads every route's totals, so one plan serves many slices."""
+        if again or not self._due or abs(snapshot.now - self._planned_at) > PLAN_LASTS:
+            self._due, self._planned_at = deque(StoredSavings(snapshot).due()), snapshot.now
+        else:
+            done = stored.examined_after(snapshot.transaction, self._planned_at)  # perhaps by another replica
+            self._due = deque(route for route in self._due if route not in done)
+
+
+def _examine(snapshot: Snapshot, route: str) -> str:
+    try:
+        return stored_savings.examine_to_store(snapshot, route)
+    except Unavailable:
+        raise
+    except Exception:  # one route must not keep all the others waiting
+        log.exception("the savings of %r could not be worked out", route)
+        return stored_savings.failure_to_store(snapshot, route)

@@ -1,0 +1,220 @@
+"""The list of what to fix first, through the API and the metrics."""
+
+import json
+from itertools import count
+
+import pytest
+from pytest import approx
+
+from cachemeter.reports import savings, stored_savings
+from cachemeter.runtime.savings import RESERVE, SHARE, SavingsRefresher
+from cachemeter.store import savings as stored
+from cachemeter.times import DAY, HOUR, MINUTE
+from cachemeter.web import savings as endpoint
+from tests.harness import NOW, call
+from tests.programs import cachemeter
+from tests.web import faults
+from tests.web.faults import expiring, healthy, never_repeating, timestamped, unmarked, worth
+
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+# Dearest first. The route that loses most to caching is not the one with most to gain.
+FAULTS = {"unmarked": (unmarked, 1200), "timestamped": (timestamped, 600), "expiring": (expiring, 300)}
+TEAMS = '[routes."*"]\nlabels = { team = "rest" }\n[routes.expiring]\nlabels = { team = "slow" }'
+
+
+def fleet():
+    records = [record for name, (fault, lines) in FAULTS.items() for record in fault(name, NOW, lines=lines)]
+    blind = [
+        call(name, size, at=NOW - n * 20) for name, size in (("blind", 9000), ("blinder", 90_000)) for n in range(60)
+    ]
+    return [*records, *healthy("healthy", NOW), *never_repeating("one-off", NOW), *blind]
+
+
+def listed(app, **query):
+    reply = app.get("/v1/savings", params=query)
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def gains(answer, field="gain_usd"):
+    return {saving["route"]: saving[field] for saving in answer["savings"]}
+
+
+def reasons(answer):
+    return {row["route"]: row["reason"] for row in answer["unexamined"]}
+
+
+@pytest.fixture
+def examined(monkeypatch):
+    """The routes that are examined, in order."""
+    routes = []
+
+    def examine(snapshot, route, *window):
+        routes.append(route)
+        return savings.examine(snapshot, route, *window)
+
+    monkeypatch.setattr(stored_savings, "examine", examine)
+    return routes
+
+
+@pytest.fixture
+def large_fleet(monkeypatch):
+    """Readers get the list as it stands."""
+    monkeypatch.setattr(endpoint, "MAX_ROUTES_AWAITED", 0)
+
+
+def work(app):
+    while app.portal.call(app.service.savings.take_turn) < app.service.settings.evaluate_every:
+        pass
+
+
+def test_the_first_request_ranks_the_faults_by_their_true_worth(app):
+    app.ingest(fleet())
+    answer = listed(app)
+    assert list(gains(answer)) == list(FAULTS)
+    assert gains(answer) == approx({name: worth(fault, lines=n) for name, (fault, n) in FAULTS.items()}, rel=0.1)
+    assert [saving["cause"] for saving in answer["savings"]] == ["unmarked", "prefix_changed", "expired"]
+    assert list(reasons(answer).items()) == [("blinder", "needs"), ("blind", "needs")]
+    assert "request" in answer["unexamined"][0]["needs"]
+    assert (answer["routes"], answer["pending"]) == (7, 0)
+
+    months = gains(answer, "gain_usd_per_month")
+    assert answer["total_usd_per_month"] == approx(sum(months.values()))
+    gauge = {route: gain for (route,), gain in app.metrics()["cachemeter_possible_saving_usd"].items()}
+    assert gauge == months | {"healthy": 0, "one-off": 0}
+    for route, gain in gains(answer).items():
+        assert app.get("/v1/diagnosis", params={"route": route}).json()["what_if"][0]["gain_usd"] == gain
+
+
+@on_sqlite
+def test_a_file_and_any_window_give_the_services_answer(app, tmp_path):
+    app.ingest(fleet())
+    (tmp_path / "calls.jsonl").write_text("\n".join(map(json.dumps, fleet())))
+    of_the_file = json.loads(cachemeter("savings", tmp_path / "calls.jsonl", "--json").stdout)
+    for other in (of_the_file, listed(app, window="3d")):
+        for field in ("gain_usd", "gain_usd_per_month"):
+            assert gains(other, field) == approx(gains(listed(app), field), rel=0.02)
+        assert reasons(other) == reasons(listed(app))
+
+
+@on_sqlite
+def test_a_label_or_a_route_narrows_the_list_and_its_total(start):
+    app = start(TEAMS)
+    app.ingest(fleet())
+    for query in ({"label": "team=slow"}, {"route": "expiring"}):
+        answer = listed(app, **query)
+        (saving,) = answer["savings"]
+        assert (saving["labels"], answer["unexamined"], answer["routes"]) == ({"team": "slow"}, [], 1)
+        assert answer["total_usd_per_month"] == saving["gain_usd_per_month"]
+
+
+@on_sqlite
+def test_the_month_is_scaled_from_all_the_calls_and_not_only_those_examined(app, monkeypatch):
+    monkeypatch.setattr(savings, "CALLS_EXAMINED", 50)
+    app.ingest(expiring("steady", NOW, calls=144, lines=100))  # two days
+    (saving,) = listed(app)["savings"]
+    assert saving["requests"] == 50
+    assert saving["gain_usd_per_month"] == approx(15 * worth(expiring, 144, 100), rel=0.05)
+
+
+@on_sqlite
+def test_one_burst_stands_for_a_day_and_not_for_its_own_minutes(app):
+    app.ingest([call("old", 10, at=NOW - 3 * DAY), *unmarked("nightly", NOW)])
+    (saving,) = listed(app)["savings"]
+    assert saving["gain_usd_per_month"] == approx(30 * saving["gain_usd"])
+
+
+@on_sqlite
+def test_a_fix_that_has_shipped_leaves_the_list_and_a_fresh_fault_counts_in_full(app):
+    app.ingest(timestamped("fixed", NOW - HOUR, release="1") + healthy("broken", NOW - HOUR, release="1"))
+    assert list(gains(listed(app))) == ["fixed"]
+    app.ingest(healthy("fixed", NOW, release="2") + timestamped("broken", NOW, release="2"))
+    (saving,) = listed(app)["savings"]
+    assert (saving["route"], saving["requests"]) == ("broken", 60)
+    assert saving["gain_usd"] == approx(worth(timestamped), rel=0.1)
+
+
+@on_sqlite
+def test_a_route_that_waits_for_its_turn_is_never_an_all_clear(app, large_fleet):
+    app.ingest(healthy("r", NOW - HOUR))
+    assert (reasons(listed(app)), listed(app)["pending"]) == ({"r": "pending"}, 1)
+    assert "cachemeter_possible_saving_usd" not in app.metrics()
+    work(app)
+    assert (reasons(listed(app)), gains(listed(app))) == ({}, {})
+    app.ingest(timestamped("r", NOW))
+    assert reasons(listed(app)) == {"r": "pending"}
+    work(app)
+    assert list(gains(listed(app))) == ["r"]
+
+
+def test_replicas_share_the_work_and_repeat_none(start, examined, large_fleet):
+    one, other = start(), start()
+    one.ingest(unmarked("cheap", NOW, lines=100) + unmarked("dear", NOW))
+    with stored.lease(one.service.store.database, NOW) as ours:
+        work(other)
+        assert ours and not examined
+    work(other)
+    work(one)
+    assert examined == ["dear", "cheap"]
+    assert listed(one) == listed(other) and len(listed(one)["savings"]) == 2
+
+
+@on_sqlite
+def test_a_route_is_examined_again_as_its_calls_move(app, examined):
+    def times_examined():
+        listed(app)
+        return len(examined)
+
+    app.ingest(unmarked("r", NOW, calls=100, lines=100))
+    assert times_examined() == times_examined() == 1
+    app.ingest(call("r", faults.tokens(100)))
+    assert times_examined() == 1
+    app.clock.now += 20 * MINUTE
+    assert times_examined() == 2
+    app.ingest([call("r", faults.tokens(100))] * 3)
+    assert times_examined() == 3
+    app.clock.now += DAY
+    assert times_examined() == 4
+
+
+@on_sqlite
+def test_a_corrected_price_corrects_the_list(start):
+    before = start()
+    before.ingest(unmarked("r", NOW))
+    gain = gains(listed(before))["r"]
+    assert gains(listed(start("[models.claude-sonnet-4-6]\ninput_usd_per_mtok = 6.0"))) == approx({"r": 2 * gain})
+
+
+@on_sqlite
+def test_one_route_that_fails_holds_up_no_other(app, monkeypatch, caplog):
+    def examine(snapshot, route, *window):
+        return savings.examine(snapshot, route, *window) if route == "small" else 1 / 0
+
+    monkeypatch.setattr(stored_savings, "examine", examine)
+    app.ingest(unmarked("large", NOW) + unmarked("small", NOW, lines=100))
+    answer = listed(app)
+    assert (list(gains(answer)), reasons(answer)) == (["small"], {"large": "failed"})
+    assert "ZeroDivisionError" in caplog.text
+
+
+@on_sqlite
+def test_the_work_keeps_to_its_share_however_often_it_is_asked_for(app, monkeypatch):
+    """Each route takes a second on a stopwatch of the test's own."""
+    elapsed, worked = [0.0], count()
+
+    def examine(snapshot, route, *_):
+        elapsed[0] += 1
+        next(worked)
+        return savings.Examination(snapshot.now, requests=1)
+
+    monkeypatch.setattr(stored_savings, "examine", examine)
+    app.ingest([call(f"route-{n}", 10) for n in range(100)])
+    refresher = SavingsRefresher(app.service.store, app.clock, 30, stopwatch=lambda: elapsed[0])
+    for _ in range(10):
+        wait = app.portal.call(refresher.take_turn)
+        elapsed[0] += wait
+    assert 10 / elapsed[0] == approx(SHARE, rel=0.2)
+    for _ in range(20):
+        app.portal.call(refresher.hurry, 4)
+    assert RESERVE <= next(worked) - 10 <= RESERVE + 2
