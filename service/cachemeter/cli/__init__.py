@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cachemeter import UserError, __version__
-from cachemeter.cli import backtest, demo, explain, importing, plan, report, routes, service
+from cachemeter.cli import backtest, copy, demo, explain, importing, plan, report, routes, service
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -22,6 +22,7 @@ app.command()(routes.delete)
 app.command()(service.check_config)
 app.command()(service.test_alert)
 app.command()(service.migrate)
+app.command()(copy.copy)
 
 
 def _show_version(asked: bool) -> None:

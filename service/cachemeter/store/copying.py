@@ -1,0 +1,70 @@
+"""Copies one database into another, of either kind. The target gets all of it or none."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sqlalchemy import Connection, Table, delete, func, insert, select, tuple_
+
+from cachemeter import UserError
+from cachemeter.store import schema
+from cachemeter.store.database import Database
+
+PAGE = 5000  # rows
+
+# What a service writes even though it was never sent or told anything.
+_BOOKKEEPING = (schema.probes, schema.turns, schema.pruning, schema.state)
+
+# For each table, its rows and then the sum of each of its counts.
+Checksums = dict[str, tuple[int, ...]]
+
+
+def copy(source: Database, target: Database, on_progress: Callable[[int, int], None]) -> int:
+    """Returns the number of calls. `on_progress` is told the rows that are done, and how many there are."""
+    with target.unpooled() as writing:
+        target.dialect.begin_migration(writing)
+        if any(sums[0] for sums in _checksums(writing).values()):
+            raise UserError(f"{target.name} already holds data, and was left as it is. Copy into an empty database.")
+
+        with source.read() as reading:
+            expected = _checksums(reading.connection)
+            done, rows = 0, sum(sums[0] for sums in expected.values())
+            for table in schema.metadata.sorted_tables:
+                writing.execute(delete(table))
+                for page in _pages(reading.connection, table):
+                    writing.execute(insert(table), page)
+                    done += len(page)
+                    on_progress(min(done, rows), rows)
+                _continue_numbering(writing, table)
+
+        if _checksums(writing) != expected:
+            raise UserError(f"the totals in {target.name} came out different, so nothing was kept there")
+        with source.read() as reading:
+            if _checksums(reading.connection) != expected:
+                raise UserError(f"{source.name} changed meanwhile. Stop its service, and copy again.")
+        writing.commit()
+    return expected[schema.calls.name][0]
+
+
+def _pages(connection: Connection, table: Table) -> Iterator[list[dict[str, Any]]]:
+    key = table.primary_key.columns
+    first_page = query = select(table).order_by(*key).limit(PAGE)
+    while page := [row._asdict() for row in connection.execute(query)]:
+        yield page
+        query = first_page.where(tuple_(*key) > tuple(page[-1][column.name] for column in key))
+
+
+def _continue_numbering(connection: Connection, table: Table) -> None:
+    """PostgreSQL's sequences do not notice rows that bring their own numbers."""
+    if (column := table.autoincrement_column) is not None and connection.dialect.name == "postgresql":
+        sequence = func.pg_get_serial_sequence(table.name, column.name)
+        connection.execute(select(func.setval(sequence, func.max(column))))
+
+
+def _checksums(connection: Connection) -> Checksums:
+    sums = {}
+    for table in schema.metadata.sorted_tables:
+        if table not in _BOOKKEEPING:
+            counts = [func.sum(column) for column in table.c if column.name in schema.COUNTS]
+            row = connection.execute(select(func.count(), *counts).select_from(table)).one()
+            sums[table.name] = tuple(int(value or 0) for value in row)
+    return sums
