@@ -14,7 +14,7 @@ from cachemeter.economics import catalogue
 from cachemeter.runtime.service import Service
 from cachemeter.store import Unavailable
 from cachemeter.usage.bodies import TooLarge, Undecodable
-from cachemeter.web import alerts, changing, diagnosis, figures, ingest, metrics, openapi, page
+from cachemeter.web import alerts, changing, diagnosis, figures, ingest, metrics, openapi, page, savings
 from cachemeter.web.guard import Guard
 from cachemeter.web.reads import Reads
 from cachemeter.web.replies import error_reply
@@ -52,7 +52,7 @@ def create_app(service: Service, by_itself: bool = True) -> FastAPI:
     app.state.service = service
     app.add_middleware(Guard, settings=service.settings)
     reads = Reads(service)
-    reading = (part.router(service, reads) for part in (figures, diagnosis, alerts))
+    reading = (part.router(service, reads) for part in (figures, savings, diagnosis, alerts))
     for router in (ingest.router(service), *reading, changing.router(service), page.router()):
         app.include_router(router)
 
