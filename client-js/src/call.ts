@@ -1,0 +1,55 @@
+/** One answered request, until it is recorded or dropped. It holds hashes and counts, and never text. */
+
+import type { Api } from "./apis";
+import type { Fields } from "./formats/json";
+import { fold, hasCounts, sendable } from "./formats/sendable";
+import { recordOf } from "./record";
+import type { Recorder } from "./recorder";
+
+export interface SentRequest {
+  api: Api;
+  tags: Fields;
+  /** The fingerprint, and what else the request shows. */
+  evidence: Fields | Promise<Fields>;
+  /** When it was sent, by `performance.now()`. */
+  startedMs: number;
+}
+
+export class Call {
+  readonly #request: SentRequest;
+  readonly #recorder: Recorder;
+  #reply: Fields | undefined;
+  #ttftMs: number | undefined;
+  #ended = false;
+
+  constructor(request: SentRequest, recorder: Recorder) {
+    this.#request = request;
+    this.#recorder = recorder;
+    recorder.opened(this);
+  }
+
+  /** Takes in a whole reply. Gemini can give a stream in this form too, as a list of its events. */
+  seeReply(reply: unknown): void {
+    this.#reply = [reply].flat().map(sendable).findLast(hasCounts);
+  }
+
+  /** Takes in an event of the stream. */
+  seeEvent(event: Fields): void {
+    const { api, startedMs } = this.#request;
+    if (this.#ttftMs === undefined && api.isToken(event)) {
+      this.#ttftMs = Math.round((performance.now() - startedMs) * 10) / 10;
+    }
+    this.#reply = fold(api.format, this.#reply, event);
+    if (api.isClosing(event)) this.end();
+  }
+
+  /** Nothing more will be seen: the body is finished, broken or abandoned. */
+  end(): void {
+    if (this.#ended) return;
+    this.#ended = true;
+    const { tags, evidence } = this.#request;
+    if (this.#reply) this.#recorder.add(recordOf(this.#reply, { ttft_ms: this.#ttftMs, ...tags }), evidence);
+    else this.#recorder.log.drop("the reply ended, or was left unread, before its usage arrived");
+    this.#recorder.ended(this);
+  }
+}

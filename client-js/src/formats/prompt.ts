@@ -1,0 +1,191 @@
+/**
+ * Reads a request of any provider's API as the blocks that its cache sees.
+ *
+ * The APIs' field names do not clash, so one reader serves them all, and `requests.json` says where things are.
+ */
+
+import { isDeepStrictEqual } from "node:util";
+import data from "./data/requests.json";
+import { type Fields, fieldsOf, isObject, isSet, valueAt } from "./json";
+import { markersOn, Spelling, textOf } from "./spelling";
+
+const ROLE_KINDS = new Map(Object.entries(data.role_kinds));
+const PART_KINDS = Object.entries(data.part_kinds).map(([kind, pattern]) => ({ kind, pattern: new RegExp(pattern) }));
+const WEB_SEARCH_TOOL = new RegExp(data.web_search_tool_type);
+const MAX_TYPE_LENGTH = 60;
+const SECONDS_IN: Record<string, number> = { s: 1, m: 60, h: 3600 };
+
+/** A tool, or a part of the system prompt or of a message. */
+export interface PromptBlock {
+  name: string;
+  /** tool, system, user, assistant, tool_use, tool_result, thinking, media, ignored or other. */
+  kind: string;
+  /** The role of its message, with the speaker's name or the id of the tool call. */
+  speaker: string;
+  isText: boolean;
+  /** Equal for two blocks that the cache takes as equal. */
+  spelled: Buffer;
+  /** In bytes, with a nominal size for media. */
+  size: number;
+  markers: Fields[];
+}
+
+/** A request as the cache sees it. It holds the request's text, so it is never sent or logged. */
+export class Prompt {
+  /** In the order that the cache reads them. */
+  readonly blocks: PromptBlock[] = [];
+  /** Spelled, and only those that differ from the default. */
+  readonly settings = new Map<string, Buffer>();
+  readonly model: string | undefined;
+  /** The request's own marker, which the provider puts on the last block. */
+  readonly automaticMarker: Fields | undefined;
+  /** OpenAI's `prompt_cache_options`. */
+  readonly cacheOptions: Fields;
+  /** The provider holds earlier turns, which the blocks do not show. */
+  readonly serverState: boolean;
+  readonly #body: Fields;
+
+  /** Throws a SyntaxError or a RangeError if the request cannot be read. */
+  constructor(json: string) {
+    this.#body = bodyOf(JSON.parse(json));
+    this.#readTools();
+    this.#readSystem();
+    this.#readConversation();
+    if (this.blocks.length === 0) throw new RangeError("The request has no messages, input or contents");
+    this.#readSettings();
+
+    const model = this.#first(data.model);
+    const marker = this.#first(data.automatic_marker);
+    this.model = typeof model === "string" ? model : undefined;
+    this.automaticMarker = isObject(marker) && isSet(marker) ? marker : undefined;
+    this.cacheOptions = fieldsOf(this.#first(data.cache_options));
+    this.serverState = isSet(this.#first(data.server_state));
+  }
+
+  /** The lifetime of what the request writes last, where the request settles it. */
+  get cacheTtl(): string | undefined {
+    const marker = this.automaticMarker ?? this.blocks.flatMap((block) => block.markers).at(-1);
+    const ttl = marker?.ttl || this.cacheOptions.ttl;
+    if (ttl) return lifetimeSeconds(ttl) > 0 ? String(ttl) : undefined;
+    return isSet(marker) && new RegExp(data.default_ttl.model).test(this.model ?? "")
+      ? data.default_ttl.ttl
+      : undefined;
+  }
+
+  /** The value at the first of the paths that is not null. */
+  #first(paths: string[]): unknown {
+    return paths.map((path) => valueAt(this.#body, path)).find((value) => value !== undefined && value !== null);
+  }
+
+  #readTools(): void {
+    const tools = asList(this.#first(data.tools)).flatMap((tool) => {
+      const group = data.tool_groups.map((key) => fieldsOf(tool)[key]).find(isSet);
+      return group ? asList(group) : [tool];
+    });
+    for (const [index, tool] of tools.entries()) {
+      const fields = fieldsOf(tool);
+      // Claude's web search is a passage of the system prompt, though it is listed with the tools.
+      const searches = typeof fields.type === "string" && WEB_SEARCH_TOOL.test(fields.type);
+      this.#add(`tools[${index}]`, tool, "", searches || fields[data.deferred_tool_key] ? "ignored" : "tool");
+      if (searches) this.settings.set("web_search", new Spelling(tool).bytes);
+    }
+  }
+
+  #readSystem(): void {
+    for (const [name, paths] of Object.entries(data.system)) {
+      for (const [index, part] of asList(this.#first(paths)).entries()) {
+        this.#add(name.replace("[]", `[${index}]`), part, "system", "system");
+      }
+    }
+  }
+
+  #readConversation(): void {
+    for (const [field, partsField] of Object.entries(data.conversations)) {
+      for (const [index, item] of asList(this.#body[field]).entries()) {
+        const message = isObject(item) ? item : { role: "user", [partsField]: item };
+        if ("role" in message || "parts" in message) this.#readMessage(`${field}[${index}]`, message);
+        else this.#add(`${field}[${index}]`, message, "user"); // an item of OpenAI's Responses, such as a function call
+      }
+    }
+  }
+
+  #readMessage(name: string, message: Fields): void {
+    const role = (typeof message.role === "string" && message.role) || "user";
+    const roleKind = ROLE_KINDS.get(role) ?? "other";
+    const names = data.speaker_fields.map((field) => message[field]).filter((value) => typeof value === "string");
+    const speaker = [role, ...names].join(" ");
+    const before = this.blocks.length;
+    for (const [field, fieldKind] of Object.entries(data.message_fields)) {
+      const kind = fieldKind ?? (roleKind === "system" || roleKind === "tool_result" ? roleKind : undefined);
+      for (const [index, part] of asList(message[field]).entries()) {
+        this.#add(`${name}.${field}[${index}]`, part, speaker, kind, roleKind);
+      }
+    }
+    if (this.blocks.length === before) this.#add(name, "", speaker, roleKind);
+    this.#markLastBlock(message); // gateways take a marker on the message too
+  }
+
+  #readSettings(): void {
+    for (const [name, { paths, defaults }] of Object.entries(data.settings)) {
+      const value = this.#first(paths);
+      if (value === undefined || defaults.some((usual) => isDeepStrictEqual(value, usual))) continue;
+      this.settings.set(name, new Spelling(value).bytes);
+    }
+  }
+
+  /** Adds a part as a block. Without a `kind`, the part's own type decides, and a text is of `textKind`. */
+  #add(name: string, part: unknown, speaker: string, kind?: string, textKind = "user"): void {
+    if (this.blocks.length >= data.max_blocks) throw new RangeError("The request has too many blocks");
+    const text = textOf(part);
+    if (text !== undefined) {
+      this.#addText(name, text, speaker, kind ?? textKind);
+      this.#markLastBlock(part);
+    } else if (isObject(part) && data.standalone_marker_key in part && Object.keys(part).length === 1) {
+      this.#markLastBlock(part);
+    } else {
+      const { bytes, size, markers, features } = new Spelling(part);
+      this.blocks.push({ name, kind: kind ?? kindOf(part), speaker, isText: false, spelled: bytes, size, markers });
+      for (const feature of features) this.settings.set(feature, Buffer.from("true"));
+    }
+  }
+
+  #addText(name: string, text: string, speaker: string, givenKind: string): void {
+    const isIgnored = givenKind === "system" && data.ignored_system_prefixes.some((start) => text.startsWith(start));
+    const kind = isIgnored ? "ignored" : givenKind;
+    const spelled = Buffer.from(text);
+    this.blocks.push({ name, kind, speaker, isText: true, spelled, size: spelled.length, markers: [] });
+  }
+
+  #markLastBlock(carrier: unknown): void {
+    this.blocks.at(-1)?.markers.push(...markersOn(carrier));
+  }
+}
+
+/** A marker's `ttl`, such as `1h`, in seconds. It is 0 if absent or not a lifetime. */
+export function lifetimeSeconds(ttl: unknown): number {
+  const [, count = 0, unit = ""] = (typeof ttl === "string" && /^(\d{1,5})([smh])$/.exec(ttl)) || [];
+  return Number(count) * (SECONDS_IN[unit] ?? 0);
+}
+
+/** The input of Bedrock's `InvokeModel` holds the model's own body, as JSON. */
+function bodyOf(request: unknown): Fields {
+  const { modelId, body } = fieldsOf(request);
+  if (!modelId || !body) return fieldsOf(request);
+  return { model: modelId, ...fieldsOf(typeof body === "string" ? JSON.parse(body) : body) };
+}
+
+/** Content is a list of parts, or one part that stands for such a list. */
+function asList(value: unknown): unknown[] {
+  if (Array.isArray(value)) return value;
+  return value === undefined || value === null || value === "" ? [] : [value];
+}
+
+/** A part states its type, or else has a key that names it. */
+function kindOf(part: unknown): string {
+  const fields = fieldsOf(part);
+  const labels = "type" in fields ? [String(fields.type)] : Object.keys(fields).filter((key) => isSet(fields[key]));
+  const named = labels.flatMap((label) =>
+    PART_KINDS.filter(({ pattern }) => pattern.test(label.slice(0, MAX_TYPE_LENGTH))),
+  );
+  return named[0]?.kind ?? "other";
+}

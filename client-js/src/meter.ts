@@ -1,0 +1,77 @@
+/** What an app holds and calls. */
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import { meteredFetch } from "./fetch";
+import { Fingerprinter } from "./fingerprinter";
+import type { Fields } from "./formats/json";
+import { Log } from "./log";
+import type { FetchOptions, MeterOptions, RecordOptions, Tags } from "./options";
+import { Outbox } from "./outbox";
+import { givenTags, recordOf } from "./record";
+import { Recorder } from "./recorder";
+import { Service } from "./service";
+
+const DEFAULT_URL = "http://127.0.0.1:8722";
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** Reports LLM calls to a cachemeter service in the background. Make one, and share it. */
+export class Meter {
+  readonly #recorder: Recorder;
+  readonly #fingerprinter: Fingerprinter;
+  readonly #scopedTags = new AsyncLocalStorage<Fields>();
+
+  constructor(options: MeterOptions = {}) {
+    const { maxQueueBytes = 16 * 2 ** 20, sendEveryMs = 1000, timeoutMs = 10_000, exitTimeoutMs = 2000 } = options;
+    const url = String(options.url || process.env.CACHEMETER_URL || DEFAULT_URL);
+    const token = (options.token || process.env.CACHEMETER_TOKEN || "").trim();
+    const log = new Log(options.logger ?? console);
+    const outbox = new Outbox(new Service(url, token, timerMs(timeoutMs)), log, maxQueueBytes, timerMs(sendEveryMs));
+    this.#recorder = new Recorder(outbox, log, timerMs(exitTimeoutMs));
+    this.#fingerprinter = new Fingerprinter(options.salt || process.env.CACHEMETER_SALT || "", log);
+  }
+
+  /** A `fetch` to hand to an SDK. It records the LLM calls that go through it, and leaves other requests alone. */
+  fetch(options: FetchOptions = {}): typeof fetch {
+    const defaults = givenTags(options);
+    return meteredFetch(options.fetch ?? globalThis.fetch, {
+      recorder: this.#recorder,
+      fingerprinter: this.#fingerprinter,
+      currentTags: () => ({ ...defaults, ...this.#scopedTags.getStore() }),
+    });
+  }
+
+  /** Queues the usage of a finished call: a provider's or a framework's whole reply, or its usage. */
+  record(reply: object, options: RecordOptions = {}): void {
+    try {
+      const record = recordOf(reply, { ...this.#scopedTags.getStore(), ...givenTags(options) });
+      this.#recorder.add(record, options.request ? this.#fingerprinter.describe(options.request) : {});
+    } catch (error) {
+      this.#recorder.log.dropForError(error);
+    }
+  }
+
+  /** Runs `action`, and tags the calls that it starts, also after an `await`. */
+  tags<Result>(tags: Tags, action: () => Result): Result {
+    return this.#scopedTags.run({ ...this.#scopedTags.getStore(), ...givenTags(tags) }, action);
+  }
+
+  /** Sends the calls queued so far. The answer is false if some still wait after `timeoutMs`. */
+  flush(timeoutMs = 5000): Promise<boolean> {
+    return this.#recorder.flush(timerMs(timeoutMs));
+  }
+
+  /** Flushes, and drops whatever could not be sent. */
+  close(timeoutMs = 5000): Promise<void> {
+    return this.#recorder.close(timerMs(timeoutMs));
+  }
+
+  /** How many calls will never reach the service. The log says why. */
+  get dropped(): number {
+    return this.#recorder.log.dropped;
+  }
+}
+
+/** Node fires a timer at once if it is too long, as `Infinity` is. */
+function timerMs(durationMs: number): number {
+  return Math.min(durationMs, MAX_TIMER_MS);
+}

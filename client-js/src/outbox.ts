@@ -1,0 +1,126 @@
+/** A bounded queue of records, sent in order and retried. Only `flush` keeps the process alive. */
+
+import type { Log } from "./log";
+import type { Service } from "./service";
+
+const BATCH_BYTES = 512 * 2 ** 10; // under the 1 MB that proxies commonly allow a body
+const FIRST_BACKOFF_MS = 250;
+const MAX_BACKOFF_MS = 30_000;
+
+export class Outbox {
+  /** Called when the last record has left the queue. */
+  onEmpty = () => {};
+
+  readonly #service: Service;
+  readonly #log: Log;
+  readonly #maxBytes: number;
+  readonly #sendEveryMs: number;
+
+  /** A record stays here until the service has answered for it. */
+  readonly #waiting: string[] = [];
+  #waitingBytes = 0;
+  /** How many records have ever left the queue. */
+  #settled = 0;
+  /** Each flush under way, and the value of `#settled` that ends it. */
+  readonly #flushes = new Map<() => void, number>();
+
+  #nextAttempt: NodeJS.Timeout | undefined;
+  #attempt: AbortController | undefined;
+  #failures = 0;
+
+  constructor(service: Service, log: Log, maxBytes: number, sendEveryMs: number) {
+    this.#service = service;
+    this.#log = log;
+    this.#maxBytes = maxBytes;
+    this.#sendEveryMs = sendEveryMs;
+  }
+
+  get length(): number {
+    return this.#waiting.length;
+  }
+
+  put(line: string): void {
+    if (this.#waitingBytes + Buffer.byteLength(line) > this.#maxBytes) {
+      this.#log.drop("the queue is full");
+      return;
+    }
+    this.#waiting.push(line);
+    this.#waitingBytes += Buffer.byteLength(line);
+    if (this.length === 1) this.#sendIn(this.#sendEveryMs);
+    if (this.#waitingBytes >= BATCH_BYTES && this.#failures === 0) this.#sendNow();
+  }
+
+  /** Sends what waits now. The answer is false if the deadline came first. */
+  async flush(deadline: Promise<unknown>): Promise<boolean> {
+    if (this.length === 0) return true;
+    const goal = this.#settled + this.length;
+    await new Promise<void>((resolve) => {
+      const finish = () => {
+        this.#flushes.delete(finish);
+        resolve();
+      };
+      this.#flushes.set(finish, goal);
+      void deadline.then(finish);
+      this.#sendNow();
+    });
+    return this.#settled >= goal;
+  }
+
+  /** Gives up on everything that waits. */
+  discard(reason: string): void {
+    clearTimeout(this.#nextAttempt);
+    this.#attempt?.abort();
+    this.#attempt = undefined;
+    if (this.length > 0) this.#log.drop(reason, this.length);
+    this.#settle(this.length);
+  }
+
+  #sendIn(pauseMs: number): void {
+    this.#nextAttempt = setTimeout(() => this.#sendNow(), pauseMs).unref();
+  }
+
+  #sendNow(): void {
+    clearTimeout(this.#nextAttempt);
+    if (!this.#attempt) void this.#sendBatch();
+  }
+
+  async #sendBatch(): Promise<void> {
+    const batch = this.#nextBatch();
+    const attempt = new AbortController();
+    this.#attempt = attempt;
+    const outcome = await this.#service.post(batch, attempt.signal);
+    if (attempt.signal.aborted) return;
+    this.#attempt = undefined;
+
+    if (outcome.kind === "unavailable") {
+      this.#log.warn(`cachemeter is unavailable (${outcome.reason}); calls wait in the queue`);
+      const backoffMs = Math.min(FIRST_BACKOFF_MS * 2 ** this.#failures++, MAX_BACKOFF_MS);
+      const jitteredMs = backoffMs * (0.5 + Math.random() / 2);
+      this.#sendIn(Math.min(Math.max(outcome.retryAfterMs, jitteredMs), MAX_BACKOFF_MS));
+      return;
+    }
+    this.#failures = 0;
+    for (const reason of outcome.refusals) this.#log.drop(reason);
+    this.#settle(batch.length);
+    if (this.#flushes.size > 0 || this.#waitingBytes >= BATCH_BYTES) this.#sendNow();
+    else if (this.length > 0) this.#sendIn(this.#sendEveryMs);
+  }
+
+  #nextBatch(): string[] {
+    const batch = [];
+    let bytes = 0;
+    for (const line of this.#waiting) {
+      batch.push(line);
+      bytes += Buffer.byteLength(line);
+      if (bytes >= BATCH_BYTES) break;
+    }
+    return batch;
+  }
+
+  #settle(count: number): void {
+    for (const line of this.#waiting.splice(0, count)) this.#waitingBytes -= Buffer.byteLength(line);
+    this.#settled += count;
+    for (const [finish, goal] of this.#flushes) if (this.#settled >= goal) finish();
+    if (this.length === 0) this.onEmpty();
+  }
+}
