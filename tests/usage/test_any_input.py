@@ -21,7 +21,7 @@ PRICES = Prices(Settings())
 
 def check(records):
     batch = read_records(records, "r", NOW)
-    assert len(batch.calls) + len(batch.rejected) + batch.skipped == len(records)
+    assert len({call.index for call in batch.calls}) + len(batch.rejected) + batch.skipped == len(records)
     for call in batch.calls:
         assert min(call.uncached, call.read, call.write_1h, call.write_12h) >= 0
         assert call.write >= call.write_1h + call.write_12h

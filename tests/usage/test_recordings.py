@@ -13,6 +13,10 @@ from tests.spans import as_json, as_protobuf
 COUNTS = {"uncached": "uncached_tokens", "write": "cache_creation_tokens", "read": "cache_read_tokens"}
 
 
+def _iterations(body):
+    return (body.get("usage") or {}).get("iterations") or []
+
+
 def test_every_recorded_reply_gives_its_counts(app):
     rows = dict(enumerate(data.rows("provider-usage.jsonl")))
     for number, row in rows.items():
@@ -27,6 +31,10 @@ def test_every_recorded_reply_gives_its_counts(app):
     with app.service.store.snapshot(NOW) as snapshot:
         for number, row in rows.items():
             calls = snapshot.calls(f"row-{number}", 0, FOREVER, 10)
+            advice = [step for step in _iterations(row["body"]) if step["type"] == "advisor_message"]
+            advisors = [call for call in calls if call.rates.model in {step["model"] for step in advice}]
+            assert [call.uncached for call in advisors] == [step["input_tokens"] for step in advice], row
+            calls = [call for call in calls if call not in advisors]
             assert len(calls) == (0 if row["body"].get("cache_hit") else 1), row
             assert {name: sum(getattr(call, name) for call in calls) for name in row["expect"]} == row["expect"], row
     assert len(rows) == 289

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachemeter.times import format_duration, parse_duration
-from cachemeter.usage import prefix
 from cachemeter.usage.records import read_records
 from tests.harness import NOW, call
 
@@ -117,22 +116,13 @@ def test_ids_models_times_and_miss_reasons_are_found_in_whole_replies():
 @pytest.mark.parametrize(
     "bad",
     [{"session": "x" * 201}, {"release": "\0"}, {"region": []}, {"ttft_ms": float("nan")}, {"prefix": "text"},
-     {"prefix": [{"name": "a", "hash": "b"}] * 65}, {"prefix": [{"name": "\ud800", "hash": "b"}]}],
+     {"prefix": [{"name": "a", "hash": "b"}] * 5000}, {"prefix": [{"name": "\ud800", "hash": "b"}]}],
 )  # fmt: skip
 def test_a_bad_diagnosis_field_is_dropped_and_the_call_kept(bad):
     batch = read(input_tokens=1, **bad)
     (field,) = bad
     assert getattr(batch.calls[0], field) is None
     assert batch.warnings[0].reason.startswith(field)
-
-
-def test_a_prefix_keeps_its_names_sizes_and_differences():
-    blocks = [{"name": f"messages[{n}].content[0]", "hash": f"{n % 60:016x}", "bytes": 1000 * n} for n in range(64)]
-    packed = prefix.pack(blocks)
-    found = prefix.unpack(packed)
-    assert found.names == tuple(block["name"] for block in blocks)
-    assert found.kib == pytest.approx([block["bytes"] / 1024 for block in blocks], rel=1e-3)
-    assert len(set(found.hashes)) == 60 and len(packed) < 700
 
 
 def test_a_litellm_entry_takes_its_route_from_a_tag_then_the_url_then_the_model_group():

@@ -111,7 +111,8 @@ def test_names_beyond_the_limits_are_counted_under_other_until_a_place_is_free(s
     }
     assert app.routes()["r1"]["assumed_models"] == ["__other__"] and app.alerts() == []
     assert "max_routes" in reply["warnings"][0]["reason"] and "max_routes" in caplog.text
-    assert app.metrics()["cachemeter_overflow_records_total"] == {("max_routes",): 48, ("max_models",): 49}
+    overflow = app.metrics()["cachemeter_overflow_records_total"]
+    assert {limit: n for (limit,), n in overflow.items() if n} == {"max_routes": 48, "max_models": 49}
 
     clock.now += 30 * DAY
     app.ingest(call("r0"))

@@ -43,6 +43,7 @@ class Shape:
     output: Paths = ()
     reasoning: Paths = ()  # output that some servers count in the total alone
     total: Paths = ()
+    provider: str = ""  # whose prices a call is taken to have if it names no model
     aliases: tuple[str, ...] = ()  # other names for it in `format`
 
     @classmethod
@@ -68,6 +69,9 @@ USAGE = split_paths(DATA["usage"])
 FIELDS = _by_name(DATA["fields"])
 USAGE_FIELDS = _by_name(DATA["usage_fields"])  # relative to the usage
 TIERS: dict[str, str] = DATA["tiers"]  # by each provider's word for them, in lower case
+PROVIDERS_BY_ID: dict[str, str] = DATA["providers_by_id"]  # how the ids of Claude's replies start on each cloud
+MADE_UP_IDS = tuple(DATA["made_up_ids"])  # how the ids start that a framework gives in place of the provider's
+MISS_REASONS = frozenset(DATA["miss_reasons"])
 
 LITELLM_MARKERS: list[str] = DATA["litellm"]["markers"]
 LITELLM_USAGE = split_paths(DATA["litellm"]["usage"])
@@ -88,7 +92,8 @@ def value_at(value: Any, path: KeyPath) -> Any:
 def first_at(record: dict[str, Any], paths: Paths) -> Any:
     """The first value that is neither missing nor empty, or None."""
     for path in paths:
-        if path[0] in record and (value := value_at(record, path)):
+        value = record.get(path[0])
+        if value and (len(path) == 1 or (value := value_at(record, path))):
             return value
     return None
 

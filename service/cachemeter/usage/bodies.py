@@ -5,16 +5,23 @@ import io
 import json
 import re
 import zlib
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
+from cachemeter.formats.replies import USAGE, first_at
 from cachemeter.usage.call import Refused
+from cachemeter.usage.records import RECORD_KEYS
 
 # Decoded JSON can weigh fifty times its text. This bounds it, far above what 32 MiB of real replies hold.
 MAX_VALUES = 4_000_000
 
+_ALL_BYTES = bytes(range(256))
 _decoder = msgspec.json.Decoder()
+
+# Most of a whole reply is text and bookkeeping. Decoding only the keys that are read is several times as fast.
+_ReadKeys: Any = TypedDict("_ReadKeys", dict.fromkeys(RECORD_KEYS, Any), total=False)  # type: ignore[misc]
+_record_decoder = msgspec.json.Decoder(_ReadKeys | list[_ReadKeys])
 
 
 class Undecodable(Exception):
@@ -42,14 +49,21 @@ def inflate(body: bytes, max_bytes: int) -> bytes:
 
 
 def check_density(body: bytes, openers: bytes) -> None:
-    """Each of the `openers` is a byte that can begin a value."""
-    if len(body) * len(openers) > MAX_VALUES and sum(map(body.count, openers)) > MAX_VALUES:
-        raise TooLarge(f"the body holds more than {MAX_VALUES:,} values; send less at a time")
+    """Each of the `openers` is a byte that can begin a value. One that is listed twice weighs double."""
+    if len(body) * max(map(openers.count, openers)) > MAX_VALUES:
+        found = body.translate(None, _ALL_BYTES.translate(None, openers))  # one pass over the whole body
+        if sum(map(found.count, openers)) > MAX_VALUES:
+            raise TooLarge(f"the body holds more than {MAX_VALUES:,} values; send less at a time")
+
+
+def check_json_density(text: bytes) -> None:
+    if len(text) > MAX_VALUES:  # an array or object weighs two, and takes two bytes to open and close
+        check_density(text, b",[[{{")
 
 
 def decode(text: bytes) -> Any:
     """One JSON value."""
-    check_density(text, b",[[{{")  # arrays and objects weigh double
+    check_json_density(text)
     try:
         try:
             return _decoder.decode(text)
@@ -74,22 +88,47 @@ def decode_line(line: bytes) -> Any:
 
 
 def decode_records(body: bytes, max_records: int) -> list[Any]:
-    too_many = f"the body holds more than the limit of {max_records:,} records; send fewer at a time"
+    """Keys that no reader looks at may be left out."""
+    records = _decode_replies(body) or _decode_any(body, max_records)
+    if len(records) > max_records:
+        raise _too_many(max_records)
+    return records
+
+
+def _decode_replies(body: bytes) -> list[Any] | None:
+    """The usual body: one JSON value, whose records all have a usage object. None for any other."""
+    if b"sage" not in body:  # as in usage and usageMetadata
+        return None
+    check_json_density(body)
+    try:
+        value = _record_decoder.decode(body)
+    except (ValueError, RecursionError):
+        return None
+    records: list[Any] = value if type(value) is list else [value]
+    for record in records:
+        if not record.get("usage") and not first_at(record, USAGE):
+            return None  # a flat record, where any key may be a count
+    return records
+
+
+def _decode_any(body: bytes, max_records: int) -> list[Any]:
     if not body or body.isspace():
         raise Undecodable("the body is empty: send a JSON record, an array of them, or one a line")
     try:
         value = decode(body)
-        records = value if type(value) is list else [value]
     except Undecodable:
-        lines = re.split(rb"\n\s*", body.strip(), maxsplit=max_records)
         # Unless a whole record starts a line, this is one broken document and its error is the useful one.
         if not re.search(rb"(?m)^(\xef\xbb\xbf)?\{.*\}[ \t\r]*$", body):
             raise
+        lines = re.split(rb"\n\s*", body.strip(), maxsplit=max_records)
         if len(lines) > max_records:
-            raise TooLarge(too_many) from None
+            raise _too_many(max_records) from None
         records = [decode_line(line) for line in lines]
         if not any(type(record) is dict for record in records):
             raise
-    if len(records) > max_records:
-        raise TooLarge(too_many)
-    return records
+        return records
+    return value if type(value) is list else [value]
+
+
+def _too_many(max_records: int) -> TooLarge:
+    return TooLarge(f"the body holds more than the limit of {max_records:,} records; send fewer at a time")

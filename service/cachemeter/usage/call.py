@@ -39,6 +39,13 @@ class Refused(Exception):
         self.code = code
 
 
+class Caveat(Struct, frozen=True):
+    """A warning about a record."""
+
+    reason: str
+    code: Code
+
+
 class Sighting(Struct, array_like=True, gc=False):
     """The span that a call was read from. Other spans may show the same call: see `sightings.merge`."""
 
@@ -82,7 +89,7 @@ class Call(Struct, gc=False):
     release: str | None = None
     region: str | None = None
     ttft_ms: int | None = None
-    prefix: str | None = None  # see `prefix.pack`
+    prefix: bytes | None = None  # see `packing`
     miss_reason: str | None = None
     account: str | None = None  # whose cache it used
 

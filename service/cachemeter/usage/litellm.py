@@ -1,42 +1,78 @@
-"""LiteLLM's log entries, as its generic callback posts them."""
+"""LiteLLM's entries: those that its generic callback posts, and the rows of its spend log."""
 
-from collections.abc import Container
+from contextlib import suppress
 
-from cachemeter.usage.paths import Json, dig
+from cachemeter.formats import replies
+from cachemeter.formats.replies import FIELDS, LITELLM_FIELDS, first_at, request_of, value_at
+from cachemeter.times import parse_time
+from cachemeter.usage.paths import Json, first_keys
 
-MARKERS = frozenset({"call_type", "litellm_call_id", "startTime"})
+KEYS = first_keys(path for paths in (replies.LITELLM_USAGE, *LITELLM_FIELDS.values()) for path in paths) | {
+    replies.LITELLM_TAGS,
+    "messages",
+    "model_parameters",
+}
 
-_TAGS = ("route", "session", "release")
-_OWN_FIELDS = (*_TAGS, "timestamp", "provider", "cache_ttl", "region", "ttft_ms", "prefix")
-
-
-def is_entry(keys: Container[str]) -> bool:
-    return "call_type" in keys and ("litellm_call_id" in keys or "startTime" in keys)
+# What a client or a sender may add to an entry. It wins over what the entry says.
+_OWN_FIELDS = frozenset({name for name, paths in FIELDS.items() if (name,) in paths} - {"id", "model"} | {"prefix"})
+_OLD_TOTALS = ("prompt_tokens", "completion_tokens", "total_tokens")
+is_entry = replies.is_litellm_entry
 
 
 def as_record(entry: Json, route: str | None) -> Json | None:
-    """The entry as a plain record, or None if no provider answered it."""
-    usage = dig(entry, ["metadata", "usage_object"]) or dig(entry, ["response", "usage"]) or entry.get("usage")
+    """The entry as a plain record, or None if it is no call that a provider answered."""
+    field = {name: first_at(entry, paths) for name, paths in LITELLM_FIELDS.items()}
     # A hit of LiteLLM's own response cache repeats the first call's usage under a new id.
-    if entry.get("cache_hit") is True or entry.get("status") not in ("success", None):
+    if field["cache_hit"] in (True, "True", "true") or field["status"] not in ("success", None):
         return None
-    if "embedding" in str(entry.get("call_type")):
+    if "embedding" in str(field["call_type"]):
         return None
+
     record = {
-        "route": route or entry.get("model_group") or entry.get("model"),
-        "id": entry.get("id"),
-        "model": entry.get("model"),
-        "provider": entry.get("custom_llm_provider"),
-        "timestamp": entry.get("startTime"),
-        "service_tier": dig(entry, ["response", "service_tier"]),
-        "usage": usage,
+        "route": route or field["model_group"] or field["model"],
+        "id": field["id"],
+        "model": _model(entry, field),
+        "provider": field["provider"],
+        "timestamp": field["started"],
+        "usage": first_at(entry, replies.LITELLM_USAGE) or _old_usage(entry),
     }
-    start, first_token = entry.get("startTime"), entry.get("completionStartTime")
-    if entry.get("stream") and type(start) is float and type(first_token) is float and first_token >= start:
-        record["ttft_ms"] = (first_token - start) * 1000
-    tags = entry.get("request_tags")
-    for tag in tags if type(tags) is list else ():
-        name, _, value = tag.partition(":") if type(tag) is str else ("", "", "")
-        if name in _TAGS and value:
-            record[name] = value.strip()
-    return record | {name: entry[name] for name in _OWN_FIELDS if entry.get(name)}
+    optional = {
+        "service_tier": first_at(entry, FIELDS["service_tier"]),
+        "session": field["session"],
+        "ttft_ms": _time_to_first_token(field),
+        "request": request_of(entry),
+        **_tags(entry.get(replies.LITELLM_TAGS)),
+        **{name: entry[name] for name in _OWN_FIELDS.intersection(entry) if entry[name]},
+    }
+    return record | {name: value for name, value in optional.items() if value is not None}
+
+
+def _model(entry: Json, field: Json) -> object:
+    """On Azure, `model` is the name of a deployment. The reply and LiteLLM's price list have the model's."""
+    if str(field["provider"]).startswith("azure"):
+        deployment = str(field["model"]).rpartition("/")[2]
+        for path in LITELLM_FIELDS["served_model"]:
+            name = value_at(entry, path)
+            if type(name) is str and name.rpartition("/")[2] not in ("", deployment, field["model_group"]):
+                return name
+    return field["model"]
+
+
+def _old_usage(entry: Json) -> Json | None:
+    """Older rows of the spend log keep the totals in columns, and the cache counts apart."""
+    details = value_at(entry, ("metadata", "additional_usage_values"))
+    return details | {key: entry.get(key) for key in _OLD_TOTALS} if type(details) is dict else None
+
+
+def _time_to_first_token(field: Json) -> float | None:
+    # Without a stream, the first token is logged at the end. The spend log has nothing else to tell streams by.
+    if field["first_token"] and (field["stream"] or field["ended"] not in (None, field["first_token"])):
+        with suppress(ValueError):
+            if (seconds := parse_time(field["first_token"]) - parse_time(field["started"])) >= 0:
+                return seconds * 1000
+    return None
+
+
+def _tags(tags: object) -> dict[str, str]:
+    pairs = (tag.partition(":") for tag in tags if type(tag) is str) if type(tags) is list else ()
+    return {name: value for name, _, value in pairs if name in replies.LITELLM_TAG_NAMES and value.strip()}

@@ -1,7 +1,7 @@
 """An OTLP trace export, in protobuf or JSON, becomes records."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -9,12 +9,20 @@ from google.protobuf.message import DecodeError
 from msgspec import Struct
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from cachemeter.formats.replies import MADE_UP_IDS
+from cachemeter.times import DAY
 from cachemeter.usage import spans
-from cachemeter.usage.bodies import TooLarge, Undecodable, check_density, decode
+from cachemeter.usage.bodies import TooLarge, Undecodable, check_density, check_json_density, decode
+from cachemeter.usage.call import Caveat, Sighting
 from cachemeter.usage.paths import Json
 
 # The tags of the repeated messages. A span's comes twice, as an empty one weighs the most.
 _MESSAGE_TAGS = b"\x0a\x12\x12\x4a\x5a\x6a"
+_FAILED = (2, "STATUS_CODE_ERROR")
+_LONGEST_SPAN_NS = DAY * 10**9
+_LATEST_NS = 2**63 - 1 - _LONGEST_SPAN_NS
+_LONGEST_LABEL = 100  # of what is kept of a span besides its call
+_MAX_REMEMBERED_KEYS = 10_000
 
 # The JSON encoding, under the protobuf classes' own field names so that one walk reads both.
 # (Protobuf's JSON parser is far slower, and silently reads the hex ids as base64.)
@@ -40,10 +48,17 @@ class _Named(_Message):
     attributes: list[_Attribute] | None = None
 
 
+class _Status(_Message):
+    code: Any = 0
+
+
 class _Span(_Named):
     trace_id: str = ""
     span_id: str = ""
+    parent_span_id: str | None = None
     start_time_unix_nano: int = 0
+    end_time_unix_nano: int = 0
+    status: _Status | None = None
 
 
 class _ScopeSpans(_Message):
@@ -60,48 +75,138 @@ class _Export(_Message):
     resource_spans: list[_ResourceSpans] | None = None
 
 
-def decode_spans(body: bytes, is_json: bool, route_attributes: Sequence[str], max_records: int) -> list[Json]:
-    """A record for each span that is an LLM call."""
-    export: Any
+_decode_export = msgspec.json.Decoder(_Export, strict=False).decode
+
+
+def decode_spans(body: bytes, is_json: bool, route_attributes: Sequence[str], max_records: int) -> list[Json | Caveat]:
+    """A record for each span that is an LLM call, or a `Caveat` where it has no counts."""
+    if is_json:
+        found = _Walk(route_attributes, _json_attributes, _json_id).records(_from_json(body or b"{}"))
+    else:
+        found = _Walk(route_attributes, _protobuf_attributes, bytes.hex).records(_from_protobuf(body))
+    records = list(islice(filter(None, found), max_records + 1))
+    if len(records) > max_records:
+        raise TooLarge(f"the export holds more than {max_records:,} LLM calls; send fewer at a time")
+    return records
+
+
+def export_records(export: Json, route_attributes: Sequence[str]) -> tuple[list[Json | Caveat], int]:
+    """The same for an export that is decoded already, with the number of its other spans."""
+    found = list(_Walk(route_attributes, _json_attributes, _json_id).records(_typed(export)))
+    return [record for record in found if record], found.count(None)
+
+
+def _from_protobuf(body: bytes) -> ExportTraceServiceRequest:
+    check_density(body, _MESSAGE_TAGS)
     try:
-        if is_json:
-            export = msgspec.convert(decode(body or b"{}"), _Export, strict=False)
-        else:
-            check_density(body, _MESSAGE_TAGS)
-            export = ExportTraceServiceRequest.FromString(body)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        where = str(error).rpartition(" - at ")[2] if " - at " in str(error) else "the top"
-        raise Undecodable(f"not an OTLP trace export in JSON: a bad key or value at {where}") from None
+        return ExportTraceServiceRequest.FromString(body)
     except DecodeError:
         raise Undecodable(
             "not an OTLP trace export in protobuf; for JSON, send Content-Type: application/json"
         ) from None
 
-    records = []
-    for record in _records(export, _json_value if is_json else _protobuf_value, tuple(route_attributes)):
-        records.append(record)
-        if len(records) > max_records:
-            raise TooLarge(f"the export holds more than {max_records:,} LLM calls; send fewer at a time")
-    return records
+
+def _from_json(body: bytes) -> _Export:
+    check_json_density(body)
+    try:
+        return _decode_export(body)
+    except (ValueError, RecursionError):
+        return _typed(decode(body))  # which reads more, and says what is wrong with the rest
 
 
-def _records(export: Any, value_of: Callable[[Any], Any], route_attributes: tuple[str, ...]) -> Iterator[Json]:
-    wanted = lru_cache(maxsize=1024)(lambda key: key in route_attributes or spans.is_wanted(key))
+def _typed(export: object) -> _Export:
+    try:
+        return msgspec.convert(export, _Export, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        where = str(error).rpartition(" - at ")[2] if " - at " in str(error) else "the top"
+        raise Undecodable(f"not an OTLP trace export in JSON: a bad key or value at {where}") from None
 
-    def read(attributes: Iterable[Any] | None) -> Json:
-        return {key: value_of(item.value) for item in attributes or () if wanted(key := item.key)}
 
-    for resource_spans in export.resource_spans or ():
-        resource = read(resource_spans.resource and resource_spans.resource.attributes)
-        for scope_spans in resource_spans.scope_spans or ():
-            scope = scope_spans.scope.name if scope_spans.scope else ""
-            for span in scope_spans.spans or ():
-                if record := spans.as_record(read(span.attributes), resource, scope, route_attributes):
-                    if not record.get("id") and span.span_id:
-                        ids = span.trace_id + span.span_id
-                        record["id"] = ids.hex() if type(ids) is bytes else ids.lower()
-                    record["timestamp"] = span.start_time_unix_nano // 10**6
-                    yield record
+class _WantedKeys(dict[str, bool]):
+    """Whether each attribute is read, worked out once for each key."""
+
+    def __missing__(self, key: str) -> bool:
+        wanted = spans.is_wanted(key)
+        if len(self) < _MAX_REMEMBERED_KEYS:
+            self[key] = wanted
+        return wanted
+
+
+class _Walk:
+    """Goes through an export, given how its encoding holds attributes and ids."""
+
+    def __init__(
+        self,
+        route_attributes: Sequence[str],
+        read_attributes: Callable[[Any, _WantedKeys], Json],
+        read_id: Callable[[Any], str],
+    ) -> None:
+        self._route_attributes = route_attributes
+        self._wanted = _WantedKeys.fromkeys([*route_attributes, "service.name"], True)
+        self._read_attributes: Callable[[Any, Any], Json] = read_attributes
+        self._read_id = read_id
+
+    def records(self, export: Any) -> Iterator[Json | Caveat | None]:
+        """One item a span: None for one that is no LLM call."""
+        for resource_spans in export.resource_spans or ():
+            resource = resource_spans.resource
+            shared = self._read_attributes(resource.attributes, self._wanted) if resource else {}
+            shared = {key: value for key, value in shared.items() if spans.is_shared(key, self._route_attributes)}
+            service = _label(shared.get("service.name"))
+            for scope_spans in resource_spans.scope_spans or ():
+                scope = _label(scope_spans.scope and scope_spans.scope.name)
+                for span in scope_spans.spans or ():
+                    yield self._record(span, shared, service, scope)
+
+    def _record(self, span: Any, shared: Json, service: str, scope: str) -> Json | Caveat | None:
+        attributes = self._read_attributes(span.attributes, self._wanted)
+        if not attributes or not spans.is_call(attributes):
+            return None
+        attributes = shared | attributes
+        record = spans.as_record(attributes, scope)
+        if record is None:
+            failed = span.status and span.status.code in _FAILED
+            return spans.NO_COUNTS if spans.says_it_is_a_call(attributes) and not failed else None
+
+        start = span.start_time_unix_nano
+        record["timestamp"] = start // 10**6
+        record["route"], rank = spans.route_of(attributes, self._route_attributes)
+        if not span.span_id:
+            return record
+
+        read_id = self._read_id
+        trace_id, span_id = read_id(span.trace_id)[:_LONGEST_LABEL], read_id(span.span_id)[:_LONGEST_LABEL]
+        response_id = record.get("id")
+        if not response_id:
+            record["id"] = trace_id + span_id
+        if 0 <= start <= _LATEST_NS:
+            end = span.end_time_unix_nano
+            record["sighting"] = Sighting(
+                trace_id,
+                span_id,
+                read_id(span.parent_span_id)[:_LONGEST_LABEL],
+                scope,
+                service,
+                start,
+                end if 0 <= end - start <= _LONGEST_SPAN_NS else start,
+                type(response_id) is str and response_id != "" and not response_id.startswith(MADE_UP_IDS),
+                rank,
+                record.get("compaction", 0),
+            )
+        return record
+
+
+def _label(value: object) -> str:
+    return value[:_LONGEST_LABEL].encode(errors="replace").decode() if type(value) is str else ""
+
+
+def _protobuf_attributes(attributes: Any, wanted: _WantedKeys) -> Json:
+    # A slice is a plain list, which is faster to go through. Asking which kind a value has is slow, so that is last.
+    return {
+        key: (value := item.value).string_value or value.int_value or _protobuf_value(value)
+        for item in attributes[:]
+        if wanted[key := item.key]
+    }
 
 
 def _protobuf_value(value: Any) -> Any:
@@ -109,9 +214,22 @@ def _protobuf_value(value: Any) -> Any:
     return getattr(value, kind) if kind in ("string_value", "int_value", "double_value") else None
 
 
-def _json_value(value: _Value | None) -> Any:
-    if value is None:
-        return None
-    if value.int_value is not None:  # a decimal string or a number
-        return 0 if value.int_value == "0" else value.int_value
+def _json_attributes(attributes: list[_Attribute] | None, wanted: _WantedKeys) -> Json:
+    return {
+        item.key: item.value and (item.value.string_value or _json_number(item.value))
+        for item in attributes or ()
+        if wanted[item.key]
+    }
+
+
+def _json_number(value: _Value) -> Any:
+    number = value.int_value
+    if type(number) is str and number.isascii() and number.isdigit() and len(number) < 20:
+        return int(number)  # 64-bit integers are written as text
+    if number is not None:
+        return number
     return value.double_value if value.string_value is None else value.string_value
+
+
+def _json_id(text: str | None) -> str:
+    return _label(text).lower()

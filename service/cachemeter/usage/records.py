@@ -1,232 +1,262 @@
-"""A record (a provider's reply or its usage, plus a route) becomes a `Call`. Every way in ends here."""
+"""A record (a provider's reply or its usage, plus a route) becomes calls. Every way in ends here."""
 
 import math
-import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from cachemeter.times import DAY, HOUR, MINUTE, ceil, format_duration, parse_duration, parse_time
-from cachemeter.usage import litellm, prefix
-from cachemeter.usage.call import NO_MODEL, SHORTEST, Batch, Call, Note, Refused
-from cachemeter.usage.counts import read_counts
-from cachemeter.usage.paths import Json, dig, finder, narrow, roots
+from cachemeter.formats import replies
+from cachemeter.formats.replies import FIELDS, USAGE_FIELDS, Paths, first_at, value_at
+from cachemeter.times import HOUR, MINUTE, format_duration
+from cachemeter.usage import litellm, sightings
+from cachemeter.usage.call import NO_MODEL, SHORTEST, Batch, Call, Caveat, Code, Note, Refused, Sighting
+from cachemeter.usage.counts import reader_for
+from cachemeter.usage.passes import with_passes
+from cachemeter.usage.paths import Json, finder, first_keys, narrow
+from cachemeter.usage.requests import read_request
+from cachemeter.usage.values import is_bedrock_name_of, read_id, read_lifetime, read_milliseconds, read_name, read_time
 
-MAX_NAME = 200
-MAX_ID = 512
+__all__ = ["RECORD_KEYS", "read_calls", "read_name", "read_record", "read_records"]
+
 MAX_WARNINGS = 100
 
-# Where whole replies keep each field. The record's own field comes first, so it wins.
-_USAGE = (
-    "metadata.usage_object | providerMetadata.anthropic.usage | usage | usageMetadata | usage_metadata"
-    " | message.usage | response.usage | metadata.usage"
+_FINGERPRINT_KEYS = frozenset({"request", "prefix"})
+_LAYOUT_KEYS = first_keys(path for paths in (replies.USAGE, *FIELDS.values()) for path in paths).union(
+    _FINGERPRINT_KEYS, replies.LITELLM_MARKERS, {"call_type"}
 )
-_MODEL = (
-    "model | modelVersion | model_version | model_name | response_metadata.model_name"
-    " | response_metadata.model | response.modelId | response.model | message.model"
-)
-_ID = (
-    "id | responseId | response_id | provider_response_id | response_metadata.id | response.id"
-    " | message.id | ResponseMetadata.RequestId"
-)
-_TIME = "timestamp | created | created_at | createTime | create_time | response.timestamp | response.created_at"
-_PROVIDER = "provider | provider_name | response_metadata.model_provider"
-_TIER = "service_tier | response_metadata.service_tier | response.service_tier"
-_TTL = "cache_ttl | prompt_cache_options.ttl | response.prompt_cache_options.ttl"
-_MISS_REASON = (
-    "diagnostics.cache_miss_reason.type | message.diagnostics.cache_miss_reason.type"
-    " | prompt_cache_diagnostics.reason | response.prompt_cache_diagnostics.reason"
-)
-_EVIDENCE = "session | release | region | ttft_ms | prefix"
-_HINTS = "format | providerMetadata | request_timestamp"
-_KEYS = litellm.MARKERS | roots(_USAGE, _MODEL, _ID, _TIME, _PROVIDER, _TIER, _TTL, _MISS_REASON, _EVIDENCE, _HINTS)
+RECORD_KEYS = _LAYOUT_KEYS | litellm.KEYS  # all that is read of a record that has a usage object
 
-_PRICE_KEYS = frozenset({"service_tier", "serviceTier", "speed", "inference_geo", "is_byok", "cost_details"})
-_JOINERS = re.compile("[\u200c\u200d\xa0\u3000]")  # not "printable", yet emoji and many scripts need them
-_TIERS = ("batch", "flex", "priority", "fast", "ultrafast")
+_OPENROUTER_KEYS = frozenset({"is_byok", "cost_details"})
+_USAGE_FIELD_KEYS = first_keys(path for paths in USAGE_FIELDS.values() for path in paths) | _OPENROUTER_KEYS
+_CLOUD_IDS = tuple(replies.PROVIDERS_BY_ID)
+_LABELS = ("account", "session", "release", "region")
+_LONGEST_REPLY = 15 * MINUTE
 
 
 def read_records(records: Iterable[Any], route: str | None, now: float, max_age: float = math.inf) -> Batch:
     """Read each record on its own, so that a bad one costs no other. `route` serves those without one."""
     batch = Batch()
-    warnings: list[str] = []
+    warnings: list[Caveat] = []
+    oldest = now - max_age
     for index, record in enumerate(records):
         try:
-            call = read_record(record, route, warnings)
-            if call is None:
-                batch.skipped += 1
-            else:
+            calls = read_calls(record, route, warnings)
+            for call in calls:
                 call.index = index
                 if not call.timed:
                     call.at = now + index * 1e-5  # keeps the order of the request
-                elif call.at > now + HOUR:
-                    raise Refused("timestamp is more than an hour ahead; check the sender's clock and zone")
-                elif call.at > now:
+                elif not oldest <= call.at <= now:
+                    _refuse_time(call.at, now, max_age)
                     call.at = now
-                elif call.at < now - max_age:
-                    raise Refused(
-                        f"timestamp is too old: keep_calls is {format_duration(max_age)}; raise it to go back further"
-                    )
-                batch.calls.append(call)
+            batch.calls += calls
+            if not calls:
+                batch.skipped += 1
         except Refused as refusal:
-            batch.rejected.append(Note(index, str(refusal)))
+            batch.rejected.append(Note(index, str(refusal), refusal.code))
         if warnings:
             if len(batch.warnings) < MAX_WARNINGS:
-                batch.warnings += [Note(index, warning) for warning in warnings]
+                batch.warnings += [Note(index, caveat.reason, caveat.code) for caveat in dict.fromkeys(warnings)]
             warnings.clear()
     return batch
 
 
+def _refuse_time(at: float, now: float, max_age: float) -> None:
+    """Only a time that is a little ahead passes."""
+    if at > now + HOUR:
+        raise Refused("timestamp is more than an hour ahead; check the sender's clock and zone", Code.IN_THE_FUTURE)
+    if at < now:
+        reason = f"timestamp is too old: keep_calls is {format_duration(max_age)}; raise it to go back further"
+        raise Refused(reason, Code.TOO_OLD)
+
+
 class _Layout:
-    """Where the records that have one set of keys keep each field."""
+    """Where the records that have one set of keys keep each field. A finder is None where they have none."""
 
     def __init__(self, keys: frozenset[str]) -> None:
-        self.is_litellm = litellm.is_entry(keys)
-        self.usage = narrow(_USAGE, keys)
-        self.model = finder(_MODEL, keys)
-        self.id = finder(_ID, keys)
-        self.time = finder(_TIME, keys)
-        self.provider = finder(_PROVIDER, keys)
-        self.tier = finder(_TIER, keys)
-        self.ttl = finder(_TTL, keys)
-        self.miss_reason = finder(_MISS_REASON, keys)
-        self.has_hints = bool(roots(_PROVIDER, _TIER, _TTL, _HINTS) & keys)
-        self.has_evidence = bool(roots(_EVIDENCE, _MISS_REASON) & keys)
+        self.is_litellm = replies.is_litellm_entry(keys)
+        self.usage = narrow(replies.USAGE, keys)
+        self.model = finder(FIELDS["model"], keys)
+        self.id = finder(FIELDS["id"], keys)
+        self.langchain_id = finder(FIELDS["langchain_id"], keys)
+        self.time = finder(FIELDS["timestamp"], keys)
+        self.request_time = finder(FIELDS["request_timestamp"], keys)
+        self.provider = finder(FIELDS["provider"], keys)
+        self.tier = narrow(FIELDS["service_tier"], keys)
+        self.ttl = finder(FIELDS["cache_ttl"], keys)
+        self.miss_reason = finder(FIELDS["miss_reason"], keys)
+        self.labels = [label for label in _LABELS if label in keys]
+        self.is_vercel = "providerMetadata" in keys
+        self.has_fingerprint = bool(_FINGERPRINT_KEYS & keys)
+        self.has_evidence = bool(self.labels or self.miss_reason or "ttft_ms" in keys)
 
 
 _layout = lru_cache(maxsize=1024)(_Layout)
 
 
-def read_record(record: Any, route: str | None, warnings: list[str]) -> Call | None:
-    """None is a record that rightly counts nothing. A call without a time has `timed` False and `at` 0."""
+def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[Call]:
+    """The record's call, then any of its advisor's; none for a record that rightly counts nothing.
+
+    A call without a time has `timed` False and `at` 0. A decoder may put a `Refused` or a `Caveat` in a record's place.
+    """
     if type(record) is not dict:
+        if isinstance(record, Caveat):
+            warnings.append(record)
+            return []
         raise record if isinstance(record, Refused) else Refused("a record must be a JSON object")
-    layout = _layout(_KEYS.intersection(record))
+    layout = _layout(_LAYOUT_KEYS.intersection(record))
     if layout.is_litellm:
         plain = litellm.as_record(record, route)
-        return None if plain is None else read_record(plain, route, warnings)
+        return [] if plain is None else read_calls(plain, route, warnings)
 
-    own_route = record.get("route")
+    if (own_route := record.get("route")) is None and route is None:
+        raise Refused("route is missing: put it in the record, or add ?route=NAME to the URL", Code.NO_ROUTE)
     route = read_name(route if own_route is None else own_route, "route")
-    model = layout.model(record)
-    model = "" if model is None or model == "" else read_name(model, "model")
-    provider = _provider(record, layout) if layout.has_hints else ""
+    model = read_name(model, "model") if layout.model and (model := layout.model(record)) else ""
+    provider = _provider(record, layout) if layout.provider or layout.is_vercel else ""
 
-    for path in layout.usage:
-        if (usage := dig(record, path)) is not None:
-            if type(usage) is not dict:
-                raise Refused(f"{'.'.join(path)} must be an object of token counts")
-            break
-    else:
-        usage = record
-    uncached, write, write_1h, write_12h, read, split = read_counts(
-        usage, record.get("format"), provider or model, warnings
+    usage = _usage(record, layout)
+    format_hint = record.get("format")
+    reader = reader_for(usage, format_hint)
+    counts = reader.read(usage, warnings, provider or model, trusted=bool(format_hint))
+
+    call_id = read_id(layout.id(record)) if layout.id else None
+    if layout.langchain_id and call_id and call_id.startswith(replies.MADE_UP_IDS):
+        call_id = read_id(layout.langchain_id(record)) or call_id
+    at = _time(record, layout) if layout.time else 0
+    call = Call(
+        route,
+        at,
+        counts.uncached,
+        counts.write,
+        counts.write_1h,
+        counts.write_12h,
+        counts.read,
+        model or NO_MODEL,
+        call_id,
+        at > 0,
     )
+    call.provider = provider
+    if counts.writes_hidden or ("writes_hidden" in record and record["writes_hidden"] in (True, "true", "True")):
+        call.writes_hidden = True
 
-    call_id = layout.id(record)
-    if type(call_id) is not str or len(call_id) > MAX_ID or not call_id.isprintable():
-        call_id = _odd_id(call_id)
-    elif "response_metadata" in record and call_id.startswith(("lc_run-", "run-")):
-        call_id = _odd_id(dig(record, ["response_metadata", "id"])) or call_id  # that was LangChain's own
-
-    at = _time(sent) if (sent := layout.time(record)) else 0
-    call = Call(route, at, uncached, write, write_1h, write_12h, read, model or NO_MODEL, call_id or None, at > 0)
-    if layout.has_hints or not _PRICE_KEYS.isdisjoint(usage):
-        _add_hints(call, record, usage, layout, provider)
-    if split:
-        call.ttl = SHORTEST
     if layout.has_evidence:
         _add_evidence(call, record, layout, warnings)
-    return call
+    if layout.has_fingerprint:
+        _add_fingerprint(call, record, warnings)
+    if layout.ttl and (ttl := layout.ttl(record)) not in (None, ""):
+        call.ttl = read_lifetime(ttl)
+    if counts.split_by_lifetime:
+        call.ttl = SHORTEST
+    if layout.tier:
+        call.tier = _tier(record, layout.tier)
+    if call_id and call_id.startswith(_CLOUD_IDS) and provider in ("", "anthropic"):
+        call.provider = next(cloud for start, cloud in replies.PROVIDERS_BY_ID.items() if call_id.startswith(start))
+    elif not provider and call.model == NO_MODEL:
+        call.provider = reader.shape.provider
+
+    if not _USAGE_FIELD_KEYS.isdisjoint(usage):
+        _add_usage_fields(call, usage, provider)
+        if type(iterations := first_at(usage, USAGE_FIELDS["iterations"])) is list:
+            return with_passes(call, iterations, reader.shape.name == "anthropic", warnings)
+    if type(sighting := record.get("sighting")) is Sighting:  # only a span's record can hold one: it is not JSON
+        return sightings.grouped(call, sighting)
+    return [call]
 
 
-def read_name(value: object, field: str) -> str:
-    name = value.strip() if type(value) is str else ""
-    if 0 < len(name) <= MAX_NAME and (name.isprintable() or _JOINERS.sub("", name).isprintable()):
-        return name
-    if value is None:
-        raise Refused(f"{field} is missing: put it in the record, or add ?{field}=NAME to the URL")
-    raise Refused(f"{field} must be printable text of 1 to {MAX_NAME} characters")
+def _usage(record: Json, layout: _Layout) -> Json:
+    for path in layout.usage:
+        usage = record[path[0]] if len(path) == 1 else value_at(record, path)
+        if type(usage) is dict:
+            if layout.is_vercel and "cachedInputTokens" in usage:
+                return _with_vercel_5_writes(usage, record)
+            return usage
+        if usage is not None:
+            raise Refused(f"{'.'.join(path)} must be an object of token counts", Code.BAD_FIELD)
+    return record
 
 
-def _odd_id(value: object) -> str | None:
-    if value is None:
-        return None
-    text = str(value) if type(value) is str or type(value) is int else "\0"
-    if len(text) <= MAX_ID and text.isprintable():
-        return text
-    raise Refused(f"id must be printable text of at most {MAX_ID} characters")
-
-
-def _time(value: object) -> float:
-    try:
-        return parse_time(value)
-    except ValueError as error:
-        raise Refused(f"timestamp {error}") from None
+def _with_vercel_5_writes(usage: Json, record: Json) -> Json:
+    writes = [count for path in FIELDS["vercel_5_write"] if (count := value_at(record, path)) is not None]
+    return usage | {"cacheCreationInputTokens": writes[0]} if writes else usage
 
 
 def _provider(record: Json, layout: _Layout) -> str:
-    provider = layout.provider(record)
-    if provider is None or provider == "":
-        metadata = record.get("providerMetadata")  # Vercel keys it by provider
-        return next(iter(metadata), "")[:MAX_NAME] if type(metadata) is dict else ""
-    return read_name(provider, "provider")
+    if layout.provider and (provider := layout.provider(record)):
+        return read_name(provider, "provider")
+    metadata = record.get("providerMetadata")  # Vercel keys it by provider
+    if metadata and type(metadata) is dict:
+        with suppress(Refused):
+            return read_name(next(iter(metadata)), "provider")
+    return ""
 
 
-def _add_hints(call: Call, record: Json, usage: Json, layout: _Layout, provider: str) -> None:
-    # OpenRouter's `provider` names the upstream, but the prices are its own.
-    call.provider = "openrouter" if "is_byok" in usage or "cost_details" in usage else provider
-    for tier in (
-        usage.get("speed"),
-        usage.get("service_tier"),
-        usage.get("serviceTier"),
-        layout.tier(record),
-    ):
-        if type(tier) is str and tier.lower() in _TIERS:
-            call.tier = tier.lower()
-            break
-    if usage.get("inference_geo") == "us":
-        call.geo = "us"
-    if (ttl := layout.ttl(record)) is not None and ttl != "":
-        call.ttl = _lifetime(str(ttl)[:40])
+def _time(record: Json, layout: _Layout) -> float:
+    if not layout.time or not (sent := layout.time(record)):
+        return 0
+    at = read_time(sent)
     # pydantic-ai's `timestamp` is that of the reply.
-    if (started := record.get("request_timestamp")) and 0 < call.at - _time(started) < 15 * MINUTE:
-        call.at = _time(started)
+    if layout.request_time and (started := layout.request_time(record)):
+        return read_time(started) if 0 < at - read_time(started) < _LONGEST_REPLY else at
+    return at
 
 
-@lru_cache(maxsize=256)
-def _lifetime(text: str) -> int:
-    try:
-        seconds = parse_duration(text)
-    except ValueError:
-        seconds = 0
-    if not 0 < seconds <= DAY:
-        raise Refused("cache_ttl must be a lifetime of at most 24h, such as 5m or 1h")
-    return ceil(seconds, MINUTE)
+def _tier(holder: Json, paths: Paths) -> str:
+    """The first tier that has a price of its own."""
+    for path in paths:
+        if path[0] in holder and type(word := value_at(holder, path)) is str and word.lower() in replies.TIERS:
+            return replies.TIERS[word.lower()]
+    return ""
 
 
-def _add_evidence(call: Call, record: Json, layout: _Layout, warnings: list[str]) -> None:
+def _add_usage_fields(call: Call, usage: Json, provider: str) -> None:
+    call.tier = _tier(usage, USAGE_FIELDS["service_tier"]) or call.tier
+    if first_at(usage, USAGE_FIELDS["inference_geo"]) == "us":
+        call.geo = "us"
+    if not _OPENROUTER_KEYS.isdisjoint(usage):
+        # The prices are OpenRouter's own. Its `provider` is the host that served the call, each with its own cache.
+        call.provider = "openrouter"
+        if provider and provider.lower() != "openrouter":
+            call.account = f"{call.account}/{provider}" if call.account else provider
+
+
+def _add_evidence(call: Call, record: Json, layout: _Layout, warnings: list[Caveat]) -> None:
     """A bad diagnosis field is dropped with a warning: the counts matter more."""
-    for field in ("session", "release", "region"):
-        if (value := record.get(field)) is not None and value != "":
+    for field in layout.labels:
+        if (value := record[field]) is not None and value != "":
             try:
                 setattr(call, field, read_name(str(value) if type(value) is int else value, field))
             except Refused as refusal:
-                warnings.append(f"{refusal}, so it was dropped")
+                warnings.append(_dropped(refusal))
     if (ttft := record.get("ttft_ms")) is not None:
         try:
-            if type(ttft) is bool or not 0 <= float(ttft) <= DAY * 1000:
-                raise ValueError
-            call.ttft_ms = round(float(ttft))
-        except (ValueError, TypeError, OverflowError):
-            warnings.append("ttft_ms must be a number of milliseconds, so it was dropped")
-    if (blocks := record.get("prefix")) not in (None, []):
-        try:
-            call.prefix = prefix.pack(blocks)
-        except ValueError:
-            warnings.append(
-                f"prefix must be a list of at most {prefix.MAX_BLOCKS} {{name, hash, bytes}}, so it was dropped"
-            )
-    reason = layout.miss_reason(record)
-    if type(reason) is str and re.fullmatch(r"[a-z_]{1,30}_changed|context_compacted", reason):
+            call.ttft_ms = read_milliseconds(ttft, "ttft_ms")
+        except Refused as refusal:
+            warnings.append(_dropped(refusal))
+    if layout.miss_reason and type(reason := layout.miss_reason(record)) is str and reason in replies.MISS_REASONS:
         call.miss_reason = reason
+
+
+def _add_fingerprint(call: Call, record: Json, warnings: list[Caveat]) -> None:
+    """The request also gives the model and the lifetime of the writes, for the replies that do not."""
+    reasons: list[str] = []
+    facts = read_request(replies.request_of(record), record.get("prefix"), reasons)
+    warnings += [Caveat(reason, Code.FIELD_DROPPED) for reason in reasons]
+    call.prefix = facts.prefix
+    with suppress(Refused):
+        if facts.model and (call.model == NO_MODEL or is_bedrock_name_of(facts.model, call.model)):
+            call.model = read_name(facts.model, "model")
+    with suppress(Refused):
+        if facts.cache_ttl:
+            call.ttl = read_lifetime(facts.cache_ttl)
+
+
+def _dropped(refusal: Refused) -> Caveat:
+    return Caveat(f"{refusal}, so it was dropped", Code.FIELD_DROPPED)
+
+
+def read_record(record: Any, route: str | None, warnings: list[str]) -> Call | None:
+    caveats: list[Caveat] = []
+    calls = read_calls(record, route, caveats)
+    warnings += [caveat.reason for caveat in caveats]
+    return calls[0] if calls else None

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cachemeter.usage.call import Refused
-from cachemeter.usage.paths import Json, as_count
+from cachemeter.usage.paths import Json
+from cachemeter.usage.values import read_count as as_count
 
 
 @dataclass(frozen=True, eq=False)

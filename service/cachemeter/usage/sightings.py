@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from cachemeter.usage.call import NO_MODEL, SHORTEST, Call, Sighting
 
-SLOT_NS = 120 * 10**9
+SLOT_NS = 127 * 10**9  # not whole minutes, at which scheduled jobs would all lie on an edge
 MARGIN_NS = 5 * 10**9  # a span that ends this near to another slot is in that slot's group too
 
 _SIZE_BITS = 36  # of a group's number; the slot is above them

@@ -1,11 +1,18 @@
 """A span's attributes become a record, if the span is an LLM call."""
 
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
+from cachemeter.formats import replies
+from cachemeter.usage.bodies import decode_line
+from cachemeter.usage.call import Caveat, Code
 from cachemeter.usage.paths import Json
+from cachemeter.usage.values import MAX_COUNT, is_bedrock_name_of
 
-# The first attribute that has a value wins. Vercel also sets `gen_ai.*` but without the cache, so `ai.*` leads.
+# Of each list, the first attribute that has a value wins. The counts have the keys of a shape whose input contains
+# the cache. Vercel also sets `gen_ai.*` but without the cache, so `ai.*` leads. The bare names are Claude Code's.
 _COUNTS = {
     "input_tokens": (
         "ai.usage.inputTokens",
@@ -20,6 +27,7 @@ _COUNTS = {
         "gen_ai.usage.cache_read.input_tokens",
         "gen_ai.usage.cache_read_input_tokens",
         "llm.token_count.prompt_details.cache_read",
+        "cache_read_tokens",
     ),
     "cache_write_tokens": (
         "ai.usage.inputTokenDetails.cacheWriteTokens",
@@ -27,8 +35,13 @@ _COUNTS = {
         "gen_ai.usage.cache_write.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
         "llm.token_count.prompt_details.cache_write",
+        "cache_creation_tokens",
     ),
-    "cache_write_1h_tokens": ("gen_ai.usage.details.ephemeral_1h_input_tokens",),
+    "cache_write_5m_tokens": ("anthropic.usage.cache_creation.ephemeral_5m_input_tokens",),
+    "cache_write_1h_tokens": (
+        "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
+        "gen_ai.usage.details.ephemeral_1h_input_tokens",
+    ),
     "output_tokens": (
         "ai.usage.outputTokens",
         "gen_ai.usage.output_tokens",
@@ -41,6 +54,7 @@ _COUNTS = {
         "llm.usage.total_tokens",
         "llm.token_count.total",
     ),
+    "speed": ("speed",),
 }
 _FIELDS = {
     "id": ("gen_ai.response.id", "ai.response.id"),
@@ -50,62 +64,198 @@ _FIELDS = {
         "llm.model_name",
         "gen_ai.request.model",
         "ai.model.id",
+        "model",
     ),
     "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "ai.model.provider"),
-    "service_tier": ("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
+    "service_tier": (
+        "anthropic.response.service_tier",
+        "openai.response.service_tier",
+        "gen_ai.openai.response.service_tier",
+    ),
     "cache_ttl": ("cachemeter.cache_ttl",),
+    "account": ("cachemeter.account",),
     "session": ("gen_ai.conversation.id", "session.id"),
     "release": ("service.version",),
     "region": ("cloud.region",),
-    "ttft_ms": ("ai.response.msToFirstChunk",),
+    "ttft_ms": ("ai.response.msToFirstChunk", "ttft_ms"),
 }
-_OPERATION, _VERCEL_OPERATION, _KIND = "gen_ai.operation.name", "ai.operationId", "openinference.span.kind"
-_NOT_CALLS = ("invoke_agent", "invoke_workflow", "create_agent", "execute_tool", "embeddings")
-_USAGE_PREFIXES = ("gen_ai.usage.", "ai.usage.", "llm.token_count.")
-_EXCLUSIVE_SCOPE = "opentelemetry.instrumentation.bedrock"  # passes on Converse's count, without the cache
 
-# Each attribute's field, and its rank among that field's attributes.
-_PLACES = {key: (field, rank) for field, keys in (_COUNTS | _FIELDS).items() for rank, key in enumerate(keys)}
-_WANTED = frozenset({*_PLACES, _OPERATION, _VERCEL_OPERATION, _KIND})
+_OPERATION, _VERCEL_OPERATION, _KIND = "gen_ai.operation.name", "ai.operationId", "openinference.span.kind"
+_CALLS = ("chat", "text_completion", "generate_content")
+_NOT_CALLS = ("invoke_agent", "invoke_workflow", "create_agent", "execute_tool", "embeddings")
+_VERCEL_CALLS = (".doGenerate", ".doStream")
+_VERCEL_METADATA = "ai.response.providerMetadata"
+_VERCEL_6_COUNT = "ai.usage.inputTokenDetails."
+_BARE_INPUT, _BARE_WRITE, _BARE_TTL = "input_tokens", "cache_creation_tokens", "cache_ttl"
+_REQUESTED_MODELS = ("gen_ai.request.model", "llm.request.model_name")
+_SECONDS_TO_FIRST_TOKEN = ("gen_ai.response.time_to_first_chunk", "gen_ai.client.operation.time_to_first_chunk")
+_COMPACTION_BESIDE_INPUT = "anthropic.usage.compaction.input_tokens"
+_COMPACTION_IN_INPUT = tuple(
+    f"gen_ai.usage.details.compaction_{count}input_tokens" for count in ("", "cache_creation_", "cache_read_")
+)
+_USAGE_PREFIXES = ("gen_ai.usage.", "ai.usage.", "llm.token_count.")
+_LONGEST_KEY = 100
+
+_OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"
+_OPENLLMETRY_LANGCHAIN = "opentelemetry.instrumentation.langchain"
+
+_LISTED = frozenset(key for keys in (_COUNTS | _FIELDS).values() for key in keys)
+_SHARED = frozenset(key for field, keys in _FIELDS.items() if field != "id" for key in keys if "." in key)
+_WANTED = _LISTED.union(
+    (_OPERATION, _VERCEL_OPERATION, _KIND, _VERCEL_METADATA, _BARE_INPUT, _BARE_TTL, _COMPACTION_BESIDE_INPUT),
+    _REQUESTED_MODELS,
+    _SECONDS_TO_FIRST_TOKEN,
+)
+
+NO_COUNTS = Caveat(
+    "a span looks like an LLM call but has no input token count, such as gen_ai.usage.input_tokens, so it was not"
+    " counted; an OpenAI stream has one only with stream_options.include_usage",
+    Code.NO_INPUT_COUNT,
+)
 
 
 def is_wanted(key: str) -> bool:
     """The values of other attributes, prompts among them, are never even read."""
-    return key in _WANTED or key.startswith(_USAGE_PREFIXES)
+    return key in _WANTED or (key.startswith(_USAGE_PREFIXES) and len(key) <= _LONGEST_KEY)
 
 
-def as_record(attributes: Json, resource: Json, scope: str, route_attributes: Sequence[str]) -> Json | None:
-    """None for a span that is no LLM call, or is a parent that repeats its children's counts."""
-    if (
+def is_shared(key: str, route_attributes: Sequence[str]) -> bool:
+    """Whether a resource's attribute holds for all its spans. A count does not."""
+    return key in route_attributes or key == "service.name" or key in _SHARED
+
+
+class _Layout:
+    """What the spans that have one set of attributes hold."""
+
+    def __init__(self, keys: frozenset[str]) -> None:
+        self.counts = _sources(_COUNTS, keys)
+        self.fields = _sources(_FIELDS, keys)
+        # Passed on under their own names, so that an unknown cache count is refused and not read as zero.
+        self.counts += [(key, key) for key in keys - _LISTED if "cach" in key and key.startswith(_USAGE_PREFIXES)]
+        self.has_input = not keys.isdisjoint(_COUNTS["input_tokens"])
+        self.has_bare_counts = not self.has_input and _BARE_INPUT in keys and _BARE_WRITE in keys
+        self.is_vercel = any(key.startswith("ai.") for key in keys)
+        self.is_vercel_5 = any(key.startswith("ai.usage.") for key in keys) and not any(
+            key.startswith(_VERCEL_6_COUNT) for key in keys
+        )
+        self.seconds_to_first_token = [key for key in _SECONDS_TO_FIRST_TOKEN if key in keys]
+        self.requested_models = [key for key in _REQUESTED_MODELS if key in keys]
+        self.compaction = [key for key in (_COMPACTION_BESIDE_INPUT, *_COMPACTION_IN_INPUT) if key in keys]
+
+
+def _sources(table: dict[str, tuple[str, ...]], keys: frozenset[str]) -> list[tuple[str, str]]:
+    """Each field with an attribute that gives it, the preferred attributes last."""
+    return [(field, key) for field, preferred in table.items() for key in reversed(preferred) if key in keys]
+
+
+_layout = lru_cache(maxsize=256)(_Layout)
+
+
+def is_call(attributes: Json) -> bool:
+    """False for a span that says that it is something else, such as a parent that repeats its children's counts."""
+    return not (
         attributes.get(_OPERATION) in _NOT_CALLS
         or attributes.get(_KIND, "LLM") != "LLM"
-        or not str(attributes.get(_VERCEL_OPERATION, ".doStream")).endswith((".doGenerate", ".doStream"))
-    ):
-        return None
+        or (_VERCEL_OPERATION in attributes and not str(attributes[_VERCEL_OPERATION]).endswith(_VERCEL_CALLS))
+    )
 
-    record: Json = {}
-    usage: Json = {}
-    ranks: dict[str, int] = {}
-    for key, value in (resource | attributes).items():
-        if place := _PLACES.get(key):
-            field, rank = place
-            target = usage if field in _COUNTS else record
-            if field not in target or (value and (rank < ranks[field] or not target[field])):
-                target[field], ranks[field] = value, rank
-        elif "cach" in key and key.startswith(_USAGE_PREFIXES):
-            usage[key] = value  # so that an unknown cache count is refused by name
-    if "input_tokens" not in usage:
-        return None
 
-    record["usage"], record["format"] = usage, "pydantic-ai"  # the shape whose input contains the cache
-    if scope == _EXCLUSIVE_SCOPE:
-        usage["uncached_tokens"], record["format"] = usage.pop("input_tokens"), "cachemeter"
-    record["route"] = _route(attributes, resource, route_attributes)
+def says_it_is_a_call(attributes: Json) -> bool:
+    return attributes.get(_OPERATION) in _CALLS or _KIND in attributes or _VERCEL_OPERATION in attributes
+
+
+def as_record(attributes: Json, scope: str) -> Json | None:
+    """None for a span without counts. The record's `compaction` is the part of its input that compacted a history."""
+    layout = _layout(frozenset(attributes))
+    if not layout.has_input and not layout.has_bare_counts:
+        return None
+    usage, record = _pick(attributes, layout.counts), _pick(attributes, layout.fields)
+    usage.setdefault("cache_write_tokens", None)
+    record["usage"], record["format"] = usage, "pydantic-ai"
+
+    for key in layout.seconds_to_first_token:
+        if type(seconds := attributes[key]) in (int, float):
+            record["ttft_ms"] = seconds * 1000
+    for key in layout.requested_models:
+        if is_bedrock_name_of(str(attributes[key]), record.get("model", "")):
+            record["model"] = attributes[key]
+    if _BARE_TTL in attributes and attributes[_BARE_TTL] in ("5m", "1h"):
+        record.setdefault("cache_ttl", attributes[_BARE_TTL])
+    if layout.compaction:
+        _add_compaction(record, {key: attributes[key] for key in layout.compaction})
+
+    if layout.has_bare_counts:
+        _exclude_cache(record, attributes[_BARE_INPUT])
+    elif layout.is_vercel:
+        _mend_vercel(record, attributes, layout.is_vercel_5)
+    elif scope == _OPENLLMETRY_BEDROCK:
+        _mend_openllmetry_bedrock(record)
+    elif scope == _OPENLLMETRY_LANGCHAIN and "claude" in str(record.get("model")):
+        # LangChain zeroes the total of Claude's writes when it splits them by lifetime, and the span has no split.
+        record["writes_hidden"] = not usage["cache_write_tokens"]
     return record
 
 
-def _route(attributes: Json, resource: Json, route_attributes: Sequence[str]) -> Any:
-    for key in route_attributes:
-        if route := attributes.get(key) or resource.get(key):
-            return route
-    return None
+def route_of(attributes: Json, route_attributes: Sequence[str]) -> tuple[Any, int]:
+    """The route, and the rank of the attribute that gave it."""
+    for rank, key in enumerate(route_attributes):
+        if route := attributes.get(key):
+            return route, rank
+    return None, len(route_attributes)
+
+
+def _pick(attributes: Json, sources: list[tuple[str, str]]) -> Json:
+    picked: Json = {}
+    for field, key in sources:
+        if (value := attributes[key]) or field not in picked:
+            picked[field] = value
+    return picked
+
+
+def _exclude_cache(record: Json, uncached: object) -> None:
+    """Make it the record of a source whose input count leaves the cache out."""
+    usage = record["usage"]
+    usage["uncached_tokens"] = uncached
+    for lifetime in ("5m", "1h"):
+        usage[f"cache_creation_{lifetime}_tokens"] = usage.pop(f"cache_write_{lifetime}_tokens", None)
+    record["format"] = "cachemeter"
+
+
+def _add_compaction(record: Json, counts: Json) -> None:
+    counts = {key: count for key, count in counts.items() if type(count) is int and 0 < count <= MAX_COUNT}
+    if type(record["usage"].get("input_tokens")) is int:
+        record["compaction"] = sum(counts.values())
+        # The Anthropic SDK does not say how much of it was cached, so it counts as uncached.
+        if beside := counts.get(_COMPACTION_BESIDE_INPUT):
+            record["usage"]["input_tokens"] += beside
+
+
+def _mend_vercel(record: Json, attributes: Json, is_version_5: bool) -> None:
+    """The provider's own usage, with lifetimes and tiers, is only in the metadata, as JSON text."""
+    text = attributes.get(_VERCEL_METADATA)
+    metadata = decode_line(text.encode(errors="replace")) if type(text) is str else None
+    if type(metadata) is dict:
+        record["providerMetadata"] = metadata
+
+    usage = record["usage"]
+    own_usage = replies.value_at(metadata, ("anthropic", "usage"))
+    if type(own_usage) is dict and own_usage.get("input_tokens") is not None:
+        record["format"] = "anthropic"
+        record["providerMetadata"] = {"anthropic": {"usage": own_usage}}
+    elif (
+        is_version_5
+        and usage["cache_write_tokens"] is None
+        and re.search("anthropic|bedrock", str(record.get("provider")))
+    ):
+        record["format"] = "vercel-5"
+        record["usage"] = {
+            "inputTokens": usage["input_tokens"],
+            "cachedInputTokens": usage.get("cache_read_tokens") or 0,
+        }
+
+
+def _mend_openllmetry_bedrock(record: Json) -> None:
+    _exclude_cache(record, record["usage"].pop("input_tokens"))  # it passes on Converse's count
+    # It cuts `us.anthropic.claude-x` to `claude-x`, but takes the `global` of a cheaper profile for the vendor.
+    if type(model := record.get("model")) is str and re.match(r"[a-z]+\.[a-z]", model):
+        record["model"] = f"global.{model}"

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 
 from cachemeter.runtime.service import Reply
-from cachemeter.usage.prefix import MAX_BLOCKS, Block
+from cachemeter.usage.prefix_field import BlockList, PrefixField
 from cachemeter.web.replies import PROTOBUF, Problem
 
 COMPONENTS: dict[str, Any] = {}
@@ -28,11 +28,15 @@ class Record(msgspec.Struct):
     provider: Annotated[str | None, _doc("Whose prices apply.")] = None
     format: Annotated[str | None, _doc("The shape of the usage, where it cannot tell.")] = None
     cache_ttl: Annotated[str | None, _doc("The lifetime of its writes, such as 1h.")] = None
+    service_tier: Annotated[str | None, _doc("batch, flex, priority or fast, where the reply does not say.")] = None
+    writes_hidden: Annotated[bool, _doc("The source of these counts cannot show cache writes.")] = False
+    account: Annotated[str | None, _doc("The workspace or key whose cache the call used.")] = None
     session: str | None = None
     release: str | None = None
     region: str | None = None
     ttft_ms: float | None = None
-    prefix: Annotated[list[Block], msgspec.Meta(max_length=MAX_BLOCKS)] = []
+    request: Annotated[dict[str, Any] | str | None, _doc("The request's body. Only its fingerprint is kept.")] = None
+    prefix: Annotated[PrefixField | BlockList | None, _doc("A fingerprint, in place of the request.")] = None
 
 
 def _schema(kind: Any) -> dict[str, Any]:

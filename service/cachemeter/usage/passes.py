@@ -1,0 +1,75 @@
+"""Claude may pass over a prompt several times for one reply, and lists those passes in `usage.iterations`."""
+
+from msgspec.structs import replace
+
+from cachemeter.usage.call import NO_MODEL, SHORTEST, Call, Caveat, Code, Refused
+from cachemeter.usage.counts import reader_named
+from cachemeter.usage.paths import Json
+from cachemeter.usage.values import read_name
+
+MAX_PASSES = 1000
+MAX_ADVISOR_CALLS = 15  # any more are added to the last call of their model, so that one record stays a few rows
+
+_ANTHROPIC = reader_named("anthropic")
+
+
+def with_passes(call: Call, iterations: list[Json], from_anthropic: bool, warnings: list[Caveat]) -> list[Call]:
+    """The call with what its top-level counts leave out, and after it a call for each pass of an advisor.
+
+    `from_anthropic` is False for a gateway or framework, which has added the compaction passes by itself.
+    """
+    if len(iterations) > MAX_PASSES:
+        raise Refused(f"iterations holds more than {MAX_PASSES:,} passes", Code.BAD_COUNT)
+    passes = [step for step in iterations if type(step) is dict]
+    advice = [step for step in passes if step.get("type") == "advisor_message"]
+    if advice and not from_anthropic and _adds_up_all(call, passes):
+        advice = []
+
+    for step in passes:
+        if step.get("type") == "compaction" and from_anthropic:
+            _add(call, step, warnings)
+        elif step.get("type") == "fallback_message" and step.get("model"):
+            call.model = read_name(step["model"], "iterations.model")  # a stream's start names the one that declined
+    return [call, *_advisor_calls(call, advice, warnings)]
+
+
+def _advisor_calls(call: Call, advice: list[Json], warnings: list[Caveat]) -> list[Call]:
+    """An advisor is billed as its own model, and has a prompt and a cache of its own."""
+    calls: list[Call] = []
+    last_of_model: dict[str, Call] = {}
+    for step in advice:
+        model = read_name(step.get("model") or NO_MODEL, "iterations.model")
+        if len(calls) < MAX_ADVISOR_CALLS:
+            last_of_model[model] = replace(
+                call,
+                model=model,
+                id=call.id and f"{call.id}/advisor-{len(calls) + 1}",
+                session=call.session and f"{call.session}/advisor",
+                uncached=0,
+                write=0,
+                write_1h=0,
+                write_12h=0,
+                read=0,
+                tier="" if call.tier == "fast" else call.tier,  # fast mode is the main model's alone
+                ttft_ms=None,
+                prefix=None,
+                miss_reason=None,
+            )
+            calls.append(last_of_model[model])
+        _add(last_of_model.get(model, calls[-1]), step, warnings)
+    return calls
+
+
+def _add(call: Call, step: Json, warnings: list[Caveat]) -> None:
+    counts = _ANTHROPIC.read(step, warnings, trusted=True)
+    call.uncached += counts.uncached
+    call.write += counts.write
+    call.write_1h += counts.write_1h
+    call.read += counts.read
+    if counts.split_by_lifetime:
+        call.ttl = SHORTEST
+
+
+def _adds_up_all(call: Call, passes: list[Json]) -> bool:
+    """Some versions of LiteLLM add the advisor's passes to the call's counts as well."""
+    return call.uncached + call.write + call.read == sum(_ANTHROPIC.read(step, []).tokens for step in passes)
