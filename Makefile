@@ -7,10 +7,10 @@ UV := .uv/$(UV_VERSION)/bin/uv
 # `uv run` adds what is missing and removes nothing, so the targets share one .venv.
 RUN := $(UV) run --frozen --compile-bytecode
 
-.PHONY: help run demo test lint format bench
+.PHONY: help run demo test lint lint-js format bench
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /make \1	/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## /make \1	/p' Makefile | expand -t 15
 
 run: $(UV) ## serve on http://127.0.0.1:8722, storing in ./cachemeter.db
 	$(RUN) --no-dev cachemeter serve $(ARGS)
@@ -27,12 +27,18 @@ lint: $(UV) ## check style, types and the direction of imports
 	$(RUN) mypy
 	$(RUN) lint-imports
 
+lint-js: client-js/node_modules/.package-lock.json ## check the TypeScript client's style and types (needs Node 20)
+	cd client-js && npm run lint
+
 format: $(UV) ## fix the style
 	$(RUN) ruff check --fix-only
 	$(RUN) ruff format
 
 bench: $(UV) ## run the benchmarks
 	$(RUN) python -m benchmarks $(ARGS)
+
+client-js/node_modules/.package-lock.json: client-js/package-lock.json
+	cd client-js && npm ci --include=dev --ignore-scripts
 
 # Debian and Ubuntu ship pip and venv apart from Python. Either will do.
 $(UV):

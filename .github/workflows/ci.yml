@@ -14,7 +14,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     container:
-      image: debian:bookworm # Ubuntu's chromium is a snap
+      image: node:20-bookworm # Debian with a recent Node; Ubuntu's chromium is a snap
       options: --init --shm-size=1g
     steps:
       - uses: actions/checkout@v5

@@ -38,7 +38,7 @@ class Settings(Section):
     max_records: int = Field(50_000, ge=1)
     refresh_prices_every: Annotated[Duration, Field(ge=MINUTE)] | None = None
     prices_url: Url | None = None
-    route_attributes: list[str] = ["cachemeter.route", "gen_ai.agent.name", "service.name"]
+    route_attributes: list[str] = ["cachemeter.route", "ai.telemetry.functionId", "gen_ai.agent.name", "service.name"]
     alerts: AlertSettings = AlertSettings()
     notify: list[ChannelSettings] = []
     routes: dict[Name, RouteSettings] = {}
