@@ -1,4 +1,4 @@
-"""What the state machine keeps and emits. All three are stored as JSON, so new fields need defaults."""
+"""What the state machine keeps and emits. Alerts and notices are stored as JSON, so new fields need defaults."""
 
 from typing import Literal
 
@@ -6,7 +6,43 @@ from msgspec import Struct
 
 from cachemeter.config import Severity
 
-State = Literal["firing", "waived", "resolved"]
+State = Literal["firing", "silenced", "waived", "resolved"]
+
+
+class Baseline(Struct, frozen=True):
+    """How some calls of a route usually fare."""
+
+    hit_rate: float  # the mean of each call's own token hit rate, which is what the test compares
+    read_share: float  # of all their tokens, which is what the dollars follow
+    write_share: float
+    pace: float  # the whole route's calls a second
+    lifetime: float  # of a cache entry, in seconds
+
+
+class Group(Struct, frozen=True):
+    """The calls of a route that are tested together: all of them, those of one release, or the large ones."""
+
+    release: str | None = None
+    min_prompt_tokens: int = 0
+
+
+class Fall(Struct):
+    """What an open `CacheRegression` is followed against."""
+
+    group: Group
+    baseline: Baseline  # from before the fall
+    hit_rate: float  # what it fell to, as the mean of each call's own
+    share_of_calls: float  # the group's, among the route's
+    last_call_at: float  # the latest call that has been looked at
+
+
+class Recipient(Struct):
+    """A channel that has been notified of an alert, and so must be notified of its end."""
+
+    channel: str
+    severity: Severity  # the latest that it was sent
+    destination: str = ""  # a hash of the channel's address; empty if that is not known
+    escalated: bool = False  # it was sent the alert as a warning, and then as critical
 
 
 class Alert(Struct):
@@ -18,37 +54,52 @@ class Alert(Struct):
     state: State
     starts_at: float
     ends_at: float | None = None
+    # The stretch of the fault, on the calls' own clock.
+    since: float = 0
+    until: float | None = None
+
     summary: str = ""
     advice: str = ""  # the likely cause and its fix
-    facts: dict[str, str] = {}
-    # Receivers know an alert by its labels, so these stay as they were when anyone was first told.
+    advised_at: float = 0
+    muted_because: str = ""  # while it is silenced or waived
+    resolution: str = ""  # why it ended
+
+    usd_per_day: float | None = None
+    cost_usd: float | None = None  # so far
+    hit_rate: float | None = None
+    threshold: float | None = None
+    release: str | None = None
+    fall: Fall | None = None
+
+    # Receivers know an alert by its labels, so these stay as they were when the first was notified.
     labels: dict[str, str] = {}  # the instance's and the route's
     instance: dict[str, str] = {}  # the instance's alone, which are part of its identity
-    baseline: float | None = None  # a regression's cost ratio from before the fall
-    told: list[str] = []  # the channels that heard it fire, and so must hear it end
+    former_route: str | None = None  # the route's name then, if it has since become an alias
+    recipients: list[Recipient] = []
 
     @property
-    def message(self) -> str:
-        return f"{self.summary} {self.advice}".strip()
+    def identity(self) -> dict[str, str]:
+        return {**self.instance, "alertname": self.name, "route": self.former_route or self.route}
 
     @property
     def all_labels(self) -> dict[str, str]:
-        return {**self.labels, "alertname": self.name, "route": self.route, "severity": self.severity}
+        return {**self.labels, **self.identity, "severity": self.severity}
 
 
 class Notice(Struct):
-    """What one channel is to be told."""
+    """What one channel is to be sent."""
 
     channel: str
     alert: Alert
-    rose: bool = False  # the channel knows it as a warning
+    # `escalated`: the channel knows the alert as a warning. `redirected`: its address has changed since it was sent.
+    reason: Literal["changed", "escalated", "redirected"] = "changed"
     made_at: float = 0
 
 
-class Watch(Struct):
-    """What one evaluation leaves for the next."""
+class Silence(Struct):
+    """A time for which a route's alerts are sent to no one."""
 
-    evaluated_at: float = 0
-    pending: list[tuple[str, str]] = []  # the alerts, by name and route, that would have fired or risen last time
-    outages: list[tuple[float, float]] = []  # when nothing could be stored
-    expected_since: dict[str, float] = {}  # for routes with a `max_silence`
+    route: str
+    starts_at: float
+    ends_at: float
+    reason: str

@@ -5,122 +5,136 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from cachemeter.alerts.alert import Alert, Notice, Watch
-from cachemeter.alerts.regression import regression
-from cachemeter.alerts.rules import Case, Finding, History, Rule, below_break_even, below_target, silent
+from cachemeter.alerts.alert import Alert, Notice, Silence
+from cachemeter.alerts.recipients import notify, notify_of_end
+from cachemeter.alerts.regression import REGRESSION
+from cachemeter.alerts.rule import BaselineCache, CallHistory, Finding, Resolution, RouteView, Rule
+from cachemeter.alerts.silent import SILENT
+from cachemeter.alerts.state import EvaluatorState, RouteState
+from cachemeter.alerts.triage import routes_to_read
+from cachemeter.alerts.weekly import BELOW_BREAK_EVEN, BELOW_TARGET
 from cachemeter.config import Settings
-from cachemeter.times import WEEK
+from cachemeter.times import format_time
 from cachemeter.usage.call import OTHER
-from cachemeter.words import dollars
 
-RULES: dict[str, Rule] = {
-    "CacheBelowBreakEven": below_break_even,
-    "CacheBelowTarget": below_target,
-    "CacheRegression": regression,
-    "RouteSilent": silent,
-}
-WAIVABLE = ("CacheBelowBreakEven", "CacheBelowTarget")
-MAX_OUTAGES = 200
+RULES = {rule.name: rule for rule in (BELOW_BREAK_EVEN, BELOW_TARGET, REGRESSION, SILENT)}
+
+_NOTHING_KEPT = RouteState()
 
 
 @dataclass
-class Outcome:
-    watch: Watch
-    changed: list[Alert] = field(default_factory=list)
+class Changes:
+    """What must be stored together."""
+
+    alerts: list[Alert] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    # Alerts that have just begun to fire or have risen, and from when to diagnose each.
-    raised: list[tuple[Alert, float]] = field(default_factory=list)
+    raised: list[Alert] = field(default_factory=list)  # those of `alerts` that have just fired or risen
+
+    def resolve(self, alert: Alert, resolution: Resolution, settings: Settings, now: float) -> None:
+        ended = _ended(alert, resolution, now)
+        self.alerts.append(ended)
+        self.notices += notify_of_end(ended, settings.notify)
 
 
-def evaluate(
-    histories: Mapping[str, History],
-    open_alerts: Iterable[Alert],
-    watch: Watch,
-    settings: Settings,
-    now: float,
-) -> Outcome:
-    """`histories` must hold every route that has calls this week, an open alert or a `max_silence`."""
-    outcome = Outcome(_next_watch(watch, settings, now))
-    opened = {(alert.name, alert.route): alert for alert in open_alerts}
-    pending = set(watch.pending)
+class Machine:
+    """It keeps only baselines, which it can measure again. All that must last is passed in and returned."""
 
-    for route, history in histories.items():
-        if route == OTHER:
-            continue
-        silent_for = _silent_for(route, history, outcome.watch)
-        case = Case(route, history, now, settings.alerts, settings.route(route), silent_for)
-        for name, rule in RULES.items():
-            alert = opened.get((name, route))
-            finding = rule(case, alert)
-            if isinstance(finding, str):
-                if alert:
-                    resolve(alert, finding, now, outcome)
-                continue
-            # Firing and rising each take two evaluations in a row, so that half an import pages no one.
-            cost, confirmed = finding.usd_per_day, (name, route) in pending
-            critical = cost is None or cost >= settings.alerts.critical_usd_per_day
-            if not confirmed and (not alert or (critical and alert.severity != "critical")):
-                outcome.watch.pending.append((name, route))
-            if alert or confirmed:
-                _hold(name, alert, finding, critical and confirmed, case, settings, outcome)
-    return outcome
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._baseline_cache: dict[str, BaselineCache] = {}
+
+    def evaluate(
+        self,
+        histories: Mapping[str, CallHistory],
+        open_alerts: Iterable[Alert],
+        silences: Mapping[str, Silence],
+        state: EvaluatorState,
+        now: float,
+        elapsed: float,
+    ) -> tuple[Changes, EvaluatorState]:
+        """`histories` must hold every route that has calls this week, an open alert or a `max_silence`."""
+        settings, changes = self._settings, Changes()
+        self._baseline_cache = {name: kept for name, kept in self._baseline_cache.items() if name in histories}
+        kept = {settings.current_name(name): route_state for name, route_state in state.routes.items()}
+        routes = [
+            RouteView(
+                name,
+                history,
+                now,
+                elapsed,
+                settings.alerts,
+                settings.route(name),
+                replace(kept.get(name, _NOTHING_KEPT)),
+                self._baseline_cache,
+            )
+            for name, history in histories.items()
+            if name != OTHER
+        ]
+        opened = {(alert.name, alert.route): alert for alert in open_alerts}
+        alerting = {route for name, route in opened if RULES[name].reads_calls}
+        to_read = routes_to_read(routes, alerting, state.evaluations)
+
+        for route in routes:
+            unconfirmed = []
+            for rule in RULES.values():
+                alert = opened.get((rule.name, route.name))
+                verdict = rule.judge(route, alert) if route.name in to_read or not rule.reads_calls else None
+                if isinstance(verdict, Resolution):
+                    if alert:
+                        changes.resolve(alert, verdict, settings, now)
+                    continue
+                updated = alert and replace(alert)
+                if verdict:
+                    updated, awaits_confirmation = self._apply(rule, route, alert, verdict)
+                    unconfirmed += [rule.name] if awaits_confirmation else []
+                if updated:
+                    self._announce(rule, route, alert, updated, silences.get(route.name), changes)
+            route.state.unconfirmed = unconfirmed
+
+        states = {route.name: route.state for route in routes if route.state != _NOTHING_KEPT}
+        return changes, EvaluatorState(now, state.evaluations + 1, states)
+
+    def _apply(self, rule: Rule, route: RouteView, alert: Alert | None, finding: Finding) -> tuple[Alert | None, bool]:
+        """Firing and rising each take two evaluations in a row, so that half an import pages no one."""
+        cost, confirmed = finding.usd_per_day, rule.name in route.state.unconfirmed
+        critical = cost is None or cost >= route.limits.critical_usd_per_day
+        if not alert and not confirmed:
+            return None, True
+        updated = replace(alert or Alert(rule.name, route.name, "warning", "firing", route.now), **vars(finding))
+        if critical and confirmed:
+            updated.severity = "critical"
+        return updated, critical and updated.severity != "critical"
+
+    def _announce(
+        self, rule: Rule, route: RouteView, before: Alert | None, alert: Alert, silence: Silence | None, changes: Changes
+    ) -> None:
+        """Sets the alert's state, and notifies whoever is not up to date."""
+        settings, waiver = self._settings, route.settings.waiver
+        labels = settings.labels | route.settings.labels
+        if not alert.recipients:
+            alert.labels, alert.instance, alert.former_route = labels, settings.labels, None
+        if rule.waivable and waiver and waiver.holds_at(route.now):
+            why = f"waived until {waiver.until} by {waiver.owner} ({waiver.reason})"
+            if before:  # whoever was paged would otherwise be left with an incident that never closes
+                changes.notices += notify_of_end(_ended(before, Resolution(f"it is {why}"), route.now), settings.notify)
+            alert.state, alert.muted_because, alert.recipients = "waived", why, []
+        elif silence:
+            alert.state, alert.muted_because = "silenced", silenced_because(silence)
+        else:
+            was_muted = alert.state != "firing"
+            alert.state, alert.muted_because = "firing", ""
+            changes.notices += notify(alert, settings.notify, labels, remind=was_muted)
+            if not before or was_muted or alert.severity != before.severity:
+                changes.raised.append(alert)
+        if alert != before:
+            changes.alerts.append(alert)
 
 
-def resolve(alert: Alert, why: str, now: float, outcome: Outcome) -> None:
-    ended = _ended(alert, why, now)
-    outcome.changed.append(ended)
-    outcome.notices += [Notice(channel, ended) for channel in alert.told]
+def silenced_because(silence: Silence) -> str:
+    return f"silenced until {format_time(silence.ends_at)} ({silence.reason})"
 
 
-def _ended(alert: Alert, why: str, now: float) -> Alert:
-    summary = f"{alert.name} on {alert.route} is resolved: {why}."
-    return replace(alert, state="resolved", ends_at=max(now, alert.starts_at), summary=summary, advice="", facts={})
-
-
-def _hold(
-    name: str, was: Alert | None, finding: Finding, critical: bool, case: Case, settings: Settings, outcome: Outcome
-) -> None:
-    before = was or Alert(name, case.route, "warning", "firing", case.now)
-    cost, waiver = finding.usd_per_day, case.own.waiver
-    alert = replace(
-        before,
-        state="firing",
-        severity="critical" if critical else before.severity,
-        summary=finding.summary,
-        facts=finding.facts | ({"cost_per_day": dollars(cost)} if cost else {}),
-        baseline=finding.baseline,
-    )
-    labels = settings.labels | case.own.labels
-    if not before.told:
-        alert.labels, alert.instance = labels, settings.labels
-    if alert.name in WAIVABLE and waiver and waiver.holds_at(case.now):
-        why = f"waived until {waiver.until} by {waiver.owner} ({waiver.reason})"
-        alert = replace(alert, state="waived", summary=f"{alert.summary} This is {why}.", told=[])
-        # Whoever was paged before the waiver would otherwise be left with an incident that never closes.
-        outcome.notices += [Notice(channel, _ended(before, f"it is {why}", case.now)) for channel in before.told]
-    else:
-        rose = alert.severity != before.severity
-        new = [c.name for c in settings.notify if c.name not in before.told and c.wants(alert.all_labels | labels)]
-        alert.told = before.told + new
-        outcome.notices += [Notice(channel, alert, rose=True) for channel in before.told if rose]
-        outcome.notices += [Notice(channel, alert) for channel in new]
-        if rose or not was or was.state != "firing":
-            outcome.raised.append((alert, finding.since or case.now - WEEK))
-    if alert != was:
-        outcome.changed.append(alert)
-
-
-def _next_watch(watch: Watch, settings: Settings, now: float) -> Watch:
-    # Each evaluation is a commit, so a gap between two is a time when nothing could be stored.
-    missed = watch.evaluated_at and now - watch.evaluated_at > 2 * settings.evaluate_every + 1
-    outages = [*watch.outages, (watch.evaluated_at, now)][-MAX_OUTAGES:] if missed else watch.outages
-    expected = {name: watch.expected_since.get(name, now) for name, r in settings.routes.items() if r.max_silence}
-    return Watch(now, [], outages, expected)
-
-
-def _silent_for(route: str, history: History, watch: Watch) -> float:
-    if route not in watch.expected_since:
-        return 0
-    since = history.last_arrival or watch.expected_since[route]
-    deaf = sum(max(end - max(start, since), 0) for start, end in watch.outages)
-    return watch.evaluated_at - since - deaf
+def _ended(alert: Alert, resolution: Resolution, now: float) -> Alert:
+    ends_at = max(now, alert.starts_at)
+    until = max(resolution.until or ends_at, alert.since + 1)
+    return replace(alert, state="resolved", ends_at=ends_at, until=until, resolution=resolution.why, muted_because="")

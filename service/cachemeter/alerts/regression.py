@@ -1,172 +1,245 @@
-"""`CacheRegression`: the route has just become much dearer per token than in its own last week."""
+"""`CacheRegression`: the hit rate of a route, of one of its releases or of its large calls has fallen."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator
-from itertools import accumulate
-from statistics import fmean
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
 from typing import NamedTuple
 
-from cachemeter.alerts.alert import Alert
-from cachemeter.alerts.rules import Case, Finding, a_day, usd
-from cachemeter.economics.figures import Figures, figures
+import msgspec
+
+from cachemeter.alerts import cusum, routine
+from cachemeter.alerts.alert import Alert, Baseline, Fall, Group
+from cachemeter.alerts.baseline import MIN_HIT_RATE, WHOLE_ROUTE, baselines, measure
+from cachemeter.alerts.rule import Finding, Resolution, RouteView, Rule, a_day, price_of
+from cachemeter.alerts.sampling import (
+    SLOT,
+    Slot,
+    calls_in,
+    calls_per_second,
+    latest_slots,
+    mean_hit_rate,
+    prompt_tokens,
+)
+from cachemeter.alerts.state import Dip
+from cachemeter.economics.figures import figures
 from cachemeter.economics.rates import PricedCall
-from cachemeter.economics.totals import Usage, minus, requests_in, usage_of
-from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, floor
+from cachemeter.economics.totals import usage_of
+from cachemeter.times import DAY, HOUR, WEEK
 from cachemeter.words import counted, percent
 
-RISE = 0.3  # in the cost ratio
-HEALTHY_WITHIN = RISE / 2  # of the baseline; the gap to `RISE` keeps an alert from flapping
-SIGMAS = 4.5  # a week has thousands of stretches, so three would be passed by chance
-MIN_HISTORY = 100  # calls
-SPANS = [minutes * MINUTE for minutes in (8, 15, 20, 30, 45, 60, 120, 180, 360, 720, 1440)]
+LATEST_ARRIVAL = 7 * HOUR  # a fault whose last call is older than this is history
 
-SLOTS = 20
-BURST_SLOTS = 2  # a burst can straddle two
-MIN_SLOTS = 6
-SAMPLE = 10  # calls a slot
-RELEASE_SAMPLE = 30
-ONSET_SAMPLE = 100
-RECOVERY_SAMPLE = 12
+# How many slots are read: at first, once those look doubtful, and to find the onset of a fault that arrived late.
+GLANCE, HORIZON, FAR_HORIZON = 20, 160, 960
+DOUBTFUL = cusum.THRESHOLD / 8
 
 
-class Stretch(NamedTuple):
-    start: float
-    usage: Usage
-    figures: Figures
-    ratio: float
+class Suspect(NamedTuple):
+    group: Group
+    baseline: Baseline
+    run: cusum.Run
 
 
-def regression(case: Case, open_alert: Alert | None) -> Finding | str:
-    if open_alert and open_alert.baseline is not None:
-        return _follow(case, next(_stretches(case), None), open_alert, open_alert.baseline)
-    for stretch in _stretches(case):
-        before = _cheaper_past(case, stretch)
-        if before is None or before.cost_ratio is None:
-            break
-        # Parallel first calls all write, then hit. So weigh each slot of time alike, and leave out the dearest.
-        ratios = _slot_ratios(case, stretch)
-        if len(ratios) < MIN_SLOTS:
-            continue  # a route that runs in batches needs a stretch that holds several
-        if fmean(ratios[:-BURST_SLOTS]) < before.cost_ratio + RISE * 2 / 3:
-            break
-        facts = {"threshold": percent(before.token_hit_rate), **_new_release(case, stretch, before.cost_ratio)}
-        return _finding(case, stretch, before.cost_ratio, facts)
-    return ""
+def _judge(route: RouteView, alert: Alert | None) -> Finding | Resolution | None:
+    if alert is None:
+        return _detect(route)
+    if route.now - alert.starts_at >= WEEK:
+        return Resolution("it has lasted 7 days, and is now the route's normal")
+    outcome = _follow(route, alert)
+    if isinstance(outcome, Resolution) and (other := _detect(route)):
+        return replace(other, since=alert.since, cost_usd=alert.cost_usd)  # such as the next release, no better
+    return outcome
 
 
-def _cheaper_past(case: Case, stretch: Stretch) -> Figures | None:
-    """The rest of the week, if the stretch is remarkably and materially dearer."""
-    if stretch.ratio < RISE:
+def _detect(route: RouteView) -> Finding | None:
+    if route.history.last_call_at < route.now - LATEST_ARRIVAL:
         return None
-    before = figures(minus(case.week, stretch.usage))
-    span, history = case.now - stretch.start, min(max(stretch.start - case.history.first_at, MINUTE), WEEK)
-    if before.requests < MIN_HISTORY or before.cost_ratio is None or (span > 1.1 * HOUR and history < DAY):
+    usual = baselines(route)
+    if WHOLE_ROUTE not in usual:
         return None
-    rise = stretch.ratio - before.cost_ratio
-    # On a quiet night entries expire between calls. That is dear per token, but little beside the day's bill.
-    material = rise * stretch.figures.prompt_tokens / span >= before.effective_tokens / history
-    return before if material and rise >= _unremarkable_rise(stretch, span, before, history) else None
+    glance = latest_slots(route.history, route.now, GLANCE)
+    if not _suspect(glance, usual, DOUBTFUL):
+        return None
+    slots = latest_slots(route.history, route.now, HORIZON)
+    suspect = _suspect(slots, usual, cusum.THRESHOLD)
+    if suspect and len(slots) == HORIZON and suspect.run.onset < slots[2 * GLANCE].start:
+        slots = latest_slots(route.history, route.now, FAR_HORIZON)
+        suspect = _suspect(slots, usual, cusum.THRESHOLD)
+    if not suspect:
+        return None
+
+    release = _release_to_blame(slots, suspect)
+    _remember_dip(route, slots, suspect.group, suspect.run.onset, release)
+    unexplained = routine.without_routine(slots, route.state.dips)
+    if not (suspect := _suspect(unexplained, usual, cusum.THRESHOLD)):
+        return None
+    stretch = [slot for slot in slots if slot.start >= suspect.run.onset]
+    finding = _describe(route, slots, stretch, suspect.group, suspect.baseline, release)
+    return finding if finding and finding.usd_per_day else None
 
 
-def _follow(case: Case, stretch: Stretch | None, alert: Alert, baseline: float) -> Finding | str:
-    if case.now - alert.starts_at >= WEEK:
-        return "it has lasted 7 days, and is now the route's normal"
-    if stretch is None:
-        if not case.week:
-            return "it has no calls left to judge"
-        return Finding(alert.summary, 0, alert.facts, baseline)  # too few calls to tell whether it is fixed
-    if stretch.ratio < baseline + HEALTHY_WITHIN:
-        return f"its token hit rate is back at {percent(stretch.figures.token_hit_rate)}"
-    latest = figures(usage_of(case.history.calls(stretch.start, case.now + 1, RECOVERY_SAMPLE)))
-    if latest.cost_ratio is not None and latest.cost_ratio < baseline + HEALTHY_WITHIN:
-        summary = (
-            f"{case.route} is recovering: its last {counted(latest.requests, 'call')} had a token hit rate of "
-            f"{percent(latest.token_hit_rate)}. It had fallen from {alert.facts['threshold']} to "
-            f"{alert.facts['hit_rate']}, and resolves once the recovery has lasted."
+def _suspect(slots: Sequence[Slot], usual: dict[Group, Baseline], threshold: float) -> Suspect | None:
+    """The first group whose evidence reaches the threshold. The whole route comes first."""
+    groups = {group: baseline for group, baseline in usual.items() if group.release is None}
+    releases = dict.fromkeys(call.release for slot in slots for call in slot.calls)
+    if len(releases) > 1:
+        groups |= {Group(name): usual.get(Group(name), usual[WHOLE_ROUTE]) for name in releases if name is not None}
+    for group, baseline in groups.items():
+        if baseline.hit_rate >= MIN_HIT_RATE and (run := cusum.fall(slots, group, baseline)).evidence >= threshold:
+            return Suspect(group, baseline, run)
+    return None
+
+
+def _release_to_blame(slots: Sequence[Slot], suspect: Suspect) -> str | None:
+    """The release of most of the misses, unless it had been working for a while before them."""
+    if suspect.group.release is not None:
+        return suspect.group.release
+    earlier = [call for slot in slots if slot.start < suspect.run.onset for call in slot.calls]
+    missing = Counter(call.release for slot in slots if slot.start >= suspect.run.onset for call in _misses(slot.calls))
+    if not earlier or not missing:
+        return None
+    release = missing.most_common(1)[0][0]
+    working = [slot for slot in slots if slot.start < suspect.run.onset and calls_in(slot, Group(release))]
+    is_new = len(working) < GLANCE / 2 and any(call.release != release for call in earlier)
+    return release if is_new else None
+
+
+def _misses(calls: list[PricedCall]) -> list[PricedCall]:
+    return [call for call in calls if call.read < prompt_tokens(call) / 2]
+
+
+def _remember_dip(route: RouteView, slots: Sequence[Slot], group: Group, onset: float, release: str | None) -> None:
+    if missed := [call for slot in slots if slot.start + SLOT > onset for call in _misses(calls_in(slot, group))]:
+        uncached = median(call.write for call in missed) == 0
+        route.state.dips = routine.remember(route.state.dips, Dip(onset, missed[-1].at, release, uncached))
+
+
+def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
+    if not route.week:
+        return Resolution("it has no calls left to judge")
+    fall = alert.fall or _recall_fall(route, alert)
+    if fall is None or fall.last_call_at == route.history.last_call_at:
+        return None
+    slots = latest_slots(route.history, route.now, HORIZON)
+    stretch = [slot for slot in slots if slot.start + SLOT > alert.since]
+    run = cusum.recovery(stretch, fall.group, fall.baseline, fall.hit_rate)
+    if len(stretch) == HORIZON and run.onset < stretch[GLANCE].start and run.evidence < cusum.RECOVERY_THRESHOLD:
+        longer = latest_slots(route.history, route.now, FAR_HORIZON, alert.since)
+        run = cusum.recovery(longer, fall.group, fall.baseline, fall.hit_rate)
+
+    recovered = [call for slot in stretch if slot.start >= run.onset for call in calls_in(slot, fall.group)]
+    rate = percent(figures(usage_of(recovered)).token_hit_rate)
+    if run.evidence >= cusum.RECOVERY_THRESHOLD:
+        return Resolution(f"its token hit rate is back at {rate}", until=max(run.onset, alert.since + SLOT))
+    if gone_since := _group_gone(route, fall, slots):
+        calls = f"calls of release {fall.group.release}" if fall.group.release else "large calls"
+        return Resolution(f"it no longer has {calls}", until=gone_since)
+
+    recovering = run.evidence >= cusum.RECOVERY_THRESHOLD / 4
+    faulty = [slot for slot in stretch if not run.evidence or slot.start < run.onset]
+    finding = _describe(route, slots, faulty, fall.group, fall.baseline, alert.release)
+    if finding is None or finding.fall is None:
+        return None
+    _remember_dip(route, faulty, fall.group, alert.since, alert.release)
+    if recovering:
+        finding.summary += f" It is recovering: its last {counted(len(recovered), 'call')} had a hit rate of {rate}."
+    cost = (alert.cost_usd or 0) + _excess_in(stretch, fall.group, fall.baseline, after=fall.last_call_at)
+    followed = msgspec.structs.replace(finding.fall, share_of_calls=fall.share_of_calls)
+    return replace(finding, since=alert.since, cost_usd=cost, fall=followed)
+
+
+def _recall_fall(route: RouteView, alert: Alert) -> Fall | None:
+    """For an alert that was stored without its baseline."""
+    baseline = measure(route.history, alert.since).get(WHOLE_ROUTE)
+    return Fall(WHOLE_ROUTE, baseline, 0, 1, alert.since) if baseline and baseline.hit_rate else None
+
+
+def _group_gone(route: RouteView, fall: Fall, slots: Sequence[Slot]) -> float | None:
+    """When the group's last call was, if the route has since had so many that more would have been among them."""
+    others = 0
+    for slot in reversed(slots):
+        if calls_in(slot, fall.group):
+            return slot.start + SLOT if others * fall.share_of_calls >= cusum.THRESHOLD else None
+        others += len(slot.calls)
+    return slots[0].start if others else None
+
+
+def _describe(
+    route: RouteView,
+    slots: Sequence[Slot],
+    stretch: Sequence[Slot],
+    group: Group,
+    baseline: Baseline,
+    release: str | None,
+) -> Finding | None:
+    """`stretch` is the part of `slots` that the fault has lasted."""
+    calls = [call for slot in stretch for call in calls_in(slot, group)]
+    if not calls:
+        return None
+    share_of_calls = len(calls) / sum(len(slot.calls) for slot in stretch)
+    # One huge record must not set the figures, and a few minutes are too few to measure the pace by.
+    typical = sorted(calls, key=prompt_tokens)[:-1] or calls
+    pace = calls_per_second(stretch if len(stretch) >= 3 * GLANCE else slots) * share_of_calls
+    usd_per_day = max(sum(_excess(call, baseline) for call in typical) / len(typical) * pace * DAY, 0)
+
+    shown = figures(usage_of(typical))
+    whose = "its token hit rate"
+    if group != WHOLE_ROUTE:
+        whose = f"the token hit rate of {f'release {group.release}' if group.release else 'its large calls'}"
+    sentences = [
+        f"{route.name} has become {a_day(usd_per_day, shown)} dearer: {whose} has fallen from "
+        f"{percent(baseline.read_share)} to {percent(shown.token_hit_rate)}, over {counted(len(calls), 'call')}.",
+        f"It began with release {release}." if release and not group.release else "",
+        _why_nothing_is_cached(calls),
+    ]
+    return Finding(
+        " ".join(filter(None, sentences)),
+        since=calls[0].at,
+        usd_per_day=usd_per_day,
+        cost_usd=_excess_in(stretch, group, baseline),
+        hit_rate=shown.token_hit_rate,
+        threshold=baseline.read_share,
+        release=release,
+        fall=Fall(group, baseline, mean_hit_rate(calls), share_of_calls, route.history.last_call_at),
+    )
+
+
+def _why_nothing_is_cached(calls: list[PricedCall]) -> str:
+    latest = calls[len(calls) // 2 :]
+    if any(call.read or call.write for call in latest):
+        return ""
+    rates = latest[-1].rates
+    if (size := median(map(prompt_tokens, latest))) < rates.cache.min_tokens:
+        return (
+            f"Its prompts of about {size:,.0f} tokens are under the minimum of {rates.cache.min_tokens:,} that "
+            f"{rates.model} caches."
         )
-        return Finding(summary, 0, alert.facts, baseline)
-    return _finding(case, stretch, baseline, alert.facts)
-
-
-def _stretches(case: Case) -> Iterator[Stretch]:
-    """Those up to now that have enough calls to judge, shortest first."""
-    for span in SPANS:
-        start = floor(case.now - span, BUCKET)
-        usage = case.history.since(start)
-        if requests_in(usage) >= case.settings.min_requests:
-            shown = figures(usage)
-            if shown.cost_ratio is not None:
-                yield Stretch(start, usage, shown, shown.cost_ratio)
-
-
-def _unremarkable_rise(stretch: Stretch, span: float, before: Figures, history: float) -> float:
-    """The most that sparse traffic and chance explain, with `RISE` as the least margin."""
-    rates = max(stretch.usage, key=lambda rates: stretch.usage[rates].requests)
-    lifetime = HOUR if stretch.usage[rates].write_1h else rates.ttl
-    pace, usual_pace = stretch.figures.requests / span, before.requests / history
-    usual_misses = 1 - (before.prefix_hit_rate or 1)
-    # A call misses when its prefix had no call within a lifetime. That chance falls exponentially
-    # with the pace, whether there is one prefix or as many as usual.
-    misses: float = max(math.exp(-pace * lifetime), usual_misses ** (pace / usual_pace))
-    noise = math.sqrt(misses * (1 - misses) / stretch.figures.requests)
-    miss_cost = rates.write_for(lifetime) - rates.read
-    return max(misses - usual_misses, 0) * miss_cost + max(RISE, SIGMAS * noise * miss_cost)
-
-
-def _slot_ratios(case: Case, stretch: Stretch) -> list[float]:
-    """The cost ratio of a sample of each slot that has calls, cheapest first."""
-    width = (case.now - stretch.start) / SLOTS
-    edges = (stretch.start + slot * width for slot in range(SLOTS))
-    samples = (figures(usage_of(case.history.calls(edge, edge + width, SAMPLE))) for edge in edges)
-    return sorted(sample.cost_ratio for sample in samples if sample.cost_ratio is not None)
-
-
-def _new_release(case: Case, stretch: Stretch, baseline: float) -> dict[str, str]:
-    """The release that most calls carry now, unless most carried it before the fall too."""
-    span = case.now - stretch.start
-    now = _commonest_release(case.history.calls(stretch.start, case.now + 1, RELEASE_SAMPLE))
-    for steps_back in range(SLOTS if now else 0):
-        earlier = case.history.calls(0, stretch.start - steps_back * span, RELEASE_SAMPLE)
-        if (figures(usage_of(earlier)).cost_ratio or 0) < baseline + HEALTHY_WITHIN:
-            return {"release": now} if now and earlier and now != _commonest_release(earlier) else {}
-    return {}
-
-
-def _commonest_release(calls: list[PricedCall]) -> str | None:
-    """The latest calls count most, since a rollout takes a while."""
-    weights = Counter[str | None]()
-    for place, call in enumerate(calls, 1):
-        weights[call.release] += place
-    return weights.most_common(1)[0][0] if calls else None
-
-
-def _finding(case: Case, stretch: Stretch, baseline: float, facts: dict[str, str]) -> Finding:
-    latest = case.history.calls(stretch.start, case.now + 1, ONSET_SAMPLE)
-    fallen, shown = stretch.usage, stretch.figures
-    for _ in range(2):  # the line lies halfway to the new level, which the first pass only roughly knows
-        fallen = usage_of(_since_onset(latest, (baseline + (shown.cost_ratio or 0)) / 2)) or fallen
-        shown = figures(fallen)
-    daily_prompts = stretch.figures.prompt_tokens / (case.now - stretch.start) * DAY
-    excess = usd(fallen, lambda part: part.effective_tokens - baseline * part.prompt_tokens)
-    excess = max(excess * daily_prompts / (shown.prompt_tokens or 1), 0)
-
-    rate = percent(shown.token_hit_rate)
-    summary = (
-        f"{case.route} has become {a_day(excess, shown)} dearer: its token hit rate has fallen from "
-        f"{facts['threshold']} to {rate}, over its last {counted(shown.requests, 'call')}."
+    if rates.automatic or rates.writes_hidden:
+        return "These calls read nothing from the cache."
+    return (
+        "These calls neither write nor read: the cache marker has been dropped, or what it marks is under the "
+        f"minimum of {rates.cache.min_tokens:,} tokens that {rates.model} caches."
     )
-    if not shown.cached_requests:
-        summary += " It has stopped caching altogether."
-    if "release" in facts:
-        summary += f" It began with release {facts['release']}."
-    return Finding(summary, excess, facts | {"hit_rate": rate}, baseline, since=stretch.start)
 
 
-def _since_onset(calls: list[PricedCall], line: float) -> list[PricedCall]:
-    """The calls from where their cost above the line is greatest. Earlier, healthy ones would understate a fall."""
-    above = (
-        part.effective_tokens - line * part.prompt_tokens for part in (figures(usage_of([c])) for c in reversed(calls))
+def _excess(call: PricedCall, baseline: Baseline) -> float:
+    """The dollars that a call cost above what it would have cost, at its own prices, at the usual hit rate."""
+    rates, prompt = call.rates, prompt_tokens(call)
+    premium = rates.premium(call.write, call.write_1h, call.write_12h)
+    usual_premium = (rates.write_for(baseline.lifetime) - 1) * baseline.write_share * prompt
+    unread = baseline.read_share * prompt - call.read
+    return price_of(rates) * (premium - usual_premium + (1 - rates.read) * unread)
+
+
+def _excess_in(slots: Sequence[Slot], group: Group, baseline: Baseline, after: float = 0) -> float:
+    return sum(
+        _excess(call, baseline) * slot.requests / len(slot.calls)
+        for slot in slots
+        if slot.start + SLOT > after
+        for call in calls_in(slot, group)
+        if call.at > after
     )
-    sums = list(accumulate(above, initial=0.0))
-    return calls[len(calls) - sums.index(max(sums)) :]
+
+
+REGRESSION = Rule("CacheRegression", _judge, reads_calls=True)

@@ -3,25 +3,39 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import Protocol
 
-from cachemeter.alerts.alert import Alert, Watch
-from cachemeter.alerts.machine import evaluate
-from cachemeter.alerts.regression import SPANS
+from cachemeter.alerts.alert import Alert
+from cachemeter.alerts.machine import Machine
+from cachemeter.alerts.state import EvaluatorState
 from cachemeter.config import Settings
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Totals, Usage, minus
-from cachemeter.times import BUCKET, HOUR, ceil, floor
+from cachemeter.times import BUCKET, ceil, floor
 
 _AT = attrgetter("at")
+HELD_CALLS = 20_000
 
 
-class PastHistory:
+class Archive(Protocol):
+    """All the past calls, of every route. A replay asks it only about times that it has reached."""
+
+    def calls(self, route: str, start: float, end: float, limit: int) -> list[PricedCall]: ...
+
+    def usage(self, routes: list[str], start: float, end: float) -> Usage: ...
+
+    def sharing_routes(self, route: str, start: float, end: float) -> list[str]: ...
+
+
+class ReplayedHistory:
     """A route's calls so far, in the same five-minute buckets that the database would hold."""
 
-    def __init__(self) -> None:
-        self.first_at = 0.0
+    def __init__(self, route: str, archive: Archive) -> None:
+        self.now = self.first_call_at = self.last_call_at = 0.0
         self.last_arrival: float | None = None
-        self._calls: list[PricedCall] = []
+        self._route = route
+        self._archive = archive
+        self._latest: list[PricedCall] = []
         self._total: Usage = {}
         # For each bucket with calls: its latest call, and the total before it.
         self._newest: list[float] = []
@@ -34,55 +48,75 @@ class PastHistory:
         else:
             self._newest.append(call.at)
             self._before.append({rates: totals + Totals() for rates, totals in self._total.items()})
-            del self._calls[: max(bisect_left(self._calls, call.at - SPANS[-1] - HOUR, key=_AT) - 200, 0)]
+            del self._latest[:-HELD_CALLS]
         (self._total.get(call.rates) or self._total.setdefault(call.rates, Totals())).count(call)
-        self._calls.append(call)
+        self._latest.append(call)
         self._windows.clear()
-        self.first_at = self.first_at or call.at
-        self.last_arrival = call.at
+        self.first_call_at = self.first_call_at or call.at
+        self.last_arrival = self.last_call_at = call.at
 
     def since(self, moment: float) -> Usage:
         first = bisect_left(self._newest, moment)
         if first not in self._windows:
-            self._windows[first] = minus(self._total, self._before[first]) if first < len(self._before) else {}
+            self._windows[first] = minus(self._total, self._total_before(first))
         return self._windows[first]
 
+    def steps(self, start: int, step: int) -> dict[int, Usage]:
+        steps = {}
+        for begin in range(start, int(self.last_call_at) + 1, step):
+            first, last = bisect_left(self._newest, begin), bisect_left(self._newest, begin + step)
+            if first < last:
+                steps[begin] = minus(self._total_before(last), self._total_before(first))
+        return steps
+
     def calls(self, start: float, end: float, limit: int) -> list[PricedCall]:
-        first, last = (bisect_left(self._calls, moment, key=_AT) for moment in (start, end))
-        return self._calls[max(first, last - limit) : last]
+        first, last = bisect_left(self._latest, start, key=_AT), bisect_left(self._latest, end, key=_AT)
+        if first == 0 and last < limit and len(self._latest) >= HELD_CALLS:
+            return self._archive.calls(self._route, start, min(end, self.now), limit)
+        return self._latest[max(first, last - limit) : last]
+
+    def sharing_routes(self, start: float) -> list[str]:
+        return self._archive.sharing_routes(self._route, start, self.now)
+
+    def usage_of_routes(self, routes: list[str], start: float) -> Usage:
+        return self._archive.usage(routes, start, self.now)
+
+    def _total_before(self, bucket: int) -> Usage:
+        return self._before[bucket] if bucket < len(self._before) else self._total
 
 
 class Replay:
-    """One route. Routes do not affect each other, so each is replayed on its own."""
+    """One route. The alerts of one route do not affect another's, so each is replayed on its own."""
 
-    def __init__(self, route: str, settings: Settings, start: float) -> None:
-        self._settings = settings
-        self._histories = {route: PastHistory()}
-        self._history = self._histories[route]
-        self._watch = Watch()
+    def __init__(self, route: str, settings: Settings, archive: Archive, start: float) -> None:
+        self._route = route
+        self._every = settings.evaluate_every
+        self._machine = Machine(settings)
+        self._history = ReplayedHistory(route, archive)
+        self._state = EvaluatorState(evaluated_at=start)
+        self._next_evaluation = start + self._every
         self._alerts: dict[tuple[str, float], Alert] = {}
-        self._tick = start + settings.evaluate_every  # the next evaluation
-        self._evaluated_at = start
+        self._open: list[Alert] = []
 
     def run(self, calls: Iterable[PricedCall], end: float) -> list[Alert]:
         """`calls` come oldest first. The alerts are as they stand two evaluations after `end`."""
         for call in calls:
             self._advance(call.at)
             self._history.add(call)
-        self._advance(end + 2 * self._settings.evaluate_every)
+        self._advance(end + 2 * self._every)
         return list(self._alerts.values())
 
     def _advance(self, until: float) -> None:
-        every = self._settings.evaluate_every
-        while self._tick <= until:
-            now = self._tick
-            self._tick += every
-            # With no new call and nothing pending, the windows change only as buckets age out.
-            idle = (self._history.last_arrival or 0) < self._evaluated_at and not self._watch.pending
-            if idle and now <= ceil(self._evaluated_at, BUCKET):
+        while self._next_evaluation <= until:
+            now, last = self._next_evaluation, self._state.evaluated_at
+            self._next_evaluation += self._every
+            # With no new call and nothing to confirm, the windows change only as buckets age out.
+            unconfirmed = any(route.unconfirmed for route in self._state.routes.values())
+            if self._history.last_call_at < last and not unconfirmed and now <= ceil(last, BUCKET):
                 continue
-            self._watch.evaluated_at = now - every  # a turn that was skipped is no outage
-            open_alerts = [alert for alert in self._alerts.values() if alert.ends_at is None]
-            outcome = evaluate(self._histories, open_alerts, self._watch, self._settings, now)
-            self._watch, self._evaluated_at = outcome.watch, now
-            self._alerts |= {(alert.name, alert.starts_at): alert for alert in outcome.changed}
+            self._history.now = now
+            histories = {self._route: self._history}
+            changes, self._state = self._machine.evaluate(histories, self._open, {}, self._state, now, now - last)
+            if changes.alerts:
+                self._alerts |= {(alert.name, alert.starts_at): alert for alert in changes.alerts}
+                self._open = [alert for alert in self._alerts.values() if alert.ends_at is None]

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from cachemeter import UserError
 from cachemeter.cli.options import DEFAULT_URL, From, To, Token, Url
 from cachemeter.words import counted
 
@@ -23,6 +24,30 @@ def rebaseline(
     resolved = Remote(url, token).ask("POST", "/v1/rebaseline", route=route, reason=reason)["resolved"]
     ended = ", ".join(alert["alertname"] for alert in resolved)
     typer.echo(f"Rebaselined {route}. " + (f"Resolved: {ended}." if ended else "It had no open alert."))
+
+
+def silence(
+    route: str,
+    length: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="How long, such as 8h.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Why. It is shown with the alerts.")] = None,
+    end: Annotated[bool, typer.Option("--end", help="End the route's silence now.")] = False,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+) -> None:
+    """Send none of a route's alerts for a time.
+
+    They show as silenced, and those that still hold when the time is up are sent then.
+    """
+    from cachemeter.cli.remote import Remote
+
+    if end and not length:
+        Remote(url, token).ask("DELETE", "/v1/silence", route=route)
+        typer.echo(f"Ended the silence of {route}. The alerts that still hold are about to be sent.")
+    elif length and reason and not end:
+        begun = Remote(url, token).ask("POST", "/v1/silence", None, route=route, reason=reason, **{"for": length})
+        typer.echo(f"Silenced {route} until {begun['ends_at']}.")
+    else:
+        raise UserError('give both --for and --reason, as in --for 8h --reason "fix in review"; or give --end')
 
 
 def delete(

@@ -1,9 +1,9 @@
 """Alertmanager's API v2. An alert there is a lease, so it is sent again every minute."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cachemeter.notify.message import Message, Post
+from cachemeter.notify.message import ChannelKind, Message, Post, Refresh
 from cachemeter.times import MINUTE, format_time
 
 REFRESH_EVERY = MINUTE
@@ -13,20 +13,23 @@ REPEAT_RESOLVED_FOR = 5 * MINUTE  # in case it restarted, or a peer missed it
 _PATH = "/api/v2/alerts"
 
 
-def build(*messages: Message) -> Post:
+def _build(messages: Sequence[Message]) -> Post:
     url = messages[0].url.rstrip("/").removesuffix(_PATH) + _PATH
     return messages[0].post([entry for message in messages for entry in _entries(message)], url)
 
 
 def _entries(message: Message) -> Iterator[dict[str, Any]]:
     entry = {
-        "labels": message.alert.all_labels,
+        "labels": message.labels,
         "annotations": message.annotations,
         "startsAt": message.since,
         "endsAt": format_time(message.alert.ends_at or message.now + LEASE),
         "generatorURL": message.link,
     }
     yield entry
-    if message.rose:  # its labels are its identity there, so the warning is another alert and must end
-        labels = message.alert.all_labels | {"severity": "warning"}
+    if message.escalates:  # its labels are its identity there, so the warning is another alert and must end
+        labels = message.labels | {"severity": "warning"}
         yield entry | {"labels": labels, "endsAt": format_time(max(message.now, message.alert.starts_at))}
+
+
+KIND = ChannelKind(lambda message: [_build([message])], refresh=Refresh(REFRESH_EVERY, REPEAT_RESOLVED_FOR, _build))

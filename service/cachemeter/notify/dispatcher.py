@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cachemeter.alerts.alert import Alert, Notice
+from cachemeter.alerts.recipients import destination_of, recipient_for
 from cachemeter.config import ChannelSettings, Settings
-from cachemeter.notify import alertmanager
-from cachemeter.notify.message import Message
+from cachemeter.notify.message import Message, Refresh
 from cachemeter.notify.sending import CHANNELS, TIMEOUT, Answer, Result, new_client, send
 from cachemeter.store import Store, Unavailable, incidents, outbox
 from cachemeter.store.threads import in_thread
@@ -16,6 +16,7 @@ from cachemeter.times import MINUTE, Clock
 
 POLL_EVERY = 1
 MAX_BACKOFF = MINUTE
+MAX_DIGEST = 5000  # deliveries
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ class Dispatcher:
     ) -> None:
         self.channel = channel
         self.timeout: float = TIMEOUT
+        self._kind = CHANNELS[channel.kind]
+        self._destination = destination_of(channel)
         self._database = store.database
         self._settings = settings
         self._clock = clock
@@ -40,7 +43,7 @@ class Dispatcher:
         self._lease = min(max(settings.evaluate_every, 1.5), 30)
         self._paused_until = 0.0
         self._refreshed_at = 0.0
-        self._leased: list[Alert] = []
+        self._leased: dict[tuple[str, str], Alert] = {}
         self._stopping = asyncio.Event()
 
     async def run(self) -> None:
@@ -65,66 +68,91 @@ class Dispatcher:
 
     async def deliver_due(self) -> None:
         while not self._stopping.is_set():
-            if self.channel.kind == "alertmanager":
-                await self._refresh()  # even while paused, or its alerts would lapse
+            if self._kind.refresh:
+                await self._refresh(self._kind.refresh)  # even while paused, or its alerts would lapse
             if self._clock() < self._paused_until:
                 return
-            delivery = await in_thread(outbox.claim, self._database, self.channel.name, self._clock(), self._lease)
-            if delivery is None:
+            claimed = await in_thread(self._claim)
+            if not claimed:
                 return
-            await self._settle(delivery, await self._attempt(delivery))
+            if needed := await in_thread(self._drop_repeats, claimed):
+                await self._settle(needed, await self._attempt(needed))
 
-    async def _attempt(self, delivery: outbox.Delivery) -> Answer:
-        post = CHANNELS[self.channel.kind](self._message(delivery.notice))
-        sending = asyncio.ensure_future(send(self._client, post, self.timeout))
+    def _claim(self) -> list[outbox.Delivery]:
+        """The most urgent delivery, or all that are due if they are enough for a digest."""
+        now, digest = self._clock(), self._kind.digest
+        with self._database.read() as transaction:  # so that idle channels do not queue for SQLite's write lock
+            due = outbox.due(transaction, self.channel.name, now, MAX_DIGEST if digest else 1)
+        wanted = due if digest and len(due) >= digest.at_least else due[:1]
+        return wanted and outbox.claim(self._database, wanted, now, self._lease)
+
+    def _drop_repeats(self, claimed: list[outbox.Delivery]) -> list[outbox.Delivery]:
+        """A notice that was still being retried when its channel was corrected has reached the new address already."""
+        repeats = [delivery for delivery in claimed if delivery.notice.reason == "redirected"]
+        if repeats:
+            with self._database.read() as transaction:
+                repeats = [d for d in repeats if outbox.last_destination(transaction, d) == self._destination]
+            for delivery in repeats:
+                delivery.state, delivery.destination = "delivered", self._destination
+            outbox.save(self._database, repeats)
+        return [delivery for delivery in claimed if delivery.state == "pending"]
+
+    async def _attempt(self, claimed: list[outbox.Delivery]) -> Answer:
+        messages, digest = [self._message(delivery.notice) for delivery in claimed], self._kind.digest
+        posts = [digest.build(messages)] if digest and len(messages) > 1 else self._kind.build(messages[0])
+        sending = asyncio.ensure_future(send(self._client, posts, self.timeout))
         try:
             while not (await asyncio.wait([sending], timeout=self._lease / 3))[0]:
-                delivery.due_at = self._clock() + self._lease
                 with suppress(Unavailable):
-                    await in_thread(outbox.save, self._database, delivery)
+                    await in_thread(outbox.renew, self._database, claimed, self._clock() + self._lease)
             return sending.result()
         finally:
             sending.cancel()
 
-    async def _settle(self, delivery: outbox.Delivery, answer: Answer) -> None:
-        now, alert = self._clock(), delivery.notice.alert
-        delivery.attempts += 1
-        delivery.answer = answer.detail
-        delivery.due_at = now
-        about = f"{alert.name} on {alert.route!r} ({alert.state}) to {self.channel.name}: {answer.detail}"
+    async def _settle(self, attempted: list[outbox.Delivery], answer: Answer) -> None:
+        now, alert, wait = self._clock(), attempted[0].notice.alert, 0.0
+        what = f"{alert.name} on {alert.route!r} ({alert.state})" if len(attempted) == 1 else f"{len(attempted)} alerts"
+        about = f"{what} to {self.channel.name}: {answer.detail}"
         if answer.result == "retry":
-            delivery.due_at += max(min(2 ** min(delivery.attempts - 1, 10), MAX_BACKOFF), answer.retry_after)
+            failures = max(delivery.attempts for delivery in attempted)
+            wait = max(min(2 ** min(failures, 10), MAX_BACKOFF), answer.retry_after)
             self._paused_until = now + answer.retry_after
-            log.warning("could not deliver %s; trying again in %.0f s", about, delivery.due_at - now)
+            log.warning("could not deliver %s; trying again in %.0f s", about, wait)
         elif answer.result == "refused":
-            delivery.state = "refused"
             log.error("gave up delivering %s; the receiver refused it, so check the channel's settings", about)
         else:
-            delivery.state = "delivered"
             log.info("delivered %s", about)
-            self._leased = [a for a in self._leased if (a.name, a.route) != (alert.name, alert.route)]
-            self._leased += [alert] if self.channel.kind == "alertmanager" else []
+            if self._kind.refresh:
+                self._leased |= {_key(delivery.notice.alert): delivery.notice.alert for delivery in attempted}
+        for delivery in attempted:
+            delivery.state = "pending" if answer.result == "retry" else answer.result
+            delivery.attempts += 1
+            delivery.due_at, delivery.answer, delivery.destination = now + wait, answer.detail, self._destination
         self._on_result(self.channel.name, answer.result)
-        await in_thread(outbox.save, self._database, delivery)
+        await in_thread(outbox.save, self._database, attempted)
 
-    async def _refresh(self) -> None:
+    async def _refresh(self, refresh: Refresh) -> None:
         now = self._clock()
-        if now < self._refreshed_at + alertmanager.REFRESH_EVERY:
+        if 0 <= now - self._refreshed_at < refresh.every:
             return
         self._refreshed_at = now
         # Without the database, keep what was last known alive: a lapsed lease would announce a recovery.
         with suppress(Unavailable):
-            self._leased = await in_thread(self._told, now - alertmanager.REPEAT_RESOLVED_FOR)
-        if messages := [self._message(Notice(self.channel.name, alert)) for alert in self._leased]:
-            answer = await send(self._client, alertmanager.build(*messages), self.timeout)
+            self._leased = await in_thread(self._known_to_channel, now - refresh.resolved_for)
+        if messages := [self._message(Notice(self.channel.name, alert)) for alert in self._leased.values()]:
+            answer = await send(self._client, [refresh.build(messages)], self.timeout)
             if answer.result != "delivered":
                 self._on_result(self.channel.name, "retry")
                 log.warning("could not refresh the alerts at %s: %s", self.channel.name, answer.detail)
 
-    def _told(self, ended_after: float) -> list[Alert]:
+    def _known_to_channel(self, ended_after: float) -> dict[tuple[str, str], Alert]:
         with self._database.read() as transaction:
             alerts = sorted(incidents.load(transaction, ended_after), key=lambda alert: alert.starts_at)
-        return list({(a.name, a.route): a for a in alerts if self.channel.name in a.told}.values())
+        return {_key(alert): alert for alert in alerts if recipient_for(alert, self.channel)}
 
     def _message(self, notice: Notice) -> Message:
         return Message(notice, self.channel, self._settings, self._clock())
+
+
+def _key(alert: Alert) -> tuple[str, str]:
+    return alert.name, alert.identity["route"]

@@ -1,13 +1,17 @@
-"""What every channel says about an alert, and what a channel module returns."""
+"""What every channel says about an alert, and what a kind of channel declares."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import msgspec
 
 from cachemeter.alerts.alert import Alert, Notice
+from cachemeter.alerts.recipients import recipient_for
+from cachemeter.alerts.wording import describe, stretch_of
 from cachemeter.config import ChannelSettings, Settings
 from cachemeter.times import format_time
+from cachemeter.words import dollars, percent
 
 
 @dataclass
@@ -18,26 +22,40 @@ class Post:
 
 
 class Message:
+    """A notice, as it is about to be sent to its channel."""
+
     def __init__(self, notice: Notice, channel: ChannelSettings, settings: Settings, now: float) -> None:
         self.alert: Alert = notice.alert
-        self.rose = notice.rose
+        self.text = describe(self.alert)
+        self.resolved = self.alert.state == "resolved"
+        self.escalates = notice.reason == "escalated"  # the channel knows the alert as a warning
+        self.recipient = recipient_for(self.alert, channel)
         self.made_at = notice.made_at or now
         self.channel = channel
         self.now = now
-        self.resolved = self.alert.state == "resolved"
         self.home = (settings.public_url or settings.local_url).rstrip("/")
-        self.link = f"{self.home}/?route={quote(self.alert.route, safe='')}"
-        self.identity = {**self.alert.instance, "alertname": self.alert.name, "route": self.alert.route}
 
     @property
     def url(self) -> str:
         return self.channel.url.get_secret_value() if self.channel.url else ""
 
     @property
+    def link(self) -> str:
+        """The route's page, over the stretch of the fault."""
+        start, end = stretch_of(self.alert)
+        query = {"route": self.alert.route, "from": start} | ({"to": end} if end else {})
+        return f"{self.home}/?{urlencode(query, quote_via=quote, safe=':')}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """With the severity that this channel was last sent. A silence may have kept a rise from it."""
+        return self.alert.all_labels | ({"severity": self.recipient.severity} if self.recipient else {})
+
+    @property
     def fingerprint(self) -> str:
         """Alertmanager's hash (FNV-1a), but without the severity, so that a rise updates the same alert."""
         state = 0xCBF29CE484222325
-        for label in sorted(self.identity.items()):
+        for label in sorted(self.alert.identity.items()):
             for byte in b"".join(text.encode() + b"\xff" for text in label):
                 state = (state ^ byte) * 0x100000001B3 % 2**64
         return f"{state:016x}"
@@ -48,14 +66,44 @@ class Message:
 
     @property
     def annotations(self) -> dict[str, str]:
-        return {
-            **self.alert.facts,
-            "summary": self.alert.message,
-            "description": f"{self.alert.message} Since {self.since}. Details: {self.link}",
+        alert = self.alert
+        annotations = {
+            "hit_rate": alert.hit_rate is not None and percent(alert.hit_rate),
+            "threshold": alert.threshold is not None and percent(alert.threshold),
+            "cost_per_day": alert.usd_per_day and dollars(alert.usd_per_day),
+            "cost": alert.cost_usd and dollars(alert.cost_usd),
+            "release": alert.release,
+            "summary": self.text,
+            "description": f"{self.text} Since {self.since}. Details: {self.link}",
         }
+        return {name: text for name, text in annotations.items() if text}
 
     def post(self, payload: object, url: str | None = None) -> Post:
         return Post(url or self.url, msgspec.json.encode(payload), {"Content-Type": "application/json"})
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """For a receiver that lets an alert lapse unless it is sent again."""
+
+    every: float
+    resolved_for: float  # how long a resolution is repeated too
+    build: Callable[[Sequence[Message]], Post]
+
+
+@dataclass(frozen=True)
+class Digest:
+    """For a receiver that people read, and that one message an alert would flood."""
+
+    at_least: int  # messages that are due together
+    build: Callable[[Sequence[Message]], Post]
+
+
+@dataclass(frozen=True)
+class ChannelKind:
+    build: Callable[[Message], list[Post]]  # sent in order; a retry sends them all again
+    refresh: Refresh | None = None
+    digest: Digest | None = None
 
 
 def shorten(text: str, limit: int) -> str:

@@ -1,32 +1,44 @@
-"""PagerDuty's Events API v2."""
+"""PagerDuty's Events API v2.
 
-from cachemeter.notify.message import Message, Post, shorten
+A trigger with the `dedup_key` of an open alert is applied to that alert, and an acknowledged incident notifies no one
+of it. So a rise to critical is triggered under a key of its own, and the warning is then resolved.
+"""
+
+from cachemeter.notify.message import ChannelKind, Message, Post, shorten
 
 URL = "https://events.pagerduty.com/v2/enqueue"
 MAX_SUMMARY = 1024  # characters
 
 
-def build(message: Message) -> Post:
-    alert, key = message.alert, message.channel.routing_key
-    event: dict[str, object] = {
-        "routing_key": key.get_secret_value() if key else "",
-        "event_action": "resolve" if message.resolved else "trigger",
-        "dedup_key": f"cachemeter-{message.fingerprint}",
-    }
-    if not message.resolved:
-        event |= {
-            "payload": {
-                "summary": shorten(alert.message, MAX_SUMMARY),
-                "source": "cachemeter",
-                "severity": alert.severity,
-                "timestamp": message.since,
-                "component": alert.route,
-                "class": alert.name,
-                "custom_details": alert.all_labels | message.annotations,
-            },
-            "client": "cachemeter",
-            "client_url": message.link,
-            "links": [{"href": message.link, "text": "Open in cachemeter"}],
-        }
-    url = message.url or URL
-    return message.post(event, url if url.rstrip("/").count("/") > 2 else url.rstrip("/") + "/v2/enqueue")
+def _build(message: Message) -> list[Post]:
+    first_key = f"cachemeter-{message.fingerprint}"
+    key = f"{first_key}-critical" if message.recipient and message.recipient.escalated else first_key
+    if message.resolved:
+        return [_event(message, "resolve", key)]
+    trigger = _event(
+        message,
+        "trigger",
+        key,
+        payload={
+            "summary": shorten(message.text, MAX_SUMMARY),
+            "source": "cachemeter",
+            "severity": message.alert.severity,
+            "timestamp": message.since,
+            "component": message.alert.route,
+            "class": message.alert.name,
+            "custom_details": message.labels | message.annotations,
+        },
+        client="cachemeter",
+        client_url=message.link,
+        links=[{"href": message.link, "text": "Open in cachemeter"}],
+    )
+    return [trigger, _event(message, "resolve", first_key)] if message.escalates and key != first_key else [trigger]
+
+
+def _event(message: Message, action: str, dedup_key: str, **fields: object) -> Post:
+    url, secret = (message.url or URL).rstrip("/"), message.channel.routing_key
+    event = {"routing_key": secret and secret.get_secret_value(), "event_action": action, "dedup_key": dedup_key}
+    return message.post(event | fields, url if url.count("/") > 2 else f"{url}/v2/enqueue")
+
+
+KIND = ChannelKind(_build)

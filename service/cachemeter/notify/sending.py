@@ -1,7 +1,7 @@
 """The one way out. A channel's URL can be its secret, so no answer quotes the URL, an error's text or a body."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Sequence
 from http.client import responses
 from typing import Literal, NamedTuple
 
@@ -9,13 +9,13 @@ import httpx2
 
 from cachemeter import __version__
 from cachemeter.notify import alertmanager, pagerduty, slack, webhook
-from cachemeter.notify.message import Message, Post
+from cachemeter.notify.message import ChannelKind, Post
 
-CHANNELS: dict[str, Callable[[Message], Post]] = {
-    "webhook": webhook.build,
-    "alertmanager": alertmanager.build,
-    "slack": slack.build,
-    "pagerduty": pagerduty.build,
+CHANNELS: dict[str, ChannelKind] = {
+    "webhook": webhook.KIND,
+    "alertmanager": alertmanager.KIND,
+    "slack": slack.KIND,
+    "pagerduty": pagerduty.KIND,
 }
 TIMEOUT = 15
 MAX_RETRY_AFTER = 3600
@@ -33,8 +33,16 @@ def new_client() -> httpx2.AsyncClient:
     return httpx2.AsyncClient(headers={"User-Agent": f"cachemeter/{__version__}"}, timeout=None)
 
 
-async def send(client: httpx2.AsyncClient, post: Post, timeout: float = TIMEOUT) -> Answer:
-    """One attempt."""
+async def send(client: httpx2.AsyncClient, posts: Sequence[Post], timeout: float = TIMEOUT) -> Answer:
+    """One attempt, which stops at the first post that is not delivered."""
+    for post in posts:
+        answer = await _send_one(client, post, timeout)
+        if answer.result != "delivered":
+            break
+    return answer
+
+
+async def _send_one(client: httpx2.AsyncClient, post: Post, timeout: float) -> Answer:
     try:
         async with asyncio.timeout(timeout):
             async with client.stream("POST", post.url, content=post.body, headers=post.headers) as reply:

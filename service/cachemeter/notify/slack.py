@@ -1,28 +1,66 @@
 """Slack's incoming webhooks. Users' text goes in `plain_text` blocks, and escaped, so it can ping no one."""
 
 import html
+from collections import Counter
+from collections.abc import Sequence
 
-from cachemeter.notify.message import Message, Post, shorten
+from cachemeter.notify.message import ChannelKind, Digest, Message, Post, shorten
+from cachemeter.words import dollars
 
 # Block Kit limits, in characters.
 MAX_HEADER = 150
 MAX_TEXT = 3000
 MAX_CONTEXT = 2000
 
+DIGEST_FROM = 5  # alerts
+DIGEST_SHOWS = 10
+DIGEST_TEXT = 600  # characters of each
 
-def build(message: Message) -> Post:
-    alert = message.alert
-    state = "Resolved" if message.resolved else "Now critical" if message.rose else alert.severity.title()
-    title = f"{state}: {alert.name} on {alert.route}"
-    context = ", ".join([f"Since {message.since}", *(f"{name}={value}" for name, value in alert.labels.items())])
+
+def _build(message: Message) -> list[Post]:
+    labels = (f"{name}={value}" for name, value in message.alert.labels.items())
     blocks = [
-        {"type": "header", "text": _plain(title, MAX_HEADER)},
-        {"type": "section", "text": _plain(alert.message, MAX_TEXT)},
-        {"type": "context", "elements": [_plain(context, MAX_CONTEXT)]},
+        {"type": "header", "text": _plain(_title(message), MAX_HEADER)},
+        {"type": "section", "text": _plain(message.text, MAX_TEXT)},
+        {"type": "context", "elements": [_plain(", ".join([f"Since {message.since}", *labels]), MAX_CONTEXT)]},
+        *_link(message.link, "Open in cachemeter"),
     ]
-    if len(link := f"<{html.escape(message.link)}|Open in cachemeter>") <= MAX_TEXT:
-        blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}})
-    return message.post({"text": _escape(f"{title}. {alert.message}", MAX_TEXT), "mrkdwn": False, "blocks": blocks})
+    return [_post(message, f"{_title(message)}. {message.text}", blocks)]
+
+
+def _build_digest(messages: Sequence[Message]) -> Post:
+    """`messages` come the most urgent first."""
+    counts = Counter("resolved" if message.resolved else message.alert.severity for message in messages)
+    title = f"{len(messages):,} alerts: " + ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    # Two rules on one route count the same dollars.
+    dearest = {m.alert.route: m.alert.usd_per_day or 0 for m in reversed(messages) if not m.resolved}
+    if total := sum(dearest.values()):
+        title += f", {dollars(total)} a day"
+
+    blocks: list[dict[str, object]] = [{"type": "header", "text": _plain(title, MAX_HEADER)}]
+    for message in messages[:DIGEST_SHOWS]:
+        blocks.append({"type": "section", "text": _plain(f"{_title(message)}. {message.text}", DIGEST_TEXT)})
+        blocks += _link(message.link, "Open in cachemeter")
+    if rest := messages[DIGEST_SHOWS:]:
+        routes = ", ".join(dict.fromkeys(message.alert.route for message in rest))
+        blocks.append({"type": "section", "text": _plain(f"And {len(rest):,} more, on {routes}", MAX_TEXT)})
+    blocks += _link(f"{messages[0].home}/", "See all the alerts")
+    return _post(messages[0], f"{title}. {_title(messages[0])}. {messages[0].text}", blocks)
+
+
+def _title(message: Message) -> str:
+    state = "Resolved" if message.resolved else "Now critical" if message.escalates else message.alert.severity.title()
+    return f"{state}: {message.alert.name} on {message.alert.route}"
+
+
+def _post(message: Message, text: str, blocks: Sequence[object]) -> Post:
+    return message.post({"text": _escape(text, MAX_TEXT), "mrkdwn": False, "blocks": blocks})
+
+
+def _link(url: str, label: str) -> list[dict[str, object]]:
+    link = f"<{html.escape(url, quote=False)}|{label}>"
+    block: dict[str, object] = {"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}}
+    return [block] if len(link) <= MAX_TEXT else []
 
 
 def _plain(text: str, limit: int) -> dict[str, object]:
@@ -35,3 +73,6 @@ def _escape(text: str, limit: int) -> str:
     while len(escaped := html.escape(shorten(text, room), quote=False)) > limit:
         room -= max((len(escaped) - limit) // 5, 1)
     return escaped
+
+
+KIND = ChannelKind(_build, digest=Digest(DIGEST_FROM, _build_digest))

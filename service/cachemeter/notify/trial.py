@@ -10,6 +10,7 @@ from cachemeter.alerts.alert import Alert, Notice
 from cachemeter.config import ChannelSettings, Settings
 from cachemeter.notify.message import Message
 from cachemeter.notify.sending import CHANNELS, Answer, new_client, send
+from cachemeter.times import HOUR
 
 PAUSE = 1  # Slack takes one message a second
 
@@ -21,16 +22,16 @@ async def try_channels(settings: Settings) -> dict[str, Answer]:
 
 
 async def _try(client: httpx2.AsyncClient, channel: ChannelSettings, settings: Settings) -> Answer:
-    async def tell(alert: Alert) -> Answer:
+    async def notify(alert: Alert) -> Answer:
         message = Message(Notice(channel.name, alert), channel, settings, time.time())
-        return await send(client, CHANNELS[channel.kind](message))
+        return await send(client, CHANNELS[channel.kind].build(message))
 
     summary = "This is a test from cachemeter. Nothing is wrong."
     severity = channel.min_severity or "warning"
-    alert = Alert("CachemeterTest", "test", severity, "firing", time.time(), summary=summary)
+    alert = Alert("CachemeterTest", "test", severity, "firing", time.time(), since=time.time() - HOUR, summary=summary)
     alert.labels = alert.instance = settings.labels
-    answer = await tell(alert)
+    answer = await notify(alert)
     if answer.result != "delivered":
         return answer
     await asyncio.sleep(PAUSE)
-    return await tell(replace(alert, state="resolved", ends_at=time.time(), summary="The test is over."))
+    return await notify(replace(alert, state="resolved", ends_at=time.time(), summary="The test is over."))

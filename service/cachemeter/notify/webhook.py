@@ -3,13 +3,13 @@
 import base64
 import hmac
 
-from cachemeter.notify.message import Message, Post
+from cachemeter.notify.message import ChannelKind, Message, Post
 from cachemeter.times import format_time
 
 _NOT_ENDED = "0001-01-01T00:00:00Z"
 
 
-def build(message: Message) -> Post:
+def _build(message: Message) -> list[Post]:
     alert = message.alert
     status = "resolved" if message.resolved else "firing"
     post = message.post(
@@ -19,14 +19,14 @@ def build(message: Message) -> Post:
             "truncatedAlerts": 0,
             "status": status,
             "receiver": message.channel.name,
-            "groupLabels": message.identity,
-            "commonLabels": alert.all_labels,
+            "groupLabels": alert.identity,
+            "commonLabels": message.labels,
             "commonAnnotations": message.annotations,
             "externalURL": message.home,
             "alerts": [
                 {
                     "status": status,
-                    "labels": alert.all_labels,
+                    "labels": message.labels,
                     "annotations": message.annotations,
                     "startsAt": message.since,
                     "endsAt": format_time(alert.ends_at) if alert.ends_at else _NOT_ENDED,
@@ -41,9 +41,12 @@ def build(message: Message) -> Post:
     post.headers |= {"webhook-id": notice_id, "webhook-timestamp": str(int(message.now))}
     if key := message.channel.signing_key:
         post.headers["webhook-signature"] = sign(key, notice_id, int(message.now), post.body)
-    return post
+    return [post]
 
 
 def sign(key: bytes, notice_id: str, timestamp: int, body: bytes) -> str:
     digest = hmac.digest(key, f"{notice_id}.{timestamp}.".encode() + body, "sha256")
     return f"v1,{base64.b64encode(digest).decode()}"
+
+
+KIND = ChannelKind(_build)

@@ -1,10 +1,21 @@
-"""Alerts, as the API lists them."""
+"""Alerts and silences as the API lists them, and the alerts that past calls would have raised."""
 
-from msgspec import Struct
+from collections.abc import Iterable
 
-from cachemeter.alerts.alert import Alert, State
+from msgspec import Struct, field
+
+from cachemeter.alerts.alert import Alert, Silence, State
+from cachemeter.alerts.machine import RULES
+from cachemeter.alerts.replay import Replay
+from cachemeter.alerts.wording import describe, stretch_of
 from cachemeter.config import Severity
+from cachemeter.reports.diagnosis import diagnosis, sharing_routes
+from cachemeter.store import Snapshot, incidents, silences
+from cachemeter.store.history import StoredArchive
+from cachemeter.store.snapshot import FOREVER
 from cachemeter.times import format_time
+
+_ORDER: list[State] = ["firing", "silenced", "waived", "resolved"]
 
 
 class AlertReport(Struct):
@@ -16,21 +27,72 @@ class AlertReport(Struct):
     ends_at: str | None
     summary: str
     labels: dict[str, str]
+    # The stretch of the fault, on the calls' own clock.
+    start: str = field(name="from")
+    end: str | None = field(name="to")
+    usd_per_day: float | None
+    cost_usd: float | None
+    release: str | None
+    resolution: str | None
 
 
-def alerts(found: list[Alert]) -> list[AlertReport]:
-    """Firing first, then waived, then resolved; within each, critical first, then the latest."""
-    order = ("firing", "waived", "resolved")
-    return [
-        AlertReport(
-            a.name,
-            a.route,
-            a.severity,
-            a.state,
-            format_time(a.starts_at),
-            format_time(a.ends_at) if a.ends_at else None,
-            a.message,
-            a.labels,
-        )
-        for a in sorted(found, key=lambda a: (order.index(a.state), a.severity, -a.starts_at, a.route, a.name))
-    ]
+class SilenceReport(Struct):
+    route: str
+    starts_at: str
+    ends_at: str
+    reason: str
+
+
+def alerts(found: Iterable[Alert]) -> list[AlertReport]:
+    """By state. The open ones come critical first and then dearest first, and the resolved ones latest first."""
+
+    def urgency(alert: Alert) -> tuple[object, ...]:
+        state, dearest = _ORDER.index(alert.state), -(alert.usd_per_day or 0)
+        return state, -(alert.ends_at or 0), alert.severity != "critical", dearest, alert.route, alert.name
+
+    return [_report(alert) for alert in sorted(found, key=urgency)]
+
+
+def _report(alert: Alert) -> AlertReport:
+    start, end = stretch_of(alert)
+    return AlertReport(
+        alertname=alert.name,
+        route=alert.route,
+        severity=alert.severity,
+        state=alert.state,
+        starts_at=format_time(alert.starts_at),
+        ends_at=format_time(alert.ends_at) if alert.ends_at else None,
+        summary=describe(alert),
+        labels=alert.labels,
+        start=start,
+        end=end,
+        usd_per_day=alert.usd_per_day,
+        cost_usd=alert.cost_usd,
+        release=alert.release,
+        resolution=alert.resolution or None,
+    )
+
+
+def silence(found: Silence) -> SilenceReport:
+    return SilenceReport(found.route, format_time(found.starts_at), format_time(found.ends_at), found.reason)
+
+
+def silence_of(snapshot: Snapshot, route: str) -> SilenceReport | None:
+    found = silences.load(snapshot.transaction, snapshot.now).get(route)
+    return silence(found) if found else None
+
+
+def routes_with_cost_alerts(snapshot: Snapshot) -> set[str]:
+    """The routes on which an open alert has shown that the cache costs more than it should."""
+    return {alert.route for alert in incidents.load(snapshot.transaction) if RULES[alert.name].about_cache}
+
+
+def backtest(snapshot: Snapshot) -> list[AlertReport]:
+    """Replays finished history, such as files, through the rules."""
+    archive, found = StoredArchive(snapshot, sharing_routes), []
+    for route, start in snapshot.first_calls(0).items():
+        found += Replay(route, snapshot.settings, archive, start).run(snapshot.each_call(route), snapshot.now)
+    for alert in found:
+        if RULES[alert.name].about_cache:
+            alert.advice = diagnosis(snapshot, alert.route, alert.since, alert.until or FOREVER, finished=True).summary
+    return alerts(found)

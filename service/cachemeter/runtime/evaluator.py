@@ -2,20 +2,34 @@
 
 import logging
 import time
+from typing import NamedTuple
 
-from cachemeter.alerts.machine import Outcome, evaluate
+from cachemeter.alerts.alert import Alert
+from cachemeter.alerts.machine import RULES, Changes, Machine
+from cachemeter.alerts.state import EvaluatorState
+from cachemeter.alerts.wording import describe
 from cachemeter.config import Settings
-from cachemeter.reports import diagnosis as reports
-from cachemeter.store import Store, incidents
-from cachemeter.store.history import histories
+from cachemeter.reports.diagnosis import diagnosis, sharing_routes
+from cachemeter.store import Store, incidents, outbox, silences
+from cachemeter.store.aliases import follow_aliases
+from cachemeter.store.history import StoredArchive, histories
 from cachemeter.store.snapshot import FOREVER
 from cachemeter.store.threads import in_thread
+from cachemeter.store.turns import claim_turn
 from cachemeter.times import MINUTE, Clock
 
-ADVICE_TIME = 2.0  # seconds, for all the alerts of one evaluation
-ADVICE_CALLS = 5000
+FIRST_ADVICE_TIME = 2.0  # seconds, for all the alerts that one evaluation raises
+FIRST_ADVICE_CALLS = 5000
+REFRESH_SHARE = 0.02  # of the time between evaluations, spent on bringing open alerts' advice up to date
 
 log = logging.getLogger(__name__)
+
+
+class Evaluation(NamedTuple):
+    changes: Changes
+    state: EvaluatorState
+    revision: int
+    outdated: list[Alert]  # the open alerts whose routes have had calls since their advice
 
 
 class Evaluator:
@@ -23,44 +37,91 @@ class Evaluator:
         self._store = store
         self._settings = settings
         self._clock = clock
+        self._machine = Machine(settings)
+        self._refresh_allowance = 0.0  # seconds
 
     async def take_turn(self) -> float:
         """Evaluate, unless another replica just has. Returns how long to wait before trying again."""
         every, started = self._settings.evaluate_every, time.monotonic()
-        if wait := await in_thread(incidents.claim_turn, self._store.database, self._clock(), every):
+        if wait := await in_thread(claim_turn, self._store.database, "alerts", self._clock(), every):
             return wait
         await self.evaluate()
         spent = time.monotonic() - started
         return max(every - spent, min(spent, every))
 
     async def evaluate(self) -> None:
-        now = self._clock()
-        outcome, revision = await in_thread(self._judge, now, timeout=MINUTE)
-        await self._advise(outcome, now)
-        if await in_thread(incidents.save, self._store.database, outcome, revision, now):
-            for alert, _ in outcome.raised:
-                log.warning("%s (%s): %s", alert.name, alert.severity, alert.message)
-            for alert in outcome.changed:
+        now, database = self._clock(), self._store.database
+        await in_thread(follow_aliases, database, self._settings, now)
+        changes, state, revision, outdated = await in_thread(self._judge, now, timeout=MINUTE)
+        if changes.raised:
+            await self._advise_first(changes.raised, now)
+        else:
+            await self._refresh_advice(outdated, changes, now)
+        if await in_thread(incidents.save, database, changes, state, revision):
+            for alert in changes.raised:
+                log.warning("%s (%s): %s", alert.name, alert.severity, describe(alert))
+            for alert in changes.alerts:
                 if alert.state == "resolved":
-                    log.info("%s", alert.message)
+                    log.info("%s", describe(alert))
 
-    def _judge(self, now: float) -> tuple[Outcome, int]:
+        configured = [channel.name for channel in self._settings.notify]
+        for channel in await in_thread(outbox.abandon, database, configured, now - self._longest_gap):
+            log.warning("gave up on the notifications for %s, which is no longer configured", channel)
+
+    @property
+    def _longest_gap(self) -> float:
+        """Each evaluation is a commit, so a longer gap between two is a time when nothing could be stored."""
+        return 2 * self._settings.evaluate_every + 1
+
+    def _judge(self, now: float) -> Evaluation:
         with self._store.snapshot(now) as snapshot:
-            watch, revision = incidents.load_watch(snapshot.transaction)
-            open_alerts = incidents.load(snapshot.transaction)
-            routes = histories(snapshot, also=[*self._settings.routes, *(alert.route for alert in open_alerts)])
-            return evaluate(routes, open_alerts, watch, self._settings, now), revision
+            transaction, settings = snapshot.transaction, self._settings
+            state, revision = incidents.load_state(transaction)
+            open_alerts = incidents.load(transaction)
+            expected = [route for route in snapshot.last_arrivals if settings.route(route).max_silence]
+            also = [*settings.named_routes, *expected, *(alert.route for alert in open_alerts)]
+            routes = histories(StoredArchive(snapshot, sharing_routes), also)
+            gap = now - state.evaluated_at if state.evaluated_at else settings.evaluate_every
+            elapsed = gap if 0 <= gap <= self._longest_gap else 0
+            silenced = silences.load(transaction, now)
+            changes, state = self._machine.evaluate(routes, open_alerts, silenced, state, now, elapsed)
 
-    async def _advise(self, outcome: Outcome, now: float) -> None:
-        """Add the likely cause to new alerts. A page without it is better than a late one."""
-        deadline = time.monotonic() + ADVICE_TIME
-        for alert, since in sorted(outcome.raised, key=lambda raised: raised[0].severity):
-            if alert.name != "RouteSilent" and (left := deadline - time.monotonic()) > 0:
-                try:
-                    alert.advice = await in_thread(self._diagnose, alert.route, since, now, timeout=left)
-                except Exception as error:
-                    log.warning("%r is paged without a diagnosis (%s)", alert.route, type(error).__name__)
+        latest = {(alert.name, alert.route): alert for alert in [*open_alerts, *changes.alerts]}
+        outdated = [
+            alert
+            for alert in latest.values()
+            if alert.ends_at is None and (routes[alert.route].last_arrival or 0) >= alert.advised_at - 1
+        ]
+        return Evaluation(changes, state, revision, [alert for alert in outdated if RULES[alert.name].about_cache])
 
-    def _diagnose(self, route: str, since: float, now: float) -> str:
-        with self._store.snapshot(now) as snapshot:
-            return reports.diagnosis(snapshot, route, since, FOREVER, limit=ADVICE_CALLS).summary
+    async def _advise_first(self, raised: list[Alert], now: float) -> None:
+        """Add the likely cause to new alerts, the dearest first. A page without it is better than a late one."""
+        deadline = time.monotonic() + FIRST_ADVICE_TIME
+        for alert in sorted(raised, key=lambda alert: -(alert.usd_per_day or 0)):
+            if RULES[alert.name].about_cache and (left := deadline - time.monotonic()) > 0:
+                await self._advise(alert, now, left, limit=FIRST_ADVICE_CALLS)
+
+    async def _refresh_advice(self, outdated: list[Alert], changes: Changes, now: float) -> None:
+        """Diagnose the same calls as the alert's link, the oldest advice first, for a bounded share of the time."""
+        share = REFRESH_SHARE * self._settings.evaluate_every
+        self._refresh_allowance = min(self._refresh_allowance, 0) + share
+        changed = {(alert.name, alert.route) for alert in changes.alerts}
+        for alert in sorted(outdated, key=lambda alert: alert.advised_at):
+            if self._refresh_allowance <= 0:
+                return
+            started = time.monotonic()
+            await self._advise(alert, now, MINUTE / 6)
+            self._refresh_allowance -= time.monotonic() - started
+            alert.advised_at = now
+            if (alert.name, alert.route) not in changed:
+                changes.alerts.append(alert)
+
+    async def _advise(self, alert: Alert, now: float, seconds: float, **options: int) -> None:
+        def diagnose() -> str:
+            with self._store.snapshot(now, deadline=time.monotonic() + seconds) as snapshot:
+                return diagnosis(snapshot, alert.route, alert.since, FOREVER, False, **options).summary
+
+        try:
+            alert.advice = await in_thread(diagnose, timeout=seconds)
+        except Exception as error:
+            log.warning("%r could not be diagnosed for its alert (%s)", alert.route, type(error).__name__)

@@ -1,27 +1,48 @@
-"""A route's past as the rules see it, read from the database."""
+"""Routes' pasts as the rules see them, read from the database."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, reduce
 
 from sqlalchemy import func, select
 
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Usage, plus, usage_of
 from cachemeter.store.schema import rebaselines
-from cachemeter.store.snapshot import Snapshot
-from cachemeter.times import BUCKET, WEEK, ceil
+from cachemeter.store.snapshot import FOREVER, Snapshot
+from cachemeter.times import BUCKET, HOUR, WEEK, ceil
 
 _EDGE_CALLS = 50_000
+
+FindSharing = Callable[[Snapshot, str, float, float], list[str]]
+
+
+class StoredArchive:
+    """Any stretch of any route."""
+
+    def __init__(self, snapshot: Snapshot, find_sharing: FindSharing) -> None:
+        self.snapshot = snapshot
+        self._find_sharing = find_sharing
+
+    def calls(self, route: str, start: float, end: float, limit: int) -> list[PricedCall]:
+        return self.snapshot.calls(route, start, end, limit, brief=True)
+
+    def usage(self, routes: list[str], start: float, end: float) -> Usage:
+        return reduce(plus, (self.snapshot.usage(start, end, route).get(route, {}) for route in routes), {})
+
+    def sharing_routes(self, route: str, start: float, end: float) -> list[str]:
+        return self._find_sharing(self.snapshot, route, start, end)
 
 
 class StoredHistory:
     """Routes ask for the same few windows, and the snapshot reads each window once for all of them."""
 
-    def __init__(self, snapshot: Snapshot, route: str, first_at: float, rebaselined_at: float) -> None:
-        self._snapshot = snapshot
+    def __init__(self, archive: StoredArchive, route: str, first_call_at: float, rebaselined_at: float) -> None:
+        self._archive = archive
+        self._snapshot = snapshot = archive.snapshot
         self._route = route
         self._rebaselined_at = rebaselined_at
-        self.first_at = max(min(first_at, snapshot.first_arrivals.get(route, first_at)), rebaselined_at)
+        self.first_call_at = max(min(first_call_at, snapshot.first_arrivals.get(route, first_call_at)), rebaselined_at)
+        self.last_call_at = min(snapshot.last_calls.get(route, 0), snapshot.now)
         self.last_arrival = snapshot.last_arrivals.get(route)
 
     def since(self, moment: float) -> Usage:
@@ -29,22 +50,31 @@ class StoredHistory:
             return self._since_rebaseline
         return self._snapshot.usage(moment).get(self._route, {})
 
+    def steps(self, start: int, step: int) -> dict[int, Usage]:
+        return self._snapshot.steps(self._route, start, ceil(self._snapshot.now + 1, HOUR), step)
+
     def calls(self, start: float, end: float, limit: int) -> list[PricedCall]:
-        return self._snapshot.calls(self._route, max(start, self._rebaselined_at), end, limit)
+        return self._archive.calls(self._route, max(start, self._rebaselined_at), end, limit)
+
+    def sharing_routes(self, start: float) -> list[str]:
+        return self._archive.sharing_routes(self._route, max(start, self._rebaselined_at), FOREVER)
+
+    def usage_of_routes(self, routes: list[str], start: float) -> Usage:
+        return self._archive.usage(routes, max(start, self._rebaselined_at), FOREVER)
 
     @cached_property
     def _since_rebaseline(self) -> Usage:
         edge = ceil(self._rebaselined_at, BUCKET)  # the bucket before it also holds older calls
-        whole_buckets = self._snapshot.usage(edge, route=self._route).get(self._route, {})
-        return plus(whole_buckets, usage_of(self.calls(0, edge, _EDGE_CALLS)))
+        return plus(self._archive.usage([self._route], edge, FOREVER), usage_of(self.calls(0, edge, _EDGE_CALLS)))
 
 
-def histories(snapshot: Snapshot, also: Iterable[str]) -> dict[str, StoredHistory]:
+def histories(archive: StoredArchive, also: Iterable[str]) -> dict[str, StoredHistory]:
     """Of every route with calls this week, and of those in `also`."""
+    snapshot = archive.snapshot
     latest = select(rebaselines.c.route, func.max(rebaselines.c.at)).group_by(rebaselines.c.route)
     rebaselined = dict(snapshot.transaction.rows(latest))
     firsts = snapshot.first_calls(snapshot.now - 5 * WEEK)  # imported calls are older than their arrival
     return {
-        route: StoredHistory(snapshot, route, firsts.get(route, snapshot.now), rebaselined.get(route, 0))
-        for route in [*snapshot.usage(snapshot.now - WEEK), *also]
+        route: StoredHistory(archive, route, firsts.get(route, snapshot.now), rebaselined.get(route, 0))
+        for route in sorted({*snapshot.usage(snapshot.now - WEEK), *also})
     }

@@ -1,19 +1,20 @@
 """Notices on their way to a channel. One is marked delivered only afterwards, so a crash loses none."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Select, exists, func, select, update
+from sqlalchemy import Select, exists, func, insert, select, update
 
-from cachemeter.alerts.alert import Notice
+from cachemeter.alerts.alert import Alert, Notice
 from cachemeter.store.database import Database, Transaction, as_json
 from cachemeter.store.schema import deliveries
 
 DeliveryState = Literal["pending", "delivered", "refused"]
 
 _PENDING = deliveries.c.state == "pending"
+_CRITICAL = 1e12  # more dollars a day than any warning has
 
 
 class Delivery(msgspec.Struct):
@@ -23,45 +24,101 @@ class Delivery(msgspec.Struct):
     attempts: int
     due_at: float  # of the next attempt; once it is settled, when that was
     answer: str | None
+    destination: str | None  # a hash of the address that was last tried
 
 
 def add(transaction: Transaction, notices: Sequence[Notice], now: float) -> None:
-    if notices:
-        first = (transaction.scalar(select(func.max(deliveries.c.id))) or 0) + 1
-        rows = [
-            (number, n.channel, n.alert.route, n.alert.name, as_json(replace(n, made_at=now)), "pending", 0, now, None)
-            for number, n in enumerate(notices, first)
-        ]
-        transaction.insert(deliveries, rows)
+    """Only within a change of the alerts, whose lock keeps the ids apart and in order."""
+    if not notices:
+        return
+    first = (transaction.scalar(select(func.max(deliveries.c.id))) or 0) + 1
+    rows = [
+        {
+            "id": number,
+            "channel": notice.channel,
+            "route": notice.alert.identity["route"],
+            "name": notice.alert.name,
+            "notice": as_json(replace(notice, made_at=now)),
+            "state": "pending",
+            "attempts": 0,
+            "due_at": now,
+            "priority": _priority(notice.alert),
+        }
+        for number, notice in enumerate(notices, first)
+    ]
+    transaction.execute(insert(deliveries), rows)
 
 
-def claim(database: Database, channel: str, now: float, lease: float) -> Delivery | None:
-    """The next one that is due and has no earlier one of its alert waiting. Other replicas then pass it over."""
+def _priority(alert: Alert) -> float:
+    """Critical alerts go first, the dearest first, then warnings likewise, and then resolutions."""
+    if alert.state == "resolved":
+        return -1
+    return (alert.usd_per_day or 0) + (_CRITICAL if alert.severity == "critical" else 0)
+
+
+def due(transaction: Transaction, channel: str, now: float, limit: int) -> list[Delivery]:
+    """Those that are due and have no earlier one of their alert waiting, the most urgent first."""
     earlier = deliveries.alias()
     waiting = exists().where(
         earlier.c.id < deliveries.c.id,
         *(earlier.c[name] == deliveries.c[name] for name in ("state", "channel", "route", "name")),
     )
-    due = _select().where(_PENDING, deliveries.c.channel == channel, deliveries.c.due_at <= now, ~waiting).limit(1)
-    with database.read() as transaction:  # idle channels do not queue for the write lock
-        found = _load(transaction, due)
-    for delivery in found:
-        with database.write() as transaction:
-            unclaimed = _PENDING, deliveries.c.id == delivery.id, deliveries.c.due_at <= now
-            if transaction.execute(update(deliveries).where(*unclaimed).values(due_at=now + lease)).rowcount:
-                return delivery
-    return None
+    query = _select().where(_PENDING, deliveries.c.channel == channel, deliveries.c.due_at <= now, ~waiting)
+    found = _load(transaction, query.order_by(deliveries.c.priority.desc(), deliveries.c.id).limit(limit))
+    return sorted(found, key=lambda delivery: (-_priority(delivery.notice.alert), delivery.id))
 
 
-def save(database: Database, delivery: Delivery) -> None:
-    changes = {name: getattr(delivery, name) for name in ("state", "attempts", "due_at", "answer")}
+def claim(database: Database, wanted: Sequence[Delivery], now: float, lease: float) -> list[Delivery]:
+    """Returns those that no other replica has claimed. The others then pass them over for the lease."""
+    unclaimed = _PENDING, deliveries.c.id.in_([delivery.id for delivery in wanted]), deliveries.c.due_at <= now
     with database.write() as transaction:
-        transaction.execute(update(deliveries).where(_PENDING, deliveries.c.id == delivery.id).values(changes))
+        claiming = update(deliveries).where(*unclaimed).values(due_at=now + lease).returning(deliveries.c.id)
+        claimed = set(transaction.execute(claiming).scalars())
+    return [delivery for delivery in wanted if delivery.id in claimed]
+
+
+def renew(database: Database, claimed: Sequence[Delivery], until: float) -> None:
+    with database.write() as transaction:
+        ids = [delivery.id for delivery in claimed]
+        transaction.execute(update(deliveries).where(_PENDING, deliveries.c.id.in_(ids)).values(due_at=until))
+
+
+def save(database: Database, attempted: Sequence[Delivery]) -> None:
+    with database.write() as transaction:
+        for delivery in attempted:
+            changes = {name: getattr(delivery, name) for name in ("state", "attempts", "due_at", "answer", "destination")}
+            transaction.execute(update(deliveries).where(_PENDING, deliveries.c.id == delivery.id).values(changes))
+
+
+def last_destination(transaction: Transaction, delivery: Delivery) -> str | None:
+    """Where the previous notice of this one's alert and channel was delivered, if it was."""
+    notice = delivery.notice
+    previous = select(deliveries.c.state, deliveries.c.destination).where(
+        deliveries.c.id < delivery.id,
+        deliveries.c.channel == notice.channel,
+        deliveries.c.route == notice.alert.identity["route"],
+        deliveries.c.name == notice.alert.name,
+    )
+    row = transaction.execute(previous.order_by(deliveries.c.id.desc()).limit(1)).first()
+    return row.destination if row and row.state == "delivered" else None
+
+
+def abandon(database: Database, configured: Collection[str], idle_since: float) -> list[str]:
+    """Gives up on the channels that are gone from the settings, and that no other replica is serving. Returns them."""
+    unknown = select(deliveries.c.channel).where(_PENDING, deliveries.c.channel.not_in(configured))
+    latest = select(deliveries.c.channel).where(deliveries.c.channel.in_(unknown)).group_by(deliveries.c.channel)
+    with database.read() as transaction:
+        gone = list(transaction.execute(latest.having(func.max(deliveries.c.due_at) < idle_since)).scalars())
+    if gone:
+        given_up = {"state": "refused", "answer": "the channel is no longer configured"}
+        with database.write() as transaction:
+            transaction.execute(update(deliveries).where(_PENDING, deliveries.c.channel.in_(gone)).values(given_up))
+    return gone
 
 
 def troubled(transaction: Transaction, limit: int) -> list[Delivery]:
     """The latest that were refused for good or are being retried."""
-    query = _select().where(deliveries.c.state.in_(["pending", "refused"]), deliveries.c.attempts > 0)
+    query = _select().where((deliveries.c.state == "refused") | (_PENDING & (deliveries.c.attempts > 0)))
     return sorted(_load(transaction, query.order_by(deliveries.c.id.desc()).limit(limit)), key=lambda d: -d.id)
 
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from cachemeter.reports import alerts as reports
 from cachemeter.runtime.service import Service
-from cachemeter.store import incidents, outbox
+from cachemeter.store import incidents, outbox, silences
 from cachemeter.times import WEEK, format_time
 from cachemeter.web.openapi import returns
 from cachemeter.web.parameters import AnyRoute
@@ -16,6 +16,10 @@ MAX_DELIVERIES = 200
 
 class Alerts(Struct):
     alerts: list[reports.AlertReport]
+
+
+class Silences(Struct):
+    silences: list[reports.SilenceReport]
 
 
 class FailedDelivery(Struct):
@@ -39,7 +43,15 @@ def router(service: Service, reads: Reads) -> APIRouter:
     @api.get("/alerts", responses=returns(Alerts))
     async def get_alerts(route: AnyRoute) -> Response:
         """The open alerts, and those that resolved in the last 7 days."""
-        return await reads.answer(lambda s: Alerts(reports.alerts(incidents.load(s.transaction, s.now - WEEK, route))))
+        name = route and service.settings.current_name(route)
+        return await reads.answer(lambda s: Alerts(reports.alerts(incidents.load(s.transaction, s.now - WEEK, name))))
+
+    @api.get("/silences", responses=returns(Silences))
+    async def get_silences() -> Response:
+        """The silences that have not ended."""
+        return await reads.answer(
+            lambda s: Silences([*map(reports.silence, silences.load(s.transaction, s.now).values())])
+        )
 
     @api.get("/deliveries", responses=returns(Deliveries))
     async def get_deliveries() -> Response:

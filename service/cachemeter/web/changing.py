@@ -6,13 +6,17 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from msgspec import Struct
 
 from cachemeter import UserError
+from cachemeter.alerts.alert import Silence
 from cachemeter.reports import alerts as reports
 from cachemeter.runtime.service import Service
-from cachemeter.store import incidents, removal
+from cachemeter.store import incidents, removal, silences
 from cachemeter.store.threads import in_thread
+from cachemeter.times import DAY, format_duration
 from cachemeter.web.openapi import returns
-from cachemeter.web.parameters import Route, Span
+from cachemeter.web.parameters import Route, Span, duration
 from cachemeter.web.replies import json_reply
+
+LONGEST_SILENCE = 90 * DAY
 
 
 class Rebaselined(Struct):
@@ -25,21 +29,44 @@ class Deleted(Struct):
 
 
 def router(service: Service) -> APIRouter:
-    api, store = APIRouter(prefix="/v1", tags=["Changing"]), service.store
+    api, store, settings = APIRouter(prefix="/v1", tags=["Changing"]), service.store, service.settings
 
-    def check_known(route: str) -> None:
+    def known(name: str) -> str:
+        """The route's current name."""
+        route = settings.current_name(name)
         with store.snapshot(service.clock()) as snapshot:
-            if route not in snapshot.route_ids and route not in service.settings.routes:
+            if route not in snapshot.routes and route not in settings.named_routes:
                 raise HTTPException(404, "there is no such route; `cachemeter report` lists them")
+        return route
 
     @api.post("/rebaseline", responses=returns(Rebaselined))
     async def rebaseline(route: Route, reason: Annotated[str, Query(max_length=500)]) -> Response:
         """Say that a route was fixed or changed on purpose: its alerts resolve, and the rules see only newer calls."""
-        if not reason.strip() or not reason.isprintable():
-            raise UserError("reason must be a line of text that says what changed")
-        await in_thread(check_known, route)
-        ended = await in_thread(incidents.rebaseline, store.database, route, reason.strip(), service.clock())
+        reason, route = _one_line(reason, "what changed"), await in_thread(known, route)
+        ended = await in_thread(incidents.rebaseline, store.database, settings, route, reason, service.clock())
         return json_reply(Rebaselined(reports.alerts(ended)))
+
+    @api.post("/silence", responses=returns(reports.SilenceReport))
+    async def silence(
+        route: Route,
+        length: Annotated[str, Query(alias="for", description="How long, such as 8h.")],
+        reason: Annotated[str, Query(max_length=500)],
+    ) -> Response:
+        """Send none of a route's alerts for a time. Those that still hold at its end are sent then."""
+        seconds, now = duration(length, "for"), service.clock()
+        if seconds > LONGEST_SILENCE:
+            raise UserError(f"for must be at most {format_duration(LONGEST_SILENCE)}; a waiver can last longer")
+        begun = Silence(await in_thread(known, route), now, now + seconds, _one_line(reason, "why"))
+        await in_thread(silences.begin, store.database, begun)
+        return json_reply(reports.silence(begun))
+
+    @api.delete("/silence", responses=returns(reports.SilenceReport))
+    async def end_silence(route: Route) -> Response:
+        """End a route's silence now."""
+        ended = await in_thread(silences.end, store.database, await in_thread(known, route), service.clock())
+        if ended is None:
+            raise HTTPException(404, "that route is not silenced")
+        return json_reply(reports.silence(ended))
 
     @api.delete("/calls", responses=returns(Deleted))
     async def delete_calls(request: Request, route: Route, span: Span, dry_run: bool = False) -> Response:
@@ -53,10 +80,16 @@ def router(service: Service) -> APIRouter:
                 calls = removal.count_deletable(snapshot, route, *span)
             if calls and not dry_run:
                 removal.delete_route(store.database, store.prices, route, *span, now)
-                incidents.forget(store.database, route, *span, service.clock())
+                incidents.forget(store.database, settings, route, *span, service.clock())
             return Deleted(calls, not dry_run)
 
-        await in_thread(check_known, route)
+        route = await in_thread(known, route)
         return json_reply(await in_thread(delete, timeout=None))
 
     return api
+
+
+def _one_line(reason: str, saying: str) -> str:
+    if not reason.strip() or not reason.isprintable():
+        raise UserError(f"reason must be a line of text that says {saying}")
+    return reason.strip()

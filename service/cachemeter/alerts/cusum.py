@@ -1,0 +1,120 @@
+"""The statistical test behind `CacheRegression`: Page's cumulative sum, on each call's token hit rate.
+
+Each call adds the log of how much likelier it is on a faulty cache than on a healthy one. The sum never goes below 0.
+While the mean is at least the healthy rate, a run from 0 reaches `THRESHOLD` with a chance of at most e^-THRESHOLD,
+whatever the hit rates' distribution between 0 and 1.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from cachemeter.alerts.alert import Baseline, Group
+from cachemeter.alerts.sampling import SLOT, Slot, calls_in, mean_hit_rate
+
+THRESHOLD = 16
+RECOVERY_THRESHOLD = 12
+CEILING = 20  # so that the sum falls soon after a fix, however long the fault lasted
+
+# Calls that are sent together miss together, so one slot says only so much.
+CALLS_PER_SLOT = 4
+EVIDENCE_PER_SLOT = THRESHOLD / 7
+
+
+class Hypotheses(NamedTuple):
+    """The two hit rates that the test tells apart, as shares of the usual one."""
+
+    healthy: float
+    faulty: float
+
+
+# One release among others has few calls to keep its entries warm, so only a far deeper fall counts against it.
+ROUTE, RELEASE = Hypotheses(healthy=0.95, faulty=0.65), Hypotheses(healthy=0.85, faulty=0.05)
+MAX_HEALTHY = 0.9  # above this, a few misses would prove too much
+
+
+class Observation(NamedTuple):
+    """A group's calls in one slot."""
+
+    slot_start: int
+    weight: int
+    hit_rate: float
+    pace: float  # the route's calls a second, over the lifetime of a cache entry
+
+
+class Run(NamedTuple):
+    """The cumulative sum, and the start of the slot in which it last rose from 0."""
+
+    evidence: float
+    onset: int
+
+
+def observe(slots: Sequence[Slot], group: Group, lifetime: float) -> Iterator[Observation]:
+    recent: deque[Slot] = deque()
+    requests = 0.0
+    for slot in slots:
+        recent.append(slot)
+        requests += slot.requests
+        while recent[0].start < slot.start - lifetime:
+            requests -= recent.popleft().requests
+        if calls := calls_in(slot, group):
+            others = max(requests - 1, 0)
+            seconds = min(slot.start - slots[0].start, lifetime) + SLOT
+            pace = (others + math.sqrt(others)) / seconds  # a count that is low by chance is no excuse
+            yield Observation(slot.start, min(len(calls), CALLS_PER_SLOT), mean_hit_rate(calls), pace)
+
+
+def fall(slots: Sequence[Slot], group: Group, baseline: Baseline) -> Run:
+    """The evidence that the group's hit rate has fallen from its baseline."""
+    observations: Iterable[Observation] = observe(slots, group, baseline.lifetime)
+    if group.release is not None:
+        observations = _warm(observations, baseline.lifetime)
+    usual = _hit_rates(group, baseline)
+
+    def evidence(seen: Observation) -> float:
+        healthy = _at_pace(usual.healthy, seen.pace / baseline.pace)
+        return _log_ratio(seen.hit_rate, healthy * usual.faulty / usual.healthy, healthy) if healthy else 0
+
+    return _accumulate((seen, evidence(seen)) for seen in observations)
+
+
+def recovery(slots: Sequence[Slot], group: Group, baseline: Baseline, fallen_to: float) -> Run:
+    """The same test the other way round. The slighter the fall was, the more calls it takes to rule out."""
+    usual = _hit_rates(group, baseline)
+    faulty = min(max(usual.faulty, fallen_to), 0.9 * usual.healthy)
+    observations = observe(slots, group, baseline.lifetime)
+    return _accumulate((seen, _log_ratio(seen.hit_rate, usual.healthy, faulty)) for seen in observations)
+
+
+def _hit_rates(group: Group, baseline: Baseline) -> Hypotheses:
+    shares = ROUTE if group.release is None else RELEASE
+    return Hypotheses(min(shares.healthy * baseline.hit_rate, MAX_HEALTHY), shares.faulty * baseline.hit_rate)
+
+
+def _at_pace(hit_rate: float, relative_pace: float) -> float:
+    """A call misses if its prefix had no call within a lifetime. That chance falls exponentially with the pace."""
+    return hit_rate if relative_pace >= 1 else 1 - math.pow(1 - hit_rate, relative_pace)
+
+
+def _warm(observations: Iterable[Observation], lifetime: float) -> Iterator[Observation]:
+    """Leaves out a release's first minutes, and each call that comes after its entries have expired."""
+    first = previous = None
+    for seen in observations:
+        first = first or seen.slot_start
+        if previous and seen.slot_start - previous < lifetime and seen.slot_start - first >= 10 * SLOT:
+            yield seen
+        previous = seen.slot_start
+
+
+def _log_ratio(hit_rate: float, suspected: float, assumed: float) -> float:
+    return hit_rate * math.log(suspected / assumed) + (1 - hit_rate) * math.log((1 - suspected) / (1 - assumed))
+
+
+def _accumulate(steps: Iterable[tuple[Observation, float]]) -> Run:
+    total, onset = 0.0, 0
+    for seen, evidence in steps:
+        if total == 0:
+            onset = seen.slot_start
+        total = min(max(total + min(seen.weight * evidence, EVIDENCE_PER_SLOT), 0), CEILING)
+    return Run(total, onset)

@@ -1,0 +1,49 @@
+"""Who must be sent an alert, given who has been."""
+
+import hashlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from cachemeter.alerts.alert import Alert, Notice, Recipient
+from cachemeter.config import ChannelSettings
+
+
+def destination_of(channel: ChannelSettings) -> str:
+    """Changes when the channel's address does. It is too short to give the address away."""
+    secrets = (channel.url, channel.routing_key, channel.secret)
+    address = "\n".join([channel.kind, *(secret.get_secret_value() if secret else "" for secret in secrets)])
+    return hashlib.sha256(address.encode()).hexdigest()[:8]
+
+
+def recipient_for(alert: Alert, channel: ChannelSettings) -> Recipient | None:
+    """What the channel has been sent: at its address, under whatever name, or else under its name."""
+    destination = destination_of(channel)
+    at_address = [known for known in alert.recipients if known.destination == destination]
+    by_name = [known for known in (at_address or alert.recipients) if known.channel == channel.name]
+    return next(reversed(by_name or at_address), None)
+
+
+def notify(alert: Alert, channels: Sequence[ChannelSettings], labels: dict[str, str], remind: bool) -> list[Notice]:
+    """Brings the recipients of a firing alert up to date, and returns the notices that this takes."""
+    notices, recipients = [], list(alert.recipients)
+    for channel in channels:
+        known, destination = recipient_for(alert, channel), destination_of(channel)
+        current = Recipient(channel.name, alert.severity, destination)
+        if known and known.destination in ("", destination):
+            rises = known.severity != alert.severity
+            recipients = [other for other in recipients if other is not known]
+            recipients.append(replace(current, escalated=known.escalated or rises))
+            if rises or remind:
+                notices.append(Notice(channel.name, alert, "escalated" if rises else "changed"))
+        elif channel.wants(alert.all_labels | labels):
+            # The former address stays listed, so that replicas whose settings differ do not undo each other.
+            recipients.append(current)
+            unchanged = known and known.severity == alert.severity and not remind
+            notices.append(Notice(channel.name, alert, "redirected" if unchanged else "changed"))
+    alert.recipients = sorted(recipients, key=lambda recipient: recipient.channel)
+    return notices
+
+
+def notify_of_end(ended: Alert, channels: Sequence[ChannelSettings]) -> list[Notice]:
+    return [Notice(channel.name, ended) for channel in channels if recipient_for(ended, channel)]

@@ -1,0 +1,119 @@
+"""What every rule is given and returns, and what it declares about itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from cachemeter.alerts.alert import Alert, Baseline, Fall, Group
+from cachemeter.alerts.state import RouteState
+from cachemeter.config import AlertSettings, RouteSettings
+from cachemeter.economics.figures import Figures, judge
+from cachemeter.economics.rates import PricedCall, Rates
+from cachemeter.economics.totals import Usage
+from cachemeter.times import WEEK
+from cachemeter.words import dollars
+
+UNPRICED_USD_PER_TOKEN = 3e-6
+
+
+class CallHistory(Protocol):
+    """One route's calls, since it was last rebaselined."""
+
+    @property
+    def first_call_at(self) -> float: ...
+
+    @property
+    def last_call_at(self) -> float:
+        """The route's own clock. It is 0 if there is no call."""
+
+    @property
+    def last_arrival(self) -> float | None: ...
+
+    def since(self, moment: float) -> Usage: ...
+
+    def steps(self, start: int, step: int) -> dict[int, Usage]:
+        """The usage from `start` on, by the start of each step."""
+
+    def calls(self, start: float, end: float, limit: int) -> list[PricedCall]:
+        """The latest `limit` calls of the stretch, oldest first."""
+
+    def sharing_routes(self, start: float) -> list[str]:
+        """The other routes that read what this one writes. This runs a diagnosis, so it is slow."""
+
+    def usage_of_routes(self, routes: list[str], start: float) -> Usage: ...
+
+
+@dataclass
+class BaselineCache:
+    """A route's baselines as this process last measured them."""
+
+    version: object
+    baselines: dict[Group, Baseline]
+
+
+@dataclass
+class RouteView:
+    """A route, at the moment of an evaluation."""
+
+    name: str
+    history: CallHistory
+    now: float
+    elapsed: float  # since the last evaluation, counting only time in which calls could have been stored
+    limits: AlertSettings
+    settings: RouteSettings
+    state: RouteState  # the rules update it
+    baseline_cache: dict[str, BaselineCache]
+
+    def within(self, seconds: float) -> Usage:
+        return self.history.since(self.now - seconds)
+
+    @cached_property
+    def week(self) -> Usage:
+        return self.within(WEEK)
+
+    @cached_property
+    def figures(self) -> Figures:
+        return judge(self.week, self.within, self.limits)
+
+
+@dataclass
+class Finding:
+    """A rule holds. The fields become those of the `Alert`."""
+
+    summary: str
+    since: float
+    usd_per_day: float | None = None  # None is always critical
+    cost_usd: float | None = None
+    hit_rate: float | None = None
+    threshold: float | None = None
+    release: str | None = None
+    fall: Fall | None = None
+
+
+@dataclass
+class Resolution:
+    """An open alert no longer holds."""
+
+    why: str
+    until: float | None = None  # when the fault ended, if that was earlier than now
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    # It is given the rule's open alert, if any, and returns None to leave things as they are.
+    judge: Callable[[RouteView, Alert | None], Finding | Resolution | None]
+    about_cache: bool = True  # its alerts get a diagnosis, and a rebaseline resolves them
+    waivable: bool = False
+    reads_calls: bool = False  # so in a large fleet the routes take turns
+
+
+def price_of(rates: Rates) -> float:
+    """Dollars a token. In alerts alone a model with no price is given one, so that it can page."""
+    return UNPRICED_USD_PER_TOKEN if rates.price is None else rates.price
+
+
+def a_day(amount: float, shown: Figures) -> str:
+    assumed = " (at an assumed $3 a million tokens)" if shown.unpriced_requests else ""
+    return f"{dollars(amount)} a day{assumed}"

@@ -1,0 +1,65 @@
+"""Reads a route's calls as half-minute slots, at a cost that does not grow with the route's traffic."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice, pairwise
+from typing import NamedTuple
+
+from cachemeter.alerts.alert import Group
+from cachemeter.alerts.rule import CallHistory
+from cachemeter.economics.rates import PricedCall
+from cachemeter.times import floor
+
+SLOT = 30  # seconds
+PAGE = 128  # calls; of a slot that has more, only these are read
+
+
+class Slot(NamedTuple):
+    start: int
+    calls: list[PricedCall]  # oldest first
+    requests: float  # how many it has in all, which is an estimate where `calls` is a sample
+
+
+def latest_slots(history: CallHistory, now: float, count: int, start: float = 0) -> list[Slot]:
+    """The latest slots that have calls, however long ago that was, oldest first."""
+    return list(islice(_slots_backwards(history, start, now + SLOT), count))[::-1]
+
+
+def _slots_backwards(history: CallHistory, start: float, end: float) -> Iterator[Slot]:
+    while page := history.calls(start, end, PAGE):
+        runs = [list(run) for _, run in groupby(page, key=lambda call: call.at // SLOT)]
+        oldest, *others = (Slot(floor(calls[0].at, SLOT), calls, len(calls)) for calls in runs)
+        yield from reversed(others)
+        if len(page) < PAGE:
+            yield oldest
+            return
+        if others:
+            end = oldest.start + SLOT  # the page holds only a part of that slot
+        else:
+            sampled, elapsed = page[-1].at - page[0].at, page[-1].at - oldest.start
+            yield oldest._replace(requests=PAGE * elapsed / sampled if sampled else PAGE)
+            end = oldest.start
+
+
+def calls_per_second(slots: Sequence[Slot]) -> float:
+    """One long pause, such as an outage, is taken to be only as long as the next longest."""
+    gaps = sorted(later.start - earlier.start for earlier, later in pairwise(slots))
+    if len(gaps) < 2:
+        return sum(slot.requests for slot in slots) / (SLOT + sum(gaps))
+    return sum(slot.requests for slot in slots[:-1]) / (sum(gaps[:-1]) + gaps[-2])  # the last slot is still filling
+
+
+def prompt_tokens(call: PricedCall) -> int:
+    return call.uncached + call.write + call.read
+
+
+def calls_in(slot: Slot, group: Group) -> list[PricedCall]:
+    if group.release is not None:
+        return [call for call in slot.calls if call.release == group.release]
+    if group.min_prompt_tokens:
+        return [call for call in slot.calls if prompt_tokens(call) >= group.min_prompt_tokens]
+    return slot.calls
+
+
+def mean_hit_rate(calls: Sequence[PricedCall]) -> float:
+    """Each call counts alike, so that no huge one decides."""
+    return sum([call.read / (call.uncached + call.write + call.read) for call in calls if call.read]) / len(calls)

@@ -1,0 +1,42 @@
+"""The times for which routes' alerts are sent to no one."""
+
+from msgspec.structs import asdict, replace
+from sqlalchemy import delete, select
+
+from cachemeter.alerts.alert import Silence
+from cachemeter.alerts.machine import silenced_because
+from cachemeter.store import incidents
+from cachemeter.store.database import Database, Transaction
+from cachemeter.store.schema import silences
+
+
+def load(transaction: Transaction, now: float) -> dict[str, Silence]:
+    """Those that have not ended, by route."""
+    query = select(*silences.c[Silence.__struct_fields__]).where(silences.c.ends_at > now)
+    return {silence.route: silence for silence in (Silence(*row) for row in sorted(transaction.rows(query)))}
+
+
+def begin(database: Database, silence: Silence) -> None:
+    """It takes the place of any that the route has."""
+    with incidents.changing(database, silence.starts_at) as (transaction, changes):
+        transaction.upsert(silences, [asdict(silence)])
+        changes.alerts += [
+            replace(alert, state="silenced", muted_because=silenced_because(silence))
+            for alert in incidents.load(transaction, route=silence.route)
+            if alert.state != "waived"
+        ]
+
+
+def end(database: Database, route: str, now: float) -> Silence | None:
+    """Returns the one that was ended. The next evaluation sends the alerts that still hold."""
+    with incidents.changing(database, now) as (transaction, _):
+        ended = load(transaction, now).get(route)
+        transaction.execute(delete(silences).where(silences.c.route == route))
+    return ended and replace(ended, ends_at=now)
+
+
+def rename(transaction: Transaction, alias: str, route: str, now: float) -> None:
+    current = load(transaction, now)
+    if alias in current and (route not in current or current[route].ends_at < current[alias].ends_at):
+        transaction.upsert(silences, [asdict(replace(current[alias], route=route))])
+    transaction.execute(delete(silences).where(silences.c.route == alias))
