@@ -106,7 +106,13 @@ class Machine:
         return updated, critical and updated.severity != "critical"
 
     def _announce(
-        self, rule: Rule, route: RouteView, before: Alert | None, alert: Alert, silence: Silence | None, changes: Changes
+        self,
+        rule: Rule,
+        route: RouteView,
+        before: Alert | None,
+        alert: Alert,
+        silence: Silence | None,
+        changes: Changes,
     ) -> None:
         """Sets the alert's state, and notifies whoever is not up to date."""
         settings, waiver = self._settings, route.settings.waiver

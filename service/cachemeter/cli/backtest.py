@@ -1,10 +1,11 @@
 """The command that shows which alerts past traffic would have raised."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from cachemeter import UserError
 from cachemeter.cli import file_options
 from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, Files, Route, Stretch
 from cachemeter.cli.options import AsJson, Config
@@ -18,32 +19,35 @@ def backtest(
     files: Files,
     config: Config = None,
     as_json: AsJson = False,
+    fail_on: Annotated[Literal["alert"] | None, typer.Option(help="Exit with 1 if anything would have paged.")] = None,
     route: Route = None,
     dates: Dates = None,
     decimal_comma: DecimalComma = False,
     encoding: Encoding = None,
 ) -> None:
     """Replay files through the alert rules, on their own clock. Nothing is sent."""
-    from cachemeter.alerts.replay import Replay
     from cachemeter.cli import offline, output
     from cachemeter.economics.totals import requests_in
     from cachemeter.reports import alerts as reports
 
-    settings, found = offline.settings(config), []
+    settings = offline.settings(config)
     reader = file_options.reader(files, route, dates, decimal_comma, encoding)
     with offline.history(reader, settings, Stretch()) as history:
         starts = history.first_calls(0)
-        for name, start in starts.items():
-            found += Replay(name, settings, start).run(history.each_call(name), history.now)
+        alerts = reports.backtest(history)
         calls = sum(map(requests_in, history.usage(0).values()))
 
-    alerts = reports.alerts(found)
     if as_json:
         output.show_json({"alerts": alerts})
-        return
-    scope = f"{counted(calls, 'call')} on {counted(len(starts), 'route')}, {Stretch(min(starts.values()), history.now)}"
-    verdict = f"{counted(len(alerts), 'alert') if alerts else 'No alert'} would have been raised."
-    typer.echo("\n\n".join([f"{output.paragraph(f'Replayed {scope}.')}\n{verdict}", *_described(alerts)]))
+    else:
+        scope = f"{counted(calls, 'call')} on {counted(len(starts), 'route')}"
+        replayed = output.paragraph(f"Replayed {scope}, {Stretch(min(starts.values()), history.now)}.")
+        verdict = f"{counted(len(alerts), 'alert') if alerts else 'No alert'} would have been raised."
+        typer.echo("\n\n".join([f"{replayed}\n{verdict}", *_described(alerts)]))
+    if fail_on and any(alert.state != "waived" for alert in alerts):
+        raise typer.Exit(1)
+    if fail_on and reader.remarks.refused:
+        raise UserError("--fail-on cannot pass while rows are refused, since they may hold the fault")
 
 
 def _described(alerts: list["AlertReport"]) -> Iterator[str]:

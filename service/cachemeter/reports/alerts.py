@@ -9,7 +9,7 @@ from cachemeter.alerts.machine import RULES
 from cachemeter.alerts.replay import Replay
 from cachemeter.alerts.wording import describe, stretch_of
 from cachemeter.config import Severity
-from cachemeter.reports.diagnosis import diagnosis, sharing_routes
+from cachemeter.reports.diagnosis import diagnosis
 from cachemeter.store import Snapshot, incidents, silences
 from cachemeter.store.history import StoredArchive
 from cachemeter.store.snapshot import FOREVER
@@ -85,6 +85,10 @@ def silence_of(snapshot: Snapshot, route: str) -> SilenceReport | None:
 def routes_with_cost_alerts(snapshot: Snapshot) -> set[str]:
     """The routes on which an open alert has shown that the cache costs more than it should."""
     return {alert.route for alert in incidents.load(snapshot.transaction) if RULES[alert.name].about_cache}
+
+
+def sharing_routes(snapshot: Snapshot, route: str, start: float, end: float) -> list[str]:
+    return diagnosis(snapshot, route, start, end, limit=500).shared_with
 
 
 def backtest(snapshot: Snapshot) -> list[AlertReport]:

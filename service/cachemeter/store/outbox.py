@@ -86,7 +86,9 @@ def renew(database: Database, claimed: Sequence[Delivery], until: float) -> None
 def save(database: Database, attempted: Sequence[Delivery]) -> None:
     with database.write() as transaction:
         for delivery in attempted:
-            changes = {name: getattr(delivery, name) for name in ("state", "attempts", "due_at", "answer", "destination")}
+            changes = {
+                name: getattr(delivery, name) for name in ("state", "attempts", "due_at", "answer", "destination")
+            }
             transaction.execute(update(deliveries).where(_PENDING, deliveries.c.id == delivery.id).values(changes))
 
 

@@ -79,7 +79,7 @@ def router(service: Service) -> APIRouter:
             with store.snapshot(now) as snapshot:
                 calls = removal.count_deletable(snapshot, route, *span)
             if calls and not dry_run:
-                removal.delete_route(store.database, store.prices, route, *span, now)
+                removal.delete_route(store, route, *span, now)
                 incidents.forget(store.database, settings, route, *span, service.clock())
             return Deleted(calls, not dry_run)
 
