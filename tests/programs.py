@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -145,8 +146,62 @@ class PostgreSQL:
     def url(self, name="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
 
-    def new_database(self):
+    def new_database(self, options=""):
         self._made += 1
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE test{self._made}")
+        execute(self.url(), f"CREATE DATABASE test{self._made} {options}")
         return self.url(f"test{self._made}")
+
+
+class Citus(PostgreSQL):
+    """A coordinator with two workers. The extension must be installed."""
+
+    def __init__(self, *settings):
+        # Each database takes a background process on every node.
+        settings = "shared_preload_libraries=citus", "max_worker_processes=200", "citus.shard_count=4", *settings
+        super().__init__(*settings)
+        self.workers = [PostgreSQL(*settings) for _ in range(2)]
+
+    def new_database(self):
+        url = super().new_database()
+        for node_url in (url, *(worker.new_database() for worker in self.workers)):
+            execute(node_url, "CREATE EXTENSION citus")
+        execute(url, f"SELECT citus_set_coordinator_host('127.0.0.1', {self.port})")
+        for worker in self.workers:
+            execute(url, f"SELECT citus_add_node('127.0.0.1', {worker.port})")
+        return url
+
+    def remove(self):
+        for node in (super(), *self.workers):
+            node.remove()
+
+
+class Schemas:
+    """Stands in for a server, given a database that exists already. Each new "database" is a schema in it."""
+
+    def __init__(self, url):
+        self._url, self._made = url, []
+
+    def new_database(self):
+        self._made.append(schema := f"cachemeter_test_{uuid.uuid4().hex}")
+        execute(self._url, f"CREATE SCHEMA {schema}")
+        return f"{self._url}{'&' if '?' in self._url else '?'}options=-csearch_path%3D{schema}"
+
+    def remove(self):
+        for schema in self._made:
+            execute(self._url, f"DROP SCHEMA {schema} CASCADE")
+
+
+def own_postgresql(*settings):
+    """A server that the test may stop. With CITUS=1, it is a Citus cluster."""
+    return (Citus if os.environ.get("CITUS") else PostgreSQL)(*settings)
+
+
+def shared_postgresql():
+    """Where the tests make their databases: in the one that TEST_DATABASE_URL names, or else on a server of theirs."""
+    url = os.environ.get("TEST_DATABASE_URL")
+    return Schemas(url) if url else own_postgresql("fsync=off")
+
+
+def execute(database_url, sql):
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute(sql)

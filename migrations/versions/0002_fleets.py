@@ -192,10 +192,10 @@ def add_small_tables() -> None:
     op.create_table(
         "spans",
         *required(sa.BigInteger, "group"),
-        *required(sa.Integer, "version"),
+        *required(sa.Integer, "position"),
         *required(sa.Double, "arrived_at"),
         *required(sa.LargeBinary, "spans"),
-        sa.PrimaryKeyConstraint("group", "version"),
+        sa.PrimaryKeyConstraint("group", "position"),
     )
     op.create_index("spans_by_arrival", "spans", ["arrived_at"])
     op.create_table("pruning", number(), *required(sa.Double, "pruned_before"))

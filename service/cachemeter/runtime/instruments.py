@@ -76,7 +76,7 @@ class Instruments:
         self._quiet_until: dict[int, float] = {}
 
         # A counter that is first scraped above 0 loses that first increase.
-        for limit in ("max_routes", "max_models", "tariffs", "releases"):
+        for limit in ("max_routes", "max_models"):
             self.overflow.labels(limit)
         for status in (400, 401, 403, 408, 413, 503):
             self._refused.labels(status)

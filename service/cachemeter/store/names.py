@@ -107,7 +107,8 @@ class NameRegistry:
         rows = {(row.scope, row.name): row for row in found}
         refused = self._without_room(wanted, rows)
 
-        admitted, added, used = {}, {}, {}
+        admitted, used = {}, {}
+        added: dict[int, NameRow] = {}
         for key, moment in wanted.items():
             scope, name = counted_as = (key[0], OTHER) if key in refused else key
             if (row := rows.get(counted_as)) is None:

@@ -76,6 +76,10 @@ class Numbering:
             )
         return rows
 
+    def route_numbers(self, calls: Sequence[Call], now: float) -> list[int]:
+        routes = _admit(self.routes, [call.route for call in calls], now)
+        return [routes[call.route].id for call in calls]
+
     def marking_seen(self) -> Step:
         """For the commit that stores the rows. Call `saved` if it goes through."""
         return marking_seen(self._dialect, self.routes.unsaved() + self.models.unsaved() + self.releases.unsaved())

@@ -87,15 +87,15 @@ totals = Table(
     sqlite_with_rowid=False,
 )
 
-# Recent spans that may show the same call. Each commit that adds to a group takes its next `version`.
+# Recent spans that may show the same call. A row holds what one commit added, from `position` in its group on.
 spans = Table(
     "spans",
     metadata,
     *_required(BigInteger, "group"),
-    *_required(Integer, "version"),
+    *_required(Integer, "position"),
     *_required(Double, "arrived_at"),
     *_required(LargeBinary, "spans"),  # a list of `Call`, as MessagePack
-    PrimaryKeyConstraint("group", "version"),
+    PrimaryKeyConstraint("group", "position"),
     Index("spans_by_arrival", "arrived_at"),
 )
 

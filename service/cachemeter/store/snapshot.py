@@ -290,7 +290,8 @@ _TEXT_PREFIX = Call.__annotations__["prefix"] == str | None
 @lru_cache
 def _page_of_calls(brief: bool, backwards: bool) -> Query:
     at, key = calls.c.at, calls.c.key
-    start, end, last_key = bindparam("start", type_=at.type), bindparam("end", type_=at.type), bindparam("key")
+    start, end = bindparam("start", type_=at.type), bindparam("end", type_=at.type)
+    last_key = bindparam("key", type_=key.type)
     columns = [null() if brief and name == "prefix" else calls.c[name] for name in CallRow.__struct_fields__]
     query = select(*columns).where(calls.c.route == bindparam("route"), at >= start, at <= end)
     if backwards:

@@ -82,7 +82,7 @@ def _adding(dialect: Dialect, grains: tuple[int, ...]) -> Any:
         **{name: buckets[name] for name in ("route", "tariff", "release")},
     }
     sums = {"oldest": func.min(buckets.oldest), "newest": func.max(buckets.newest)}
-    sums |= {name: func.sum(buckets[name]) for name in COUNTS}  # type: ignore[misc]
+    sums |= {name: func.sum(buckets[name]) for name in COUNTS}
     rows = select(*key.values(), *sums.values()).where(true()).group_by(*key.values()).order_by(*key.values())
 
     statement = dialect.upsert(totals).from_select([*key, *sums], rows)

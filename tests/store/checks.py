@@ -1,0 +1,21 @@
+"""What a database holds, read without the store's help."""
+
+from sqlalchemy import NullPool, create_engine
+
+from cachemeter.store.schema import STORED_GRAINS
+
+
+def query(source, sql):
+    """`source` is a database's URL, a `Server` or an `App`."""
+    if hasattr(source, "service"):
+        source = source.service.settings.database_url.get_secret_value()
+    with create_engine(getattr(source, "database_url", source), poolclass=NullPool).connect() as connection:
+        return [tuple(row) for row in connection.exec_driver_sql(sql)]
+
+
+def assert_totals_equal_calls(source):
+    key, tokens = "route, tariff, release", "sum(uncached), sum(write), sum(write_1h), sum(read)"
+    calls = query(source, f"SELECT {key}, count(*), {tokens} FROM calls GROUP BY {key} ORDER BY {key}")
+    for grain in STORED_GRAINS:
+        sums = f"SELECT {key}, sum(hits + partials + misses + plain), {tokens} FROM totals WHERE grain = {grain}"
+        assert query(source, f"{sums} GROUP BY {key} ORDER BY {key}") == calls, grain
