@@ -20,18 +20,23 @@ def serve(
     database_url: DatabaseUrl = None,
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Listen beyond loopback without a token.")] = False,
 ) -> None:
-    """Migrate the database, then serve."""
+    """Migrate the database and serve. If its server is unreachable, wait for it."""
     import logging
 
     from cachemeter.config import load
+    from cachemeter.runtime.opening import Opening
     from cachemeter.runtime.service import Service
+    from cachemeter.store import Store
     from cachemeter.web import server
     from cachemeter.web.app import create_app
 
     settings = load(config, host=host, port=port, database_url=database_url, no_auth=no_auth or None)
     with server.listen(settings) as listener:
         server.start_logging()
-        service = Service(settings)
+        store = Store(settings, opened=False)
+        opening = Opening(store)
+        opening.start()
+        service = Service(settings, store=store)
         log = logging.getLogger(__name__)
         log.info(
             "cachemeter %s is at %s, storing in %s",
@@ -42,6 +47,7 @@ def serve(
         for line in _destinations(settings):
             log.info("%s", line)
         server.run(create_app(service), listener)
+        opening.raise_failure()
 
 
 def migrate(config: Config = None, database_url: DatabaseUrl = None) -> None:

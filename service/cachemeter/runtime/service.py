@@ -13,6 +13,7 @@ from cachemeter.notify.dispatcher import Dispatcher
 from cachemeter.runtime.evaluator import Evaluator
 from cachemeter.runtime.hash_key import hash_key
 from cachemeter.runtime.instruments import Instruments
+from cachemeter.runtime.savings import SavingsRefresher
 from cachemeter.store import Store, Unavailable, removal
 from cachemeter.store.ledger import Receipt
 from cachemeter.store.numbering import MAX_RELEASES
@@ -48,15 +49,16 @@ class Reply(Struct):
 
 
 class Service:
-    def __init__(self, settings: Settings, clock: Clock = time.time) -> None:
+    def __init__(self, settings: Settings, clock: Clock = time.time, store: Store | None = None) -> None:
         self.settings = settings
         self.clock = clock
-        self.store = Store(settings)
+        self.store = store or Store(settings)
         self.hash_key = hash_key(settings)
         self.instruments = instruments = Instruments(settings)
         self.store.ledger.on_stored = lambda buckets: instruments.accepted.add(buckets, self.store.numbering)
         self.writer = Writer(self.store.ledger, clock, instruments.commits.observe)
         self.evaluator = Evaluator(self.store, settings, clock)
+        self.savings = SavingsRefresher(self.store, clock, look_every=settings.evaluate_every)
         self.dispatchers = [
             Dispatcher(c, self.store, settings, clock, lambda *labels: instruments.deliveries.labels(*labels).inc())
             for c in settings.notify
@@ -73,6 +75,7 @@ class Service:
             every = self.settings.evaluate_every
             tasks.append(asyncio.create_task(_repeat("evaluating the rules", self._evaluate, every)))
             tasks.append(asyncio.create_task(_repeat("pruning", self.prune, MINUTE)))
+            tasks.append(asyncio.create_task(_repeat("refreshing the savings", self.savings.take_turn, MINUTE)))
             delivering = [asyncio.create_task(dispatcher.run()) for dispatcher in self.dispatchers]
         try:
             yield

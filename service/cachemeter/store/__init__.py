@@ -15,7 +15,7 @@ from cachemeter.store.migrate import migrate
 from cachemeter.store.numbering import Numbering
 from cachemeter.store.snapshot import Snapshot
 
-__all__ = ["Snapshot", "Store", "Unavailable"]
+__all__ = ["Snapshot", "Store", "Unavailable", "cannot_use"]
 
 _LOCK_PATIENCE = 5  # seconds that opening waits for another process's migration
 

@@ -55,7 +55,6 @@ class Ledger:
 
     def __init__(self, database: Database, numbering: Numbering, keep_calls: float) -> None:
         self.on_stored: Callable[[list[tally.Bucket]], None] = lambda buckets: None
-        self.accepted: dict[tuple[int, int], object] = {}
         self._database = database
         self._numbering = numbering
         self._too_young_to_prune = min(keep_calls, MINUTE) / 2

@@ -9,9 +9,8 @@ from sqlalchemy import func, select
 
 from cachemeter import UserError
 from cachemeter.config import Settings
-from cachemeter.economics.rates import PricedCall
 from cachemeter.store import Snapshot, Store, Unavailable
-from cachemeter.store.schema import calls, totals
+from cachemeter.store.schema import totals
 from cachemeter.times import BUCKET, DAY
 
 _ROOM = {"max_routes": 100_000, "max_models": 10_000}
@@ -23,12 +22,6 @@ class History(Snapshot):
     def grain_at(self, moment: float) -> int:
         return BUCKET
 
-    def each_call(self, route: str) -> Iterator[PricedCall]:
-        """Oldest first, without holding them all."""
-        query = select(calls).where(calls.c.route == self.route_ids[route]).order_by(calls.c.at)
-        rates = self._rates
-        return (PricedCall(rates[row[2]], *row[3:]) for row in self.transaction.execute(query))
-
 
 class Scratch(Store):
     @contextmanager
@@ -36,7 +29,7 @@ class Scratch(Store):
         """Its `now` is the time of the last call."""
         with self.database.read() as transaction:
             last = transaction.scalar(select(func.max(totals.c.newest)).where(totals.c.grain == DAY))
-            yield History(transaction, self.prices, last or 0)
+            yield History(transaction, self.prices, self.settings, last or 0)
 
 
 @contextmanager

@@ -52,10 +52,8 @@ class Snapshot:
     """The database at one moment. A route includes its `aliases`, and goes by its current name."""
 
     def __init__(
-        self, transaction: Transaction, prices: Prices, settings: Settings, now: float = 0, deadline: float = math.inf
+        self, transaction: Transaction, prices: Prices, settings: Settings, now: float, deadline: float = math.inf
     ) -> None:
-        if not isinstance(settings, Settings):
-            settings, now = Settings(), settings
         self.transaction = transaction
         self.settings = settings
         self.now = now

@@ -1,0 +1,66 @@
+"""Opens the database beside a running service, which is alive and unready until then.
+
+A sidecar that exits keeps its whole pod down, and one that is silent through a long migration gets restarted.
+"""
+
+import logging
+import signal
+import threading
+import time
+
+from cachemeter import UserError
+from cachemeter.store import Store, Unavailable, cannot_use
+from cachemeter.store.dialects import SQLITE
+from cachemeter.store.errors import Locked
+
+USUAL_TIME = 10  # seconds for which serving is put off, so that a usual start is ready at once
+RETRY_EVERY = 1
+
+log = logging.getLogger(__name__)
+
+
+class Opening:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._tried = threading.Event()
+        self._serving = False
+        self._failure: Exception | None = None
+
+    def start(self) -> None:
+        """Returns once the database is open, or it is clear that this will take a while."""
+        threading.Thread(target=self._open, name="opening", daemon=True).start()
+        if not self._tried.wait(USUAL_TIME):
+            log.info("the database is still being migrated; until it is done, posts get 503")
+        self._serving = True
+        self.raise_failure()
+
+    def raise_failure(self) -> None:
+        """Of a kind that waiting does not cure. If it comes while serving, the service stops."""
+        if self._failure:
+            raise self._failure
+
+    def _open(self) -> None:
+        try:
+            self._keep_trying()
+        except Exception as failure:
+            self._failure = failure
+            if self._serving:
+                signal.raise_signal(signal.SIGTERM)
+        self._tried.set()
+
+    def _keep_trying(self) -> None:
+        database = self._store.database
+        while True:
+            try:
+                self._store.open()
+                break
+            except Unavailable as error:
+                if database.dialect is SQLITE and not isinstance(error, Locked):
+                    raise UserError(cannot_use(database, error)) from None
+                if database.not_ready != (reason := f"waiting for the database: {error}"):
+                    log.error("%s (%s); until it answers, posts get 503", reason, database.name)
+                database.not_ready = reason
+            self._tried.set()
+            time.sleep(RETRY_EVERY)
+        if self._serving:
+            log.info("the database is ready")
