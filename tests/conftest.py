@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from cachemeter.config import Settings
 from tests.harness import App, Clock
-from tests.programs import PostgreSQL, Server
+from tests.programs import Server, shared_postgresql
 from tests.receiver import Receiver
 
 settings.register_profile(
@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def postgresql():
-    server = PostgreSQL("fsync=off")
+    server = shared_postgresql()
     yield server
     server.remove()
 
