@@ -45,11 +45,12 @@ def report(run):
 
 @pytest.fixture
 def write(tmp_path):
-    """Writes text as it is, or records as JSON Lines."""
+    """Writes text as it is, a dict as an indented document, or records as JSON Lines."""
 
     def write(name, content, encoding="utf-8"):
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        content = json.dumps(content, indent=2) if isinstance(content, dict) else content
         text = content if isinstance(content, str) else "".join(json.dumps(record) + "\n" for record in content)
         path.write_bytes(text.encode(encoding))
         return path

@@ -9,10 +9,10 @@ import pytest
 
 from cachemeter.cli import upload
 from cachemeter.cli.remote import Busy, Remote
-from cachemeter.files.cells import Spelling
+from cachemeter.files.one_file import ReadOptions
 from cachemeter.files.reader import BATCH, Reader
 from cachemeter.times import DAY, HOUR
-from cachemeter.usage.records import read_record
+from cachemeter.usage.records import read_calls
 from tests import data
 from tests.harness import call
 from tests.programs import clean_environment, free_port, running, until
@@ -28,6 +28,8 @@ RICH = {
     "session": "s",
     "release": "v2",
     "region": "eu",
+    "account": "workspace",
+    "writes_hidden": True,
     "ttft_ms": 0,
     "content": [{"text": "SECRET"}],
     "prefix": [{"name": "tools", "hash": "ab", "bytes": 4096, "text": "SECRET"}],
@@ -42,15 +44,17 @@ def send(run, server):
 
 
 def assert_same_after_the_trip(records, write):
-    reader = Reader([write("calls.jsonl", records)], "r", Spelling(), time.time(), route_by_file=False)
+    reader = Reader([write("calls.jsonl", records)], ReadOptions(time.time(), (), "r"))
     rows = [row for batch in reader.batches() for row in batch]
-    assert len(rows) == len(records)
+    assert {row.line for row in rows} == set(range(1, len(records) + 1))
     for row in rows:
         sent = msgspec.json.encode(row.as_record())
         assert b"SECRET" not in sent
-        posted_raw = read_record(records[row.line - 1], "r", [])
-        posted_raw.id = posted_raw.id or row.call.id
-        assert read_record(json.loads(sent), None, []) == posted_raw
+        posted_raw = read_calls(records[row.line - 1], "r", [])
+        for call_posted in posted_raw:
+            call_posted.id = call_posted.id or row.call.id
+        (arrived,) = read_calls(json.loads(sent), None, [])
+        assert arrived in posted_raw
 
 
 def test_what_is_sent_is_the_same_call_without_its_text(write):

@@ -26,3 +26,22 @@ def test_a_misspelt_route_lists_the_real_ones(run, serve):
     server.http.post("/v1/usage", json={"route": "contract-qa", "input_tokens": 1})
     ran = run("report", "--route", "contract_qa", "--url", server.url)
     assert ran.status == 2 and "contract-qa" in ran.err
+
+
+def test_counts_in_scientific_form_are_read_when_whole(write, run, report):
+    assert report(write("a.csv", "input_tokens;cache_read\n5.00E+04;1,5e3\n"))["a"]["cache_read_tokens"] == 1500
+    assert "whole number" in run("report", write("b.csv", "input_tokens,cache_read\n1.2345E+02,0\n")).err
+    assert "rounded" in run("report", write("c.csv", "input_tokens,timestamp\n5,1.80E+09\n")).err
+
+
+def test_names_in_two_unicode_forms_are_one_and_in_two_cases_are_pointed_out(write, run, report):
+    path = write("a.csv", "route,input_tokens\ncaf\u00e9,1\ncafe\u0301,2\nQA,4\nqa,8\n")
+    assert {route: row["uncached_tokens"] for route, row in report(path).items()} == {"caf\u00e9": 3, "QA": 4, "qa": 8}
+    assert "'QA' and 'qa' differ only in case" in run("report", path).err
+    assert run("explain", "cafe\u0301", path).status == 0
+
+
+def test_names_are_not_read_as_markup_and_wide_letters_keep_the_columns(write, run):
+    lines = run("report", write("a.csv", "route,input_tokens\n[red]:x:[/],2\n\u691c\u7d22,1\n")).out.splitlines()
+    assert lines[1].startswith("[red]:x:[/]  not_caching")
+    assert lines[2].index("not_caching") == lines[1].index("not_caching") - 2

@@ -1,94 +1,101 @@
 """The options of the commands that read files or look at a stretch of time."""
 
 import codecs
-import re
 import time
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cachemeter import UserError
 from cachemeter.files.cells import DateOrder, Spelling
-from cachemeter.times import format_time, parse_duration, parse_time
 
 if TYPE_CHECKING:
+    from cachemeter.config import Settings
     from cachemeter.files.reader import Reader
+    from cachemeter.reports.window import Window
 
-_FILES = "JSON, JSON Lines or CSV, gzipped or not; a folder of them or of Claude Code transcripts; - for stdin."
+_FILES = "A log or export in JSON, JSON Lines or CSV, compressed or not; a folder of them; - for stdin."
 
 Files = Annotated[list[Path], typer.Argument(metavar="FILE", help=_FILES)]
 AnyFiles = Annotated[
     list[Path] | None, typer.Argument(metavar="FILE", help=f"{_FILES} With none, the service is asked.")
 ]
 Route = Annotated[str | None, typer.Option("--route", metavar="NAME", help="The route of rows that name none.")]
-Window = Annotated[
+RouteOrFilter = Annotated[
     str | None,
-    typer.Option(metavar="LENGTH", help="How far back, such as 90m or 30d.  [default: 7d of a service, all of a file]"),
+    typer.Option(
+        "--route", metavar="NAME", help="In files, the route of rows that name none. Of a service, only this route."
+    ),
 ]
+Length = Annotated[
+    str | None,
+    typer.Option(
+        "--window",
+        metavar="LENGTH",
+        help="How far back, such as 90m or 30d.  [default: 7d of a service, all of a file]",
+    ),
+]
+Month = Annotated[str | None, typer.Option(metavar="YYYY-MM", help="One whole month, in UTC.")]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="Only the routes with this label.")
+]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
 Dates = Annotated[DateOrder | None, typer.Option(help="How to read 01/02/2027 in CSV.")]
 DecimalComma = Annotated[bool, typer.Option("--decimal-comma", help="In CSV, 1.234 is a thousand and more.")]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Such as utf-16 or cp1252.  [default: utf-8]")]
 
 
-def reader(
-    files: list[Path],
-    route: str | None,
-    dates: DateOrder | None,
-    decimal_comma: bool,
-    encoding: str | None,
-    route_by_file: bool = True,
-) -> "Reader":
-    from cachemeter.files.reader import Reader
+@dataclass(frozen=True)
+class FileOptions:
+    """The files that a command was given, and what the user said about reading them."""
+
+    paths: list[Path] | None
+    route: str | None
+    config: Path | None
+    dates: DateOrder | None
+    decimal_comma: bool
+    encoding: str | None
+
+    def settings(self) -> "Settings":
+        from cachemeter.config import load
+
+        # The service's own file will do, without the secrets that it names.
+        return load(self.config, ignoring=("notify", "database_url", "token", "ingest_token", "read_token", "salt"))
+
+    def reader(self, settings: "Settings", route_by_file: bool = True) -> "Reader":
+        from cachemeter.files.one_file import ReadOptions
+        from cachemeter.files.reader import Reader
+
+        route = None if self.route is None else route_name(self.route, "--route")
+        spelling = Spelling(self.dates, self.decimal_comma, self._checked_encoding())
+        return Reader(
+            self.paths or (), ReadOptions(time.time(), settings.route_attributes, route, route_by_file, spelling)
+        )
+
+    def _checked_encoding(self) -> str:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise UserError("--encoding must be the name of one, such as utf-16 or cp1252") from None
+        return self.encoding if self.encoding and codecs.lookup(self.encoding).name != "utf-8" else Spelling.encoding
+
+
+def route_name(text: str, what: str) -> str:
     from cachemeter.usage.call import Refused
     from cachemeter.usage.records import read_name
 
     try:
-        route = None if route is None else read_name(route, "--route")
-        "".encode(encoding or "utf-8")
+        return read_name(text, what)
     except Refused as refusal:
         raise UserError(str(refusal)) from None
-    except LookupError:
-        raise UserError("--encoding must be the name of one, such as utf-16 or cp1252") from None
-    if not encoding or codecs.lookup(encoding).name == "utf-8":
-        encoding = Spelling.encoding
-    return Reader(files, route, Spelling(dates, decimal_comma, encoding), time.time(), route_by_file)
 
 
-class Stretch(NamedTuple):
-    """From `start`, up to but not including `end`. An edge that was not asked for is None."""
+def window(length: str | None, start: str | None, end: str | None, month: str | None = None) -> "Window":
+    from cachemeter.reports.window import read_window
 
-    start: float | None = None
-    end: float | None = None
-
-    def __str__(self) -> str:
-        edges = ("from", self.start), ("up to", self.end)
-        return " ".join(f"{word} {format_time(at).removesuffix('T00:00:00Z')}" for word, at in edges if at)
+    return read_window(length, start, end, month, now=time.time(), prefix="--")
 
 
-def stretch(window: str | None, start: str | None, end: str | None, month: str | None = None) -> Stretch:
-    if month:
-        if window or start or end:
-            raise UserError("--month takes the place of --window, --from and --to; give one or the other")
-        if not (match := re.fullmatch(r"(2[01][0-9]{2})-(0[1-9]|1[0-2])", month)):
-            raise UserError("--month must look like 2027-01")
-        year, number = map(int, match.groups())
-        start, end = f"{month}-01", f"{year + number // 12}-{number % 12 + 1:02}-01"
-    if window and start:
-        raise UserError("give either --window or --from, not both")
-    first, last = _parsed(parse_time, start, "--from"), _parsed(parse_time, end, "--to")
-    if (length := _parsed(parse_duration, window, "--window")) == 0:
-        raise UserError("--window must be longer than 0")
-    if length:
-        first = max(min(last or time.time(), time.time()) - length, parse_time("2000-01-01"))
-    if first and last and first >= last:
-        raise UserError("--from must be before --to, which is not included")
-    return Stretch(first, last)
-
-
-def _parsed(parse: Callable[[str], float], text: str | None, option: str) -> float | None:
-    try:
-        return None if text is None else parse(text)
-    except ValueError as error:
-        raise UserError(f"{option} {error}") from None
+Stretch = tuple  # until backtest has moved

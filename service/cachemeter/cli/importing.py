@@ -2,9 +2,8 @@
 
 import typer
 
-from cachemeter.cli import file_options
-from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, Files, Route
-from cachemeter.cli.options import DEFAULT_URL, Token, Url
+from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, FileOptions, Files, Route
+from cachemeter.cli.options import DEFAULT_URL, Config, Token, Url
 
 
 def import_files(
@@ -12,20 +11,23 @@ def import_files(
     route: Route = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
+    config: Config = None,
     dates: Dates = None,
     decimal_comma: DecimalComma = False,
     encoding: Encoding = None,
 ) -> None:
     """Send the calls in files to a running service.
 
-    Only counts and labels are sent, never text. Running it twice changes nothing. Exits with 1 if a row was refused.
+    Only counts, labels and hashes are sent, never text. Running it twice changes nothing. Exits with 1 if a row was
+    refused.
     """
     from cachemeter.cli.pipeline import pipeline, show_remarks
     from cachemeter.cli.remote import Remote
     from cachemeter.cli.upload import Upload
 
+    options = FileOptions(files, route, config, dates, decimal_comma, encoding)
     # A file's name is no route to keep for good: renaming the file would count its calls again.
-    reader = file_options.reader(files, route, dates, decimal_comma, encoding, route_by_file=False)
+    reader = options.reader(options.settings(), route_by_file=False)
     upload = Upload(Remote(url, token), reader.remarks)
     try:
         for answers in pipeline(reader, upload.send):

@@ -1,5 +1,7 @@
 """Printing for people and for programs."""
 
+import shlex
+from collections.abc import Sequence
 from difflib import get_close_matches
 from textwrap import fill
 
@@ -9,6 +11,7 @@ import typer
 from cachemeter import UserError
 
 MAX_ROUTES_NAMED = 10
+MAX_NAMES = 5
 WIDTH = 100
 
 
@@ -25,3 +28,21 @@ def no_calls(name: str, others: set[str]) -> UserError:
     more = f" and {len(others) - MAX_ROUTES_NAMED:,} more" if len(others) > MAX_ROUTES_NAMED else ""
     cure = f"Routes with calls: {nearest}{more}" if others else "Look further back with --window or --from"
     return UserError(f"found no calls of the route {name!r}. {cure}.")
+
+
+def printable(text: str) -> str:
+    """For text from the configuration, where nothing keeps control characters out."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:MAX_NAMES]) + " and others" * (len(names) > MAX_NAMES)
+
+
+def explain_command(route: str) -> str:
+    return f"cachemeter explain {'-- ' * route.startswith('-')}{shlex.quote(route)}"
+
+
+def check_one_format(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise UserError("give either --json or --csv, not both")

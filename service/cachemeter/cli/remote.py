@@ -29,12 +29,11 @@ class Remote:
             raise UserError("--url must look like http://127.0.0.1:8722") from None
         self.address = str(self._client.base_url.copy_with(userinfo=b"")).rstrip("/")
 
-    def route_names(self, **window: object) -> set[str]:
-        return {row["route"] for row in self.ask("GET", "/v1/routes", None, **window)["routes"]}
-
     def ask(self, method: str, path: str, body: bytes | None = None, **query: object) -> Any:
-        """The reply's JSON. Parameters that are None are left out."""
-        given = {name: str(value) for name, value in query.items() if value is not None}
+        """The reply's JSON. Parameters that are None are left out, and a list is repeated."""
+        given = {
+            name: value if isinstance(value, list) else str(value) for name, value in query.items() if value is not None
+        }
         try:
             reply = self._client.request(method, path, content=body, params=given)
         except httpx2.HTTPError as error:

@@ -1,30 +1,40 @@
 """The command that gives each route's figures and verdict."""
 
-import time
 from typing import Annotated, Literal
 
 import typer
 
+from cachemeter import UserError
 from cachemeter.cli import file_options
-from cachemeter.cli.file_options import AnyFiles, Dates, DecimalComma, Encoding, Stretch, Window
+from cachemeter.cli.file_options import (
+    AnyFiles,
+    AsCsv,
+    Dates,
+    DecimalComma,
+    Encoding,
+    FileOptions,
+    Labels,
+    Length,
+    Month,
+    RouteOrFilter,
+)
 from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, To, Token, Url
-from cachemeter.times import WEEK
 
 
 def report(
     files: AnyFiles = None,
-    window: Window = None,
+    length: Length = None,
     start: From = None,
     end: To = None,
-    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="One whole month, in UTC.")] = None,
-    by: Annotated[Literal["route", "model"], typer.Option(help="Split each route by model.")] = "route",
-    as_json: AsJson = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
-    fail_on: Annotated[Literal["losing"] | None, typer.Option(help="Exit with 1 if a route has this verdict.")] = None,
-    route: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="In files, the route of rows that name none. Of a service, only this route."),
+    month: Month = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="route|model|LABEL", help="Split routes by model, or add them up by a label.")
     ] = None,
+    labels: Labels = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+    fail_on: Annotated[Literal["losing"] | None, typer.Option(help="Exit with 1 if a row has this verdict.")] = None,
+    route: RouteOrFilter = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
     config: Config = None,
@@ -33,41 +43,25 @@ def report(
     encoding: Encoding = None,
 ) -> None:
     """Show what caching saves or loses on each route, from files or from a running service."""
-    import msgspec
+    from cachemeter.cli import output, report_view
+    from cachemeter.cli.source import choose
+    from cachemeter.reports.labels import read_labels
 
-    from cachemeter import UserError
-    from cachemeter.cli import output, tables
-
-    if as_json and as_csv:
-        raise UserError("give either --json or --csv, not both")
-    stretch, refused = file_options.stretch(window, start, end, month), 0
-    if files:
-        from cachemeter.cli import offline
-        from cachemeter.reports import routes as reports
-        from cachemeter.store.snapshot import FOREVER
-
-        settings = offline.settings(config)
-        finished = settings.alerts.model_copy(update={"warm_up": 0})
-        reader = file_options.reader(files, route, dates, decimal_comma, encoding)
-        with offline.history(reader, settings, stretch if any(stretch) else None) as history:
-            rows = msgspec.to_builtins(reports.routes(history, finished, 0, FOREVER, by_model=by == "model"))
-        refused = reader.remarks.refused
-    else:
-        from cachemeter.cli.remote import Remote
-
-        stretch = Stretch(stretch.start or min(stretch.end or time.time(), time.time()) - WEEK, stretch.end)
-        service, span = Remote(url, token), {"from": stretch.start, "to": stretch.end}
-        rows = service.ask("GET", "/v1/routes", None, route=route, by=by, **span)["routes"]
-        if route and not rows:
-            raise output.no_calls(route, service.route_names(**span))
-
+    output.check_one_format(as_json, as_csv)
+    window = file_options.window(length, start, end, month)
+    source = choose(FileOptions(files, route, config, dates, decimal_comma, encoding), url, token, window)
+    found = source.routes(by, read_labels(labels or ()))
     if as_json:
-        output.show_json({"routes": rows})
+        output.show_json(found.as_json())
     elif as_csv:
-        typer.echo(tables.as_csv(rows, stretch, by == "model").encode(), nl=False)
+        report_view.show_csv(found)
     else:
-        typer.echo(tables.as_text(rows, stretch, bool(files), refused))
-    if any(row["verdict"] == fail_on for row in rows):
+        typer.echo(report_view.as_text(found, source))
+
+    verdicts = {row.verdict for row in found.table.routes}
+    if fail_on in verdicts:
         raise typer.Exit(1)
-    if fail_on and refused:
+    if fail_on and source.refused:
         raise UserError("--fail-on cannot pass while rows are refused, since they may hold the loss")
+    if fail_on and "unknown" in verdicts:
+        raise UserError("--fail-on cannot pass while a verdict is unknown, since it may be a loss")

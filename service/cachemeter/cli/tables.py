@@ -1,111 +1,56 @@
-"""The rows of `/v1/routes` as a table for a terminal, and as CSV for a spreadsheet."""
+"""Tables for a terminal, and CSV for a spreadsheet. In both, users' text stays text."""
 
 import csv
 import io
 import re
-import shlex
-from collections.abc import Iterator
-from unicodedata import combining, east_asian_width
+from collections.abc import Iterable, Sequence
 
-from cachemeter.cli.file_options import Stretch
+import typer
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
 from cachemeter.cli.output import WIDTH, paragraph
-from cachemeter.times import format_time
-from cachemeter.usage.paths import Json
-from cachemeter.words import counted, dollars, percent
 
-_HEADER = ("ROUTE", "VERDICT", "CALLS", "TOKEN HIT", "PREFIX HIT", "BREAK-EVEN", "INPUT COST", "NET SAVING")
-_RATES = ("token_hit_rate", "prefix_hit_rate", "break_even_hit_rate")
-_MONEY = ("input_cost_usd", "net_saving_usd")
-_TOKENS = ("uncached_tokens", "cache_creation_tokens", "cache_read_tokens")
-_CSV_FIELDS = (
-    *("verdict", "requests", *_MONEY, "miss_cost_usd", *_TOKENS, "effective_tokens", "net_saving_tokens"),
-    *(*_RATES, "request_hit_rate", "cost_ratio", "unpriced_requests", "assumed_models"),
-)
+_GAP = 2
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[-=+@])")
-MAX_MODELS_NAMED = 5
 
 
-def as_text(rows: list[Json], stretch: Stretch, from_files: bool, refused: int) -> str:
-    if not rows:
-        return paragraph(f"There are no calls {stretch}. Look further back with --window or --from.")
-    total = _total(rows)
-    table = "\n".join(_aligned([_HEADER, *map(_cells, rows), _cells(total)]))
-    notes = "\n".join(map(paragraph, _notes(rows, total, stretch)))
-    return f"{table}\n\n{notes}\n\n{_next_step(rows, from_files, refused)}"
-
-
-def _total(rows: list[Json]) -> Json:
-    total: Json = {"route": "Total", "verdict": ""}
-    for field in ("requests", "unpriced_requests", "effective_tokens", *_TOKENS, *_MONEY):
-        known = [row[field] for row in rows if row[field] is not None]
-        total[field] = sum(known) if known else None
-    prompt = sum(total[field] for field in _TOKENS)
-    return total | {"token_hit_rate": total["cache_read_tokens"] / prompt if prompt else None}
-
-
-def _cells(row: Json) -> tuple[str, ...]:
-    return (
-        f"{row['route']} ({row['model']})" if "model" in row else row["route"],
-        row["verdict"],
-        f"{row['requests']:,}",
-        *(percent(row[field]) if field in row else "" for field in _RATES),
-        *(dollars(row[field]) for field in _MONEY),
+def lay_out(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> list[str]:
+    """The header, then each row. The first cell is a name, and the cells after the `text_columns` are numbers."""
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    room = max(WIDTH - sum(widths[1:]) - _GAP * len(widths[1:]), cell_len(header[0]))
+    columns = (
+        Column(Text(title), justify="left" if place < text_columns else "right", no_wrap=True)
+        for place, title in enumerate(header)
     )
+    table = Table(*columns, box=None, padding=(0, _GAP, 0, 0), pad_edge=False)
+    # A long name gets a line of its own, since one that is cut or folded could not be copied into `explain`.
+    long_names = [name if cell_len(name) > room else "" for name, *_ in rows]
+    for (name, *cells), long_name in zip(rows, long_names, strict=True):
+        table.add_row(Text("" if long_name else name), *map(Text, cells))
 
-
-def _aligned(table: list[tuple[str, ...]]) -> Iterator[str]:
-    _, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    room = WIDTH - sum(widths) - 2 * len(widths)
-    room = max(_width(name) for name in ["ROUTE", *(cells[0] for cells in table)] if _width(name) <= max(room, 5))
-    for name, verdict, *numbers in table:
-        if _width(name) > room:  # on a line of its own, since a name that is cut cannot be typed into `explain`
-            yield paragraph(name)
-            name = ""
-        figures = (number.rjust(width) for number, width in zip(numbers, widths[1:], strict=True))
-        yield "  ".join([name + " " * (room - _width(name)), verdict.ljust(widths[0]), *figures])
-
-
-def _width(text: str) -> int:
-    return sum(0 if combining(letter) else 2 if east_asian_width(letter) in "WF" else 1 for letter in text)
-
-
-def _notes(rows: list[Json], total: Json, stretch: Stretch) -> Iterator[str]:
-    if any(stretch):
-        yield f"Calls {stretch}."
-    uncached, written, read = (total[field] for field in _TOKENS)
-    effective = total["effective_tokens"]
-    yield f"Input tokens: {uncached:,} uncached, {written:,} written, {read:,} read; {effective:,.0f} effective."
-    if total["unpriced_requests"]:
-        yield f"The dollars leave out {counted(total['unpriced_requests'], 'call')} whose model has no known price."
-    if assumed := sorted({model for row in rows for model in row["assumed_models"]}):
-        names = ", ".join(assumed[:MAX_MODELS_NAMED]) + " and others" * (len(assumed) > MAX_MODELS_NAMED)
-        yield f"Cache rates were assumed for the models: {names}. Set them under [models] in the configuration."
-
-
-def _next_step(rows: list[Json], from_files: bool, refused: int) -> str:
-    def having(verdict: str) -> list[str]:
-        return list(dict.fromkeys(row["route"] for row in rows if row["verdict"] == verdict))
-
-    if routes := having("losing"):
-        finding = f"Caching loses money on {counted(len(routes), 'route')}. See why"
-    elif refused:
-        return f"Do not rely on these verdicts: {counted(refused, 'row')} could not be read, and may hold a loss."
-    elif routes := having("too_early"):
-        finding = f"Caching is behind on {counted(len(routes), 'route')}, but it is too early to judge. See why"
-    elif routes := having("paying"):
-        finding = "No route loses money. See what the misses still cost"
-    else:
-        return "No call wrote to a cache or read from one. See what caching would save:\n  cachemeter plan route --help"
-    dashes = "-- " * routes[0].startswith("-")
-    return f"{finding}:\n  cachemeter explain {dashes}{shlex.quote(routes[0])}{' FILE...' * from_files}"
-
-
-def as_csv(rows: list[Json], stretch: Stretch, by_model: bool) -> str:
-    fields = ["route", *["model"] * by_model, *_CSV_FIELDS]
-    edges = [format_time(at) if at else "" for at in stretch]
     text = io.StringIO()
-    csv.writer(text).writerows([[*fields, "from", "to"], *([*(_cell(row[f]) for f in fields), *edges] for row in rows)])
-    return text.getvalue()
+    Console(file=text, width=sum(widths) + _GAP * len(widths), height=1, force_terminal=False).print(table)
+    title, *lines = (line.rstrip() for line in text.getvalue().removesuffix("\n").split("\n"))
+    return [
+        title,
+        *(f"{paragraph(name)}\n{line}" if name else line for name, line in zip(long_names, lines, strict=True)),
+    ]
+
+
+def show_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in (header, *rows))
+    typer.echo(text.getvalue().encode(), nl=False)
+
+
+def label_columns(labelled: Iterable[dict[str, str]], other_columns: Iterable[str]) -> dict[str, str]:
+    """The title of each label's column. It is the label's name, unless another column has that."""
+    taken = set(other_columns)
+    names = sorted({name for labels in labelled for name in labels})
+    return {name: f"label_{name}" if name in taken else name for name in names}
 
 
 def _cell(value: object) -> object:

@@ -8,11 +8,13 @@ import msgspec
 from cachemeter.cli.remote import Busy, Remote, TooMuch
 from cachemeter.files.remarks import Remarks
 from cachemeter.files.row import Row
+from cachemeter.usage.call import Code
 from cachemeter.usage.paths import Json
 from cachemeter.words import counted
 
 PATIENCE = 60  # seconds for which one batch is tried again
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5
+PREFIX_BYTES = 2**18  # of packed fingerprints in one post; they are some thirty times as long in JSON
 
 Answers = list[tuple[list[Row], Json]]
 
@@ -28,7 +30,7 @@ class Upload:
         # The service would take a reply's final counts for another call.
         rows = [row for row in batch if not row.growing]
         self._growing += len(batch) - len(rows)
-        return self._post(rows) if rows else []
+        return [answer for part in _parts(rows) for answer in self._post(part)]
 
     def _post(self, rows: list[Row]) -> Answers:
         body = msgspec.json.encode([row.as_record() for row in rows])
@@ -52,7 +54,7 @@ class Upload:
             self._duplicates += reply["duplicates"]
             for note in reply["rejected"]:
                 row = rows[note["index"]]
-                if note["reason"].startswith("timestamp is too old"):
+                if note.get("code") == Code.TOO_OLD:
                     self._too_old += 1
                 else:
                     self._remarks.refuse(row.file, row.line, note["reason"])
@@ -70,3 +72,12 @@ class Upload:
             yield "Days that it has already pruned stay closed. `cachemeter report FILE` reads calls of any age."
         if self._growing:
             yield f"Left for the next import: {counted(self._growing, 'call')} whose reply may still be under way."
+
+
+def _parts(rows: list[Row]) -> Iterator[list[Row]]:
+    first = size = 0
+    for end, row in enumerate(rows, 1):
+        size += len(row.call.prefix or b"")
+        if size > PREFIX_BYTES or end == len(rows):
+            yield rows[first:end]
+            first, size = end, 0

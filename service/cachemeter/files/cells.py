@@ -14,6 +14,7 @@ DateOrder = Literal["day-first", "month-first"]
 _GROUPED = r"[0-9]+|[1-9][0-9]{{0,2}}(?:[{}'\u2019\s][0-9]{{3}})+"
 _WITH_POINT = re.compile(rf"({_GROUPED.format(',')})(?:\.([0-9]+))?")
 _WITH_COMMA = re.compile(rf"({_GROUPED.format('.')})(?:,([0-9]+))?")
+_SCIENTIFIC = re.compile(r"([0-9](?:[.,][0-9]{1,20})?)[eE]\+?[0-9]{1,2}")
 _POINT_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 _DATE_AND_TIME = re.compile(
@@ -21,6 +22,7 @@ _DATE_AND_TIME = re.compile(
     r"\s*(?:Z|UTC|GMT)?\s*([+-][0-9:]{2,5})?"
 )
 _NAMED_MONTHS = [form.replace("%b", month) for form in ("%d %b %Y", "%b %d %Y", "%d %b %y") for month in ("%b", "%B")]
+_DIGITS_OF_A_MINUTE = len("1.79810280")
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from the end of 1899
 _SERIALS = range(36_526, 73_051)  # the years 2000 to 2099
 
@@ -48,13 +50,16 @@ class Spelling:
         return self.number(cell)
 
     def number(self, cell: str) -> object:
+        if _SCIENTIFIC.fullmatch(cell):
+            return _whole_if_possible(float(cell.replace(",", ".")))
         for form in (_WITH_COMMA,) if self.decimal_comma else (_WITH_POINT, _WITH_COMMA):
             if len(cell) < 40 and (match := form.fullmatch(cell)):
-                number = float(f"{re.sub('[^0-9]', '', match[1])}.{match[2] or 0}")
-                return int(number) if number.is_integer() else number
+                return _whole_if_possible(float(f"{re.sub('[^0-9]', '', match[1])}.{match[2] or 0}"))
         return cell
 
     def time(self, cell: str) -> object:
+        if cell[1:2] in ".," and (short := _SCIENTIFIC.fullmatch(cell)) and len(short[1]) < _DIGITS_OF_A_MINUTE:
+            raise Ambiguous(f"{cell} is a time that a spreadsheet has rounded. Give the file as it was exported")
         with suppress(ValueError):
             return parse_time(cell)
         with suppress(ValueError):
@@ -66,6 +71,10 @@ class Spelling:
             hour = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
             return parse_time(f"{_date(day, self.dates)}T{hour:02}{rest}{zone or ''}")
         return cell
+
+
+def _whole_if_possible(number: float) -> float:
+    return int(number) if number.is_integer() else number
 
 
 @lru_cache(maxsize=1024)

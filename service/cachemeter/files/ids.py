@@ -7,35 +7,41 @@ from xxhash import xxh3_64_intdigest
 
 from cachemeter.files import sources
 from cachemeter.files.row import Row
-from cachemeter.store.spill import Spill
+from cachemeter.store.staging import Staging
 from cachemeter.usage.paths import Json
 
+AT_A_TIME = 2500
+
 _canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+def digest(record: Json, seed: int = 0) -> int:
+    try:
+        content = _canonical(record)
+    except (ValueError, TypeError):  # half a character, in text that was cut off
+        content = ascii(record).encode()
+    return xxh3_64_intdigest(content, seed) >> 1
 
 
 class Ids:
     """For one file. An id is a digest of the row, and which repeat of that row it is."""
 
-    def __init__(self, file: Path, spill: Spill) -> None:
-        spill.forget_occurrences()
-        self._spill = spill
+    def __init__(self, file: Path, staging: Staging) -> None:
+        staging.forget_occurrences()
+        self._staging = staging
         self._place = 0 if file == sources.STDIN else xxh3_64_intdigest(bytes(file.resolve()))
         self._rows: list[Row] = []
         self._digests: list[int] = []
 
-    def wait(self, row: Row, record: Json) -> int:
-        """Returns how many rows are waiting."""
-        try:
-            content = _canonical(record)
-        except (ValueError, TypeError):  # half a character, in text that was cut off
-            content = ascii(record).encode()
+    def wait(self, row: Row, record: Json) -> list[Row]:
+        """Rows get their ids many at a time. Returns those that just have."""
         # Without a time, the same counts in another file are another call.
-        self._digests.append(xxh3_64_intdigest(content, 0 if row.call.timed else self._place) >> 1)
+        self._digests.append(digest(record, 0 if row.call.timed else self._place))
         self._rows.append(row)
-        return len(self._rows)
+        return self.give() if len(self._rows) == AT_A_TIME else []
 
     def give(self) -> list[Row]:
         rows, digests, self._rows, self._digests = self._rows, self._digests, [], []
-        for row, digest, number in zip(rows, digests, self._spill.occurrences(digests), strict=True):
+        for row, digest, number in zip(rows, digests, self._staging.occurrences(digests), strict=True):
             row.call.id = f"row-{digest:x}-{number}"
         return rows

@@ -1,15 +1,12 @@
 """What the user is told about rows, in a bounded space however many there are."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cachemeter.words import counted
 
 MAX_SHOWN = 20
-
-
-class LeftOut(Exception):
-    """Stands in for a row that rightly counts nothing, but that the user should hear of."""
+MAX_ROUTES_COMPARED = 100_000
 
 
 class Remarks:
@@ -18,22 +15,33 @@ class Remarks:
         self._refusals: list[str] = []
         self._first_places: dict[str, str] = {}
         self._warnings = Counter[str]()
+        self._spellings: dict[str, str] = {}  # of routes, by their case-folded names
 
     def refuse(self, file: str, line: int, reason: str) -> None:
         self.refused += 1
         if self.refused <= MAX_SHOWN:
-            if reason.startswith("route is missing"):  # the service's cure is a URL parameter
-                reason = "route is missing: put it in the row, or pass --route NAME"
-            self._refusals.append(f"{file}, line {line}: {reason}")
+            self._refusals.append(f"{_place(file, line)}: {reason}")
 
     def warn(self, file: str, line: int, reason: str) -> None:
+        """A `line` of 0 stands for the whole file, and an empty `file` for all of them."""
         if reason in self._warnings or len(self._warnings) < MAX_SHOWN:
-            self._first_places.setdefault(reason, f"{file}, line {line}")
+            self._first_places.setdefault(reason, _place(file, line))
             self._warnings[reason] += 1
+
+    def compare_routes(self, routes: Iterable[str]) -> None:
+        """Names that differ only in case stay apart, since they may be meant to, but they are pointed out."""
+        for route in sorted(routes) if len(self._spellings) < MAX_ROUTES_COMPARED else ():
+            if (other := self._spellings.setdefault(route.casefold(), route)) != route:
+                self.warn("", 0, f"the routes {other!r} and {route!r} differ only in case, and are counted apart")
 
     def lines(self) -> Iterator[str]:
         for reason, times in self._warnings.items():
-            yield f"Note: {self._first_places[reason]}{f' and {times - 1:,} more' if times > 1 else ''}: {reason}"
+            place, more = self._first_places[reason], f" and {times - 1:,} more" if times > 1 else ""
+            yield f"Note: {place}{more}: {reason}" if place else f"Note: {reason}"
         yield from (f"Refused: {refusal}" for refusal in self._refusals)
         if self.refused > MAX_SHOWN:
             yield f"Refused: {counted(self.refused - MAX_SHOWN, 'more row')}"
+
+
+def _place(file: str, line: int) -> str:
+    return f"{file}, line {line}" if line else file

@@ -4,14 +4,13 @@ from msgspec import Struct
 
 from cachemeter.usage.call import SHORTEST, Call
 from cachemeter.usage.paths import Json
-from cachemeter.usage.prefix import Block
+from cachemeter.usage.requests import as_prefix
 
 
 class Row(Struct, gc=False):
     call: Call
     file: str
     line: int
-    prefix: list[Block] | None = None  # the call's packed one cannot be sent
     growing: bool = False  # a reply of which more lines may come, with other counts
 
     def as_record(self) -> Json:
@@ -38,7 +37,9 @@ class Row(Struct, gc=False):
             ("session", call.session),
             ("release", call.release),
             ("region", call.region),
-            ("prefix", self.prefix),
+            ("account", call.account),
+            ("writes_hidden", call.writes_hidden),
+            ("prefix", call.prefix and as_prefix(call.prefix)),
             ("prompt_cache_diagnostics", call.miss_reason and {"reason": call.miss_reason}),
         ):
             if value:

@@ -3,14 +3,13 @@
 import csv
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachemeter import UserError
 from cachemeter.files.cells import Ambiguous, Spelling
-from cachemeter.files.columns import Columns, is_header
-from cachemeter.files.remarks import LeftOut
+from cachemeter.files.columns import Columns, ExportColumns, read_header
+from cachemeter.files.exports.base import Remark
 from cachemeter.usage.call import Refused
 
 MAX_TITLE_LINES = 50
@@ -21,13 +20,19 @@ _DECORATION = re.compile(r"[-=_*\s\0]*|#[^\0]*\0*")  # an empty row, a rule or a
 csv.field_size_limit(2**25)  # a column may hold whole prompts
 
 
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    cells: list[str]
+    columns: Columns | ExportColumns
+
+
 def records(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> Iterator[tuple[int, Any]]:
     """`first` is the number of the first line. A `Refused` stands in for a row that is broken."""
-    header_line, delimiter, header = _find_header(lines, name, first)
+    header_line, delimiter, header, columns = _find_header(lines, name, first, spelling)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = header_line
     try:
-        columns = Columns(header, spelling)
         while True:
             line = header_line + rows.line_num + 1
             try:
@@ -42,7 +47,7 @@ def records(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> 
             if cells == header or _DECORATION.fullmatch(joined):
                 continue
             if _TOTAL.fullmatch(joined.lstrip("\0")):
-                yield line, LeftOut("a row of totals is not a call, so it was left out")
+                yield line, Remark("a row of totals is not a call, so it was left out")
             elif len(cells) < columns.width or any(map(str.strip, cells[len(header) :])):
                 cure = "fill it up" if len(cells) < columns.width else f"quote the cells that hold {delimiter!r}"
                 yield line, Refused(f"the row has {len(cells)} cells and the header {columns.width}; {cure}")
@@ -52,14 +57,20 @@ def records(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> 
         raise UserError(f"{name}, line {line}: {doubt}.") from None
 
 
-def _find_header(lines: Iterator[str], name: str, first: int) -> tuple[int, str, list[str]]:
+def _find_header(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> _Header:
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES), first):
         for delimiter in ",;\t|":
-            with suppress(csv.Error):
-                if is_header(cells := next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])):
-                    return number, delimiter, cells
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                if columns := read_header(cells, spelling):
+                    return _Header(number, delimiter, cells, columns)
+            except csv.Error:
+                continue
+            except Ambiguous as doubt:
+                raise UserError(f"{name}, line {number}: {doubt}.") from None
     raise UserError(
-        f"{name} is not JSON, and has no CSV header with a column of input tokens. Name the columns input_tokens "
-        "(not from the cache), cache_creation and cache_read. If they are so named, the file is not UTF-8: "
-        "name its encoding, as in --encoding utf-16."
+        f"{name} is not JSON or a known export, and has no CSV header with a column of input tokens. If each row is "
+        "one call, name the columns input_tokens (not from the cache), cache_creation and cache_read; totals under "
+        "those names would be priced as very long calls. If the file is not UTF-8, name its encoding, as in "
+        "--encoding utf-16."
     )

@@ -16,7 +16,7 @@ from cachemeter.times import BUCKET, DAY
 _ROOM = {"max_routes": 100_000, "max_models": 10_000}
 
 
-class History(Snapshot):
+class FileHistory(Snapshot):
     """Finished history, of which nothing was pruned."""
 
     def grain_at(self, moment: float) -> int:
@@ -25,11 +25,11 @@ class History(Snapshot):
 
 class Scratch(Store):
     @contextmanager
-    def history(self) -> Iterator[History]:
+    def history(self) -> Iterator[FileHistory]:
         """Its `now` is the time of the last call."""
         with self.database.read() as transaction:
             last = transaction.scalar(select(func.max(totals.c.newest)).where(totals.c.grain == DAY))
-            yield History(transaction, self.prices, self.settings, last or 0)
+            yield FileHistory(transaction, self.prices, self.settings, last or 0)
 
 
 @contextmanager

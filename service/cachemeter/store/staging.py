@@ -2,6 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from cachemeter import UserError
@@ -11,7 +13,8 @@ _SET_UP = """
     PRAGMA journal_mode = OFF;
     PRAGMA cache_size = -16000;
     CREATE TABLE seen (digest INTEGER PRIMARY KEY, times INTEGER);
-    CREATE TABLE replies (id TEXT PRIMARY KEY, at REAL, route TEXT, output INTEGER, row BLOB);
+    CREATE TABLE replies (id TEXT PRIMARY KEY, at REAL, route TEXT, rank REAL, rows BLOB);
+    CREATE TABLE spans (call_group INTEGER, row BLOB);
     BEGIN;
 """
 _TIMES_SEEN = "SELECT digest, times FROM json_each(?) CROSS JOIN seen ON digest = value"
@@ -20,12 +23,12 @@ _FOLD = """
     INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         at = min(at, excluded.at),
         route = iif(excluded.at < at, excluded.route, route),
-        output = max(output, excluded.output),
-        row = iif(excluded.output >= output, excluded.row, row)
+        rank = max(rank, excluded.rank),
+        rows = iif(excluded.rank >= rank, excluded.rows, rows)
 """
 
 
-class Spill:
+class Staging:
     def __init__(self) -> None:
         self._connection = sqlite3.connect("", isolation_level=None)  # a file that SQLite deletes, even after a crash
         self._connection.executescript(_SET_UP)
@@ -44,12 +47,19 @@ class Spill:
     def forget_occurrences(self) -> None:
         self._execute("DELETE FROM seen")
 
-    def fold(self, reply_id: str, at: float, route: str, output: int, row: bytes) -> None:
-        """A reply keeps the time and route of its earliest line, and the row of the last with the most output."""
-        self._execute(_FOLD, reply_id, at, route, output, row)
+    def fold(self, reply_id: str, at: float, route: str, rank: float, rows: bytes) -> None:
+        """A reply keeps the time and route of its earliest line, and the rows of the last with the highest rank."""
+        self._execute(_FOLD, reply_id, at, route, rank, rows)
 
     def replies(self) -> Iterator[tuple[float, str, bytes]]:
-        return self._execute("SELECT at, route, row FROM replies")
+        return self._execute("SELECT at, route, rows FROM replies")
+
+    def add_span(self, group: int, row: bytes) -> None:
+        self._execute("INSERT INTO spans VALUES (?, ?)", group, row)
+
+    def span_groups(self) -> Iterator[list[bytes]]:
+        spans = self._execute("SELECT call_group, row FROM spans ORDER BY call_group, rowid")
+        return ([row for _, row in group] for _, group in groupby(spans, itemgetter(0)))
 
     def close(self) -> None:
         self._connection.close()

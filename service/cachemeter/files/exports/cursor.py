@@ -1,0 +1,30 @@
+"""Cursor's usage export. A row is one turn of the agent, which may hold many calls."""
+
+from collections.abc import Iterator
+
+from cachemeter.economics.totals import Totals
+from cachemeter.files.exports.base import Export, Finding, PeriodTotal, Remark, Vocabulary, count, first, moment
+from cachemeter.usage.paths import Json
+
+# The columns "Input (w/o Cache Write)" and "Input (w/ Cache Write)", which do not overlap.
+_UNCACHED, _WRITE = "input_wo_cache_write", "input_w_cache_write"
+_UNBILLED_KINDS = ("errored", "aborted")
+
+
+class CursorExport(Export):
+    name = "a Cursor usage export"
+    a_call_is = "row with token counts"
+    signatures = (_UNCACHED, _WRITE)
+    vocabulary = Vocabulary(counts=f"{_UNCACHED} {_WRITE} cache_read", times="date", texts="kind model user")
+
+    def read(self, row: Json) -> Iterator[Finding]:
+        if not {"date", _UNCACHED, _WRITE, "cache_read"} <= row.keys():
+            raise self.lacks(
+                "full set of the columns Date, Input (w/ Cache Write), Input (w/o Cache Write), Cache Read"
+            )
+        if str(row.get("kind")).lower().startswith(_UNBILLED_KINDS):
+            yield Remark("a row that failed and was not charged was left out")
+            return
+        tokens = Totals(uncached=count(row, _UNCACHED), write=count(row, _WRITE), read=count(row, "cache_read"))
+        key, model = first(row, "user") or "cursor", row.get("model") or ""
+        yield PeriodTotal(moment(row, "date"), None, "", str(key), str(model), tokens)

@@ -1,0 +1,16 @@
+"""OTLP trace exports in JSON, as the OpenTelemetry Collector's file exporter writes them."""
+
+from collections.abc import Iterator
+
+from cachemeter.files.exports.base import Export, Finding, LoggedSpans
+from cachemeter.usage.paths import Json
+
+
+class OtlpFile(Export):
+    name = "OpenTelemetry data"
+    a_call_is = "span with a count of input tokens, such as gen_ai.usage.input_tokens"
+    signatures = ("resourceSpans", "resourceLogs", "resourceMetrics")
+
+    def read(self, export: Json) -> Iterator[Finding]:
+        if "resourceSpans" in export:
+            yield LoggedSpans(export)

@@ -1,0 +1,95 @@
+"""`savings`, and teams in `report`."""
+
+import csv
+import json
+import time
+
+import pytest
+
+from cachemeter.times import HOUR
+from tests.files.exports import SYSTEM, request
+from tests.harness import call
+
+TEAMS = """
+[routes."doc-*"]
+labels = { team = "=docs" }
+[routes.chat]
+labels = { team = "search" }
+"""
+START = time.time() - 5 * HOUR
+
+
+def fleet():
+    """The time in front of two system prompts, a healthy route, and one that sends only counts."""
+    calls = []
+    for n in range(40):
+        at, clocked = START + 30 * n, request(f"It is {n}.\n{SYSTEM}")
+        calls += [call("doc-big", 5, 20_000, 0, at, request=request(f"Now {n}.\n" + "Other words.\n" * 6000))]
+        calls += [call("doc-small", 5, 2100, 0, at, request=clocked)]
+        calls += [call("chat", 5, 0 if n else 2100, 2100 if n else 0, at, request=request(SYSTEM.upper()))]
+        calls += [call("bare", 30_000, 0, 0, at)]
+    return calls
+
+
+@pytest.fixture
+def files(write):
+    return write("a.jsonl", fleet()), "--config", write("c.toml", TEAMS)
+
+
+def test_savings_come_dearest_first_and_name_what_could_not_be_examined(files, run):
+    found = json.loads(run("savings", *files, "--json").out)
+    assert [(row["route"], row["cause"]) for row in found["savings"]] == [
+        ("doc-big", "prefix_changed"),
+        ("doc-small", "prefix_changed"),
+    ]
+    assert found["savings"][0]["gain_usd"] == pytest.approx(39 * 20_000 * 1.15 * 3e-6, rel=0.1)
+    assert [row["route"] for row in found["unexamined"]] == ["bare"]
+    text = run("savings", *files).out
+    assert text.index("doc-big") < text.index("doc-small") < text.index("NOT EXAMINED") < text.index("bare")
+    assert "nothing worth changing on 1 other route" in text
+    assert text.endswith("cachemeter explain doc-big FILE...\n")
+
+
+def test_savings_filter_by_label_and_give_labels_to_a_spreadsheet(files, run):
+    result = run("savings", *files, "--csv")
+    assert [(row["route"], row["team"]) for row in csv.DictReader(result.out.splitlines())] == [
+        ("doc-big", "'=docs"),
+        ("doc-small", "'=docs"),
+    ]
+    assert "1 route that could not be examined" in result.err
+    assert json.loads(run("savings", *files, "--json", "--label", "team=search").out)["routes"] == 1
+    assert run("savings", *files, "--label", "team=serch").status == 2
+
+
+def test_report_adds_up_by_a_label(files, run):
+    rows = json.loads(run("report", *files, "--by", "team", "--json").out)["routes"]
+    assert {row["team"]: row["requests"] for row in rows} == {"=docs": 80, "search": 40, None: 40}
+    lines = run("report", *files, "--by", "team").out.splitlines()
+    assert [line.split()[0] for line in lines[:5]] == ["TEAM", "=docs", "(none)", "search", "Total"]
+    by_team = csv.DictReader(run("report", *files, "--by", "team", "--csv").out.splitlines())
+    assert next((row["team"], row["routes"]) for row in by_team) == ("'=docs", "doc-big, doc-small")
+    by_route = csv.DictReader(run("report", *files, "--csv").out.splitlines())
+    assert {row["route"]: row["team"] for row in by_route}["chat"] == "search"
+    assert run("report", *files, "--by", "owner").status == 2
+
+
+def test_the_service_gives_the_same_answers_as_the_file(files, run, serve):
+    server = serve(TEAMS)
+    run("import", files[0], "--url", server.url)
+    for command, rows, fields in (
+        (("savings",), "savings", ("route", "change", "gain_usd")),
+        (("report", "--by", "team"), "routes", ("team", "verdict", "net_saving_usd")),
+        (("report", "--label", "team=search"), "routes", ("route", "requests")),
+    ):
+        answers = [json.loads(run(*command, *source, "--json").out) for source in (files, ("--url", server.url))]
+        of_file, of_service = ([[row[field] for field in fields] for row in answer[rows]] for answer in answers)
+        assert of_file == of_service != []
+
+
+def test_explain_on_a_file_sees_who_reads_a_routes_writes(write, run):
+    calls = []
+    for n in range(40):
+        document = request(f"Document {n}.\n" + f"Line of {n}.\n" * 3000)
+        calls += [call("classify", 5, 9000, 0, START + 60 * n, request=document)]
+        calls += [call("summarise", 5, 0, 9000, START + 60 * n + 10, request=document)]
+    assert json.loads(run("explain", "classify", write("a.jsonl", calls), "--json").out)["shared_with"] == ["summarise"]
