@@ -6,15 +6,17 @@ from typing import Annotated
 import typer
 
 from cachemeter import UserError, __version__
-from cachemeter.cli import backtest, copy, demo, explain, importing, plan, report, routes, service
+from cachemeter.cli import backtest, copy, demo, explain, importing, plan, reconcile, report, routes, savings, service
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 app.command()(service.serve)
 app.command()(demo.demo)
 app.command()(report.report)
+app.command()(savings.savings)
 app.command()(explain.explain)
 app.command("import")(importing.import_files)
+app.command()(reconcile.reconcile)
 app.command()(backtest.backtest)
 app.add_typer(plan.app, name="plan")
 app.command()(routes.rebaseline)
