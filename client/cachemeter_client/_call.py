@@ -1,71 +1,72 @@
 """One request of a wrapped client, from the moment it is sent until it is recorded or dropped."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from cachemeter_client._api import Api, Body
-from cachemeter_client._log import Drops, log
-from cachemeter_client._prefix import BlockHasher
-from cachemeter_client._record import Record
+from cachemeter_client._events import STREAMS, Event, api_of
+from cachemeter_client._record import Recorder
+from cachemeter_client.formats.replies import USAGE, first_at
+from cachemeter_client.formats.sendable import Record, fold, sendable
 
 
 @dataclass(frozen=True)
-class Recorder:
-    """The parts of a meter that a call needs."""
+class Hooks:
+    """What the hooks in a wrapped client need of its meter."""
 
+    recorder: Recorder
     tags: Callable[[], dict[str, object]]
-    queue: Callable[[object, Mapping[str, object]], None]
-    drops: Drops
-    hasher: BlockHasher
 
 
-class Call:
-    """Holds hashes and counts only, never the request or the reply's text."""
+class WatchedCall:
+    """Holds hashes and counts only, never the request or the reply's text. No method raises."""
 
-    def __init__(self, api: Api, body: Body, recorder: Recorder, *, hide_closing_event: bool) -> None:
+    def __init__(self, api: str | None, request: object, hooks: Hooks) -> None:
+        """`api` is a key of `STREAMS`, or None if only the events can tell."""
         self._api = api
-        self._recorder = recorder
-        self._hide_closing_event = hide_closing_event
+        self._recorder = hooks.recorder
+        self._tags = {"timestamp": time.time(), **hooks.tags()}
+        self._request = hooks.recorder.describe(request)
         self._started = time.perf_counter()
-        self._tags = {"timestamp": time.time(), **self._describe(body), **recorder.tags()}
         self._streamed_reply: Record | None = None
         self._finished = False
 
-    def see_reply(self, reply: object) -> None:
-        usage = reply.get("usage") if isinstance(reply, dict) else getattr(reply, "usage", None)
-        self._finish(reply if usage else None, "the reply had no usage")
+    def add_tags(self, **tags: object) -> None:
+        """Say what the reply's body does not. The app's own tags win."""
+        self._tags = {name: value for name, value in tags.items() if value} | self._tags
 
-    def see_event(self, event: Any) -> bool:
-        """Take in an event of the stream, and return whether the app should get it."""
+    def see_reply(self, reply: object) -> None:
         try:
-            if "ttft_ms" not in self._tags and self._api.is_token(event):
+            record = sendable(reply)
+            self._finish(record if first_at(record, USAGE) else None, "the reply had no usage")
+        except Exception as error:
+            self._finish(None, f"reading the call failed with {type(error).__name__}")
+
+    def see_event(self, event: Event) -> bool:
+        """Take in an event of the stream, and return whether it closed the call."""
+        try:
+            api = self._api or api_of(event)
+            rules = STREAMS[api]
+            if "ttft_ms" not in self._tags and rules.is_token(event):
                 self._tags["ttft_ms"] = round((time.perf_counter() - self._started) * 1000, 1)
-            self._streamed_reply = self._api.fold(self._streamed_reply, event)
-            if not self._api.is_closing(event):
-                return True
+            if rules.has_counts(event):
+                self._streamed_reply = fold(api, self._streamed_reply, event)
+            closing = rules.is_closing(event)
         except Exception:
-            return True  # gateways add events of their own; if the usage is lost, `end` says so
-        self.end()
-        return not self._hide_closing_event
+            return False  # gateways add events of their own; if the usage is lost, `end` says so
+        if closing:
+            self.end()
+        return closing
 
     def end(self) -> None:
-        """Nothing more will be seen: the stream is finished, broken or abandoned, or was never parsed."""
+        """Nothing more will be seen: the stream is finished, broken or abandoned, or was never read."""
         self._finish(self._streamed_reply, "the reply ended, or was left unread, before its usage arrived")
 
-    def _finish(self, reply: object, reason_if_none: str) -> None:
+    def _finish(self, reply: Record | None, reason_if_none: str) -> None:
         if self._finished:
             return
         self._finished = True
         if reply is None:
             self._recorder.drops.add(reason_if_none)
         else:
-            self._recorder.queue(reply, self._tags)
-
-    def _describe(self, body: Body) -> dict[str, object]:
-        try:
-            return self._recorder.hasher.describe(self._api.prompt(body))
-        except Exception as error:  # the provider judges the request; its counts are still worth having
-            log.debug("cachemeter could not hash a prompt: %s", type(error).__name__)
-            return {}
+            self._recorder.queue(reply, self._tags, self._request)

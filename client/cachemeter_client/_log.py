@@ -22,16 +22,26 @@ class Drops:
         self._lock = threading.RLock()  # reentrant: the garbage collector can end a stream at any point
 
     def add(self, reason: str, calls: int = 1) -> None:
-        now = time.monotonic()
         with self._lock:
             self.count += calls
-            if reason not in self._quiet_until and len(self._quiet_until) >= MAX_REASONS:
-                reason = "other reasons"
-            if now < self._quiet_until.get(reason, now):
-                return
-            self._quiet_until[reason] = now + QUIET_SECONDS
-        log.warning("cachemeter dropped %d call(s), %d in all: %s", calls, self.count, reason)
+        if self._is_due(reason):
+            log.warning("cachemeter dropped %d call(s), %d in all: %s", calls, self.count, reason)
+
+    def warn(self, message: str) -> None:
+        """Log something that cost no call."""
+        if self._is_due(message):
+            log.warning("%s", message)
 
     def add_error(self, error: Exception) -> None:
         # The type alone, as the message could quote a prompt.
         self.add(f"reading the call failed with {type(error).__name__}")
+
+    def _is_due(self, reason: str) -> bool:
+        now = time.monotonic()
+        with self._lock:
+            if reason not in self._quiet_until and len(self._quiet_until) >= MAX_REASONS:
+                reason = "other reasons"
+            if now < self._quiet_until.get(reason, now):
+                return False
+            self._quiet_until[reason] = now + QUIET_SECONDS
+            return True

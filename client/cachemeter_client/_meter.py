@@ -9,13 +9,14 @@ from datetime import datetime
 from typing import Any, TypedDict, TypeVar, Unpack
 from uuid import UUID
 
-from cachemeter_client._call import Recorder
+from cachemeter_client._call import Hooks
 from cachemeter_client._log import Drops, log
 from cachemeter_client._outbox import Outbox
-from cachemeter_client._prefix import BlockHasher
-from cachemeter_client._record import encode_record
+from cachemeter_client._record import Recorder
+from cachemeter_client._sdks import metered_copy, pydantic_ai
 from cachemeter_client._service import Service
-from cachemeter_client._wrap import metered_copy
+from cachemeter_client.formats.replies import request_of
+from cachemeter_client.formats.sendable import fields_of
 
 DEFAULT_URL = "http://127.0.0.1:8722"
 
@@ -29,10 +30,12 @@ class Tags(TypedDict, total=False):
     session: str | int | UUID | None
     release: str | None
     region: str | None
+    account: str | None
     provider: str | None
     model: str | None
     format: str | None
     cache_ttl: str | None
+    service_tier: str | None
     id: str | None
     timestamp: datetime | float | str | None
     ttft_ms: float | None
@@ -58,7 +61,6 @@ class Meter:
     ) -> None:
         url = url or os.environ.get("CACHEMETER_URL") or DEFAULT_URL
         token = (token or os.environ.get("CACHEMETER_TOKEN", "")).strip()
-        self._hasher = BlockHasher(salt or os.environ.get("CACHEMETER_SALT") or token)
         self._drops = Drops()
         self._outbox = Outbox(
             Service(url, token, timeout).post,
@@ -67,26 +69,49 @@ class Meter:
             send_every=send_every,
             exit_timeout=exit_timeout,
         )
+        self._recorder = Recorder(self._outbox.put, self._drops, salt or os.environ.get("CACHEMETER_SALT", ""))
         self._scoped_tags: ContextVar[dict[str, object]] = ContextVar("cachemeter_tags")
         weakref.finalize(self, self._outbox.retire).atexit = False
 
-    def record(self, response: object, **tags: Unpack[Tags]) -> None:
-        """Queue the usage of a finished call: a provider's whole reply or its usage, as object or dict."""
-        self._queue(response, self._tags_in_scope() | _given(tags))
+    def record(self, response: object, *, request: object = None, **tags: Unpack[Tags]) -> None:
+        """Queue the usage of a finished call: a provider's whole reply or its usage, as object or dict.
+
+        `request` is the body that was sent. Only its fingerprint is kept. A pydantic-ai run gives a call for each
+        of its replies.
+        """
+        all_tags = self._tags_in_scope() | _given(tags)
+        try:
+            if pydantic_ai.is_run(response):
+                all_tags.pop("id", None)  # it would make the run's calls count as one
+                exchanges = pydantic_ai.exchanges(response)
+            else:
+                exchanges = [(request or request_of(fields_of(response)), response)]
+            for sent, reply in exchanges:
+                self._recorder.queue(reply, all_tags, self._recorder.describe(sent))
+        except Exception as error:
+            self._drops.add_error(error)
 
     def wrap(self, client: Client, **tags: Unpack[Tags]) -> Client:
-        """Return a copy of an Anthropic or OpenAI client that records its calls. The original does not."""
+        """Return a copy that records its calls. The original does not.
+
+        It takes a client of Anthropic, OpenAI, boto3's `bedrock-runtime` or google-genai, or a LangChain chat model.
+        """
         defaults = _given(tags)
-        recorder = Recorder(lambda: defaults | self._tags_in_scope(), self._queue, self._drops, self._hasher)
         try:
-            return metered_copy(client, recorder)
-        except Exception as error:
-            log.warning(
-                "cachemeter cannot wrap a %s (%s), so it records nothing: pass its replies to record()",
-                type(client).__name__,
-                type(error).__name__,
+            metered: Client | None = metered_copy(
+                client, Hooks(self._recorder, lambda: defaults | self._tags_in_scope())
             )
-            return client
+            if metered is not None:
+                return metered
+            reason = "not a client that it knows"
+        except Exception as error:
+            reason = type(error).__name__
+        log.warning(
+            "cachemeter cannot wrap a %s (%s), so it records nothing: pass its replies to record()",
+            type(client).__name__,
+            reason,
+        )
+        return client
 
     @contextmanager
     def tags(self, **tags: Unpack[Tags]) -> Iterator[None]:
@@ -113,12 +138,6 @@ class Meter:
 
     def _tags_in_scope(self) -> dict[str, object]:
         return self._scoped_tags.get({})
-
-    def _queue(self, reply: object, tags: Mapping[str, object]) -> None:
-        try:
-            self._outbox.put(encode_record(reply, tags))
-        except Exception as error:
-            self._drops.add_error(error)
 
 
 def _given(tags: Mapping[str, object]) -> dict[str, object]:

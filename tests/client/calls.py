@@ -27,6 +27,22 @@ def connect(sdk, provider, **options):
     return sdk(api_key="key", base_url=provider.url, http_client=transport(verify=NO_CERTIFICATES), **options)
 
 
+def connect_bedrock(url):
+    import boto3
+    from botocore.config import Config
+
+    session = boto3.Session(aws_access_key_id="id", aws_secret_access_key="key", region_name="us-east-1")
+    return session.client("bedrock-runtime", endpoint_url=url, config=Config(proxies={}, defaults_mode="legacy"))
+
+
+def connect_gemini(url):
+    from google import genai
+
+    local = {"verify": NO_CERTIFICATES, "trust_env": False}
+    options = {"base_url": url, "client_args": local, "async_client_args": local}
+    return genai.Client(vertexai=False, api_key="key", http_options=options)
+
+
 @dataclass
 class Api:
     resource: str

@@ -1,3 +1,5 @@
+import os
+
 import anthropic
 import openai
 import pytest
@@ -11,6 +13,12 @@ from tests.client.standin import Provider, Receiver
 def no_settings_from_the_environment(monkeypatch):
     for name in ("CACHEMETER_URL", "CACHEMETER_TOKEN", "CACHEMETER_SALT"):
         monkeypatch.delenv(name, raising=False)
+    # The clouds' SDKs must not look for credentials or settings anywhere.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
 
 
 @pytest.fixture

@@ -1,13 +1,17 @@
 """Local servers for the client to talk to: one that answers like the providers, one that takes usage."""
 
+import base64
 import itertools
 import json
+import struct
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MARKER = "xylophonist"  # in every completion
 UNCACHED, WRITTEN, READ = 300, 2000, 50000
-CLAUDE, GPT = "claude-sonnet-4-6", "gpt-5.6-sol"
+CLAUDE, GPT, GEMINI = "claude-sonnet-4-6", "gpt-5.6-sol", "gemini-2.5-flash"
+BEDROCK_CLAUDE = f"us.anthropic.{CLAUDE}"
 COMPLETION = json.dumps({"answer": MARKER})
 
 
@@ -23,12 +27,13 @@ class Server:
 
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                status, headers, text = answer(self.path, self.headers, body)
+                status, headers, content = answer(self.path, self.headers, body)
+                content = content if isinstance(content, bytes) else content.encode()
                 self.send_response(status)
-                for name, value in {"Content-Length": len(text.encode()), **headers}.items():
+                for name, value in {"Content-Length": len(content), **headers}.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(text.encode())
+                self.wfile.write(content)
 
             def log_message(self, *args):
                 pass
@@ -72,7 +77,7 @@ class Receiver(Server):
 
 
 class Provider(Server):
-    """Anthropic Messages, OpenAI Chat and OpenAI Responses, each reporting the same counts."""
+    """Anthropic, OpenAI, Bedrock and Gemini, each reporting the same counts."""
 
     def __init__(self):
         super().__init__()
@@ -84,10 +89,15 @@ class Provider(Server):
         request = self.parse(body)
         if self.script:
             return self.script.pop(0)
-        api = chat if "/chat/" in path else responses if "/responses" in path else messages
-        reply, events = api(f"reply-{next(self._ids)}", request)
-        if not request.get("stream"):
-            return 200, {"Content-Type": "application/json"}, json.dumps(self.edit(reply))
+        api = next((api for word, api in APIS_BY_PATH.items() if word in path), messages)
+        reply_id = f"reply-{next(self._ids)}"
+        reply, events = api(reply_id, request)
+        if not request.get("stream") and "stream" not in path:
+            headers = {"Content-Type": "application/json", "x-amzn-RequestId": reply_id}
+            return 200, headers, json.dumps(self.edit(reply))
+        if path.startswith("/model/"):
+            headers = {"Content-Type": "application/vnd.amazon.eventstream", "x-amzn-RequestId": reply_id}
+            return 200, headers, b"".join(map(_aws_frame, self.edit(events)))
         return 200, {"Content-Type": "text/event-stream"}, "".join(map(_sse, self.edit(events)))
 
     def parse(self, body):
@@ -98,6 +108,21 @@ class Provider(Server):
 def _sse(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
+
+
+def _aws_frame(event):
+    if "type" in event:  # InvokeModel wraps the events of the model's maker
+        event = {"chunk": {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}}
+    [(name, payload)] = event.items()
+    fields = {":event-type": name, ":message-type": "event", ":content-type": "application/json"}
+    headers = b"".join(
+        bytes([len(key)]) + key.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for key, value in fields.items()
+    )
+    payload = json.dumps(payload).encode()
+    frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
 
 
 def messages(reply_id, request):
@@ -164,3 +189,40 @@ def responses(reply_id, request):
         {"type": "response.completed", "response": reply},
     ]
     return reply, [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+def converse(reply_id, request):
+    usage = {
+        "inputTokens": UNCACHED,
+        "cacheWriteInputTokens": WRITTEN,
+        "cacheReadInputTokens": READ,
+        "outputTokens": 7,
+        "totalTokens": UNCACHED + WRITTEN + READ + 7,
+    }
+    closing = {"usage": usage, "metrics": {"latencyMs": 9}}
+    message = {"role": "assistant", "content": [{"text": COMPLETION}]}
+    return {"output": {"message": message}, "stopReason": "end_turn", **closing}, [
+        {"messageStart": {"role": "assistant"}},
+        {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": COMPLETION}}},
+        {"messageStop": {"stopReason": "end_turn"}},
+        {"metadata": closing},
+    ]
+
+
+def generate_content(reply_id, request):
+    """Gemini reports no writes. It calls the request's first function, unless it has just had a result."""
+    prompt = {"promptTokenCount": UNCACHED + READ}
+    usage = prompt | {"cachedContentTokenCount": READ, "candidatesTokenCount": 7, "totalTokenCount": UNCACHED + READ + 7}
+    part = {"text": COMPLETION}
+    if request.get("tools") and "functionResponse" not in request["contents"][-1]["parts"][0]:
+        part = {"functionCall": {"name": request["tools"][0]["functionDeclarations"][0]["name"], "args": {}}}
+    head = {"responseId": reply_id, "modelVersion": GEMINI}
+    candidate = {"content": {"role": "model", "parts": [part]}}
+    last = {"content": {"role": "model", "parts": [{"text": ""}]}, "finishReason": "STOP"}
+    return head | {"candidates": [candidate | {"finishReason": "STOP"}], "usageMetadata": usage}, [
+        head | {"candidates": [candidate], "usageMetadata": prompt},
+        head | {"candidates": [last], "usageMetadata": usage},
+    ]
+
+
+APIS_BY_PATH = {"/chat/": chat, "/responses": responses, "/converse": converse, "enerateContent": generate_content}

@@ -1,0 +1,55 @@
+"""Anthropic's clients take a middleware, which sees each attempt with its body as plain data."""
+
+import inspect
+from contextlib import suppress
+from typing import Any
+
+from cachemeter_client._call import Hooks, WatchedCall
+from cachemeter_client._sdks.bedrock import tag_call
+from cachemeter_client._sdks.responses import watch_response
+from cachemeter_client.formats.requests import endpoint_at
+
+
+def is_client(client: object) -> bool:
+    return hasattr(type(client), "with_middleware")
+
+
+def metered_copy(client: Any, hooks: Hooks) -> Any:
+    ours = _AsyncMiddleware(hooks) if inspect.iscoroutinefunction(client.post) else _SyncMiddleware(hooks)
+    # Ours goes last, where it sees the request as the app's own middleware left it.
+    return client.copy(middleware=[*(other for other in client.middleware if not isinstance(other, _Middleware)), ours])
+
+
+class _Middleware:
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+
+    def _start(self, request: Any) -> WatchedCall | None:
+        try:
+            if request.method.lower() == "post" and endpoint_at(request.url.partition("?")[0]):
+                return WatchedCall("anthropic", request.json, self._hooks)
+        except Exception as error:
+            self._hooks.recorder.drops.add_error(error)
+        return None
+
+    def _watch(self, call: WatchedCall | None, request: Any, response: Any) -> Any:
+        try:
+            if call and (http_response := response.http_response).is_success:
+                with suppress(RuntimeError):  # a response that a middleware made up has no URL
+                    endpoint = endpoint_at(http_response.url.path)
+                    if endpoint and endpoint.api == "bedrock-invoke":
+                        tag_call(call, endpoint.model, http_response.headers)
+                watch_response(http_response, call, streamed=request.stream)
+        except Exception as error:
+            self._hooks.recorder.drops.add_error(error)
+        return response
+
+
+class _SyncMiddleware(_Middleware):
+    def __call__(self, request: Any, call_next: Any) -> Any:
+        return self._watch(self._start(request), request, call_next(request))
+
+
+class _AsyncMiddleware(_Middleware):
+    async def __call__(self, request: Any, call_next: Any) -> Any:
+        return self._watch(self._start(request), request, await call_next(request))

@@ -1,0 +1,148 @@
+"""Watches the body of an HTTPX response as it is read, so that the app gets the very objects that its SDK made."""
+
+import json
+import struct
+import weakref
+from base64 import b64decode
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import suppress
+from typing import Any
+
+from cachemeter_client._call import WatchedCall
+
+_FRAME_LENGTHS = struct.Struct(">II")  # of an AWS event stream's frame, and of its headers
+
+
+def watch_response(response: Any, call: WatchedCall, *, streamed: bool, hide_closing_event: bool = False) -> None:
+    if response.is_closed and not streamed:
+        call.see_reply(_parsed(response.content))
+        return
+    if not streamed:
+        _Tap(response, _BodyReader(call))
+    elif "amazon.eventstream" in response.headers.get("content-type", ""):
+        _Tap(response, _AwsEventReader(call))
+    else:
+        _Tap(response, _ServerSentEventReader(call, hide_closing_event))
+    weakref.finalize(response, call.end)
+
+
+class _BodyReader:
+    """Reads a reply that is one JSON document."""
+
+    def __init__(self, call: WatchedCall) -> None:
+        self.call = call
+        self._pending = bytearray()
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """Take in a part of the body, and give what the app should get. An empty chunk ends the body."""
+        self._pending += chunk
+        if chunk:
+            yield chunk
+        else:
+            self.call.see_reply(_parsed(self._pending))
+
+
+class _ServerSentEventReader(_BodyReader):
+    """Hands over one event at a time, so that an event is seen when the app reads it."""
+
+    def __init__(self, call: WatchedCall, hide_closing_event: bool) -> None:
+        super().__init__(call)
+        self._hide_closing_event = hide_closing_event
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+        if chunk and not end:
+            self._pending += chunk
+            return
+        lines, self._pending = bytes(self._pending) + chunk[:end], bytearray(chunk[end:])
+        event = b""
+        for line in lines.splitlines(keepends=True):
+            closing = line.startswith(b"data:") and self.call.see_event(_parsed(line.removeprefix(b"data:")))
+            if not (closing and self._hide_closing_event):
+                event += line
+            if line.isspace():
+                yield event
+                event = b""
+        if event:
+            yield event
+
+
+class _AwsEventReader(_BodyReader):
+    """A frame is two lengths, a checksum, headers, a payload and a checksum."""
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        self._pending += chunk
+        while len(self._pending) >= _FRAME_LENGTHS.size:
+            length, headers_length = _FRAME_LENGTHS.unpack_from(self._pending)
+            if not 0 < length <= len(self._pending):
+                break
+            with suppress(KeyError, TypeError, ValueError):  # an error's frame holds no event
+                payload = _parsed(self._pending[12 + headers_length : length - 4])
+                self.call.see_event(_parsed(b64decode(payload["bytes"])))
+            del self._pending[:length]
+        if chunk:
+            yield chunk
+
+
+def _parsed(text: bytes | bytearray) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+class _Tap:
+    """Stands in for the methods that every way of reading or closing a response goes through."""
+
+    def __init__(self, response: Any, reader: _BodyReader) -> None:
+        self._httpx = type(response)
+        self._response = weakref.ref(response)  # in a cycle, a dropped stream would keep its connection
+        self._reader = reader
+        self._waiting_for_bytes = False  # HTTPX closes a response itself before it hands over the last of them
+        response.iter_bytes, response.aiter_bytes = self._iter_bytes, self._aiter_bytes
+        response.close, response.aclose = self._close, self._aclose
+
+    def _iter_bytes(self, chunk_size: int | None = None) -> Iterator[bytes]:
+        return self._read(self._httpx.iter_bytes(self._response(), chunk_size))
+
+    def _aiter_bytes(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        return self._read_async(self._httpx.aiter_bytes(self._response(), chunk_size))
+
+    def _read(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            self._waiting_for_bytes = True
+            for chunk in chunks:
+                self._waiting_for_bytes = False
+                yield from self._reader.feed(chunk)
+                self._waiting_for_bytes = True
+            yield from self._reader.feed(b"")
+        finally:
+            self._reader.call.end()
+
+    async def _read_async(self, chunks: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
+        try:
+            self._waiting_for_bytes = True
+            async for chunk in chunks:
+                self._waiting_for_bytes = False
+                for part in self._reader.feed(chunk):
+                    yield part
+                self._waiting_for_bytes = True
+            for part in self._reader.feed(b""):
+                yield part
+        finally:
+            self._reader.call.end()
+            await chunks.aclose()
+
+    def _close(self) -> None:
+        self._end_unless_reading()
+        if (response := self._response()) is not None:  # the garbage collector clears weak references first
+            self._httpx.close(response)
+
+    async def _aclose(self) -> None:
+        self._end_unless_reading()
+        if (response := self._response()) is not None:
+            await self._httpx.aclose(response)
+
+    def _end_unless_reading(self) -> None:
+        if not self._waiting_for_bytes:
+            self._reader.call.end()
