@@ -1,6 +1,7 @@
 """Anthropic's clients take a middleware, which sees each attempt with its body as plain data."""
 
 import inspect
+import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -32,24 +33,36 @@ class _Middleware:
             self._hooks.recorder.drops.add_error(error)
         return None
 
-    def _watch(self, call: WatchedCall | None, request: Any, response: Any) -> Any:
+    def _watch(self, call: WatchedCall, request: Any, response: Any) -> bool:
+        """Returns whether a stream is now being watched."""
         try:
-            if call and (http_response := response.http_response).is_success:
-                with suppress(RuntimeError):  # a response that a middleware made up has no URL
-                    endpoint = endpoint_at(http_response.url.path)
-                    if endpoint and endpoint.api == "bedrock-invoke":
-                        tag_call(call, endpoint.model, http_response.headers)
-                watch_response(http_response, call, streamed=request.stream)
+            if not (http_response := response.http_response).is_success:
+                return False
+            endpoint = endpoint_at(http_response.url.path)
+            if endpoint and endpoint.api == "bedrock-invoke":
+                tag_call(call, endpoint.model, http_response.headers)
+            watch_response(http_response, call, streamed=request.stream)
+            return bool(request.stream)
         except Exception as error:
             self._hooks.recorder.drops.add_error(error)
-        return response
+            return False
 
 
 class _SyncMiddleware(_Middleware):
     def __call__(self, request: Any, call_next: Any) -> Any:
-        return self._watch(self._start(request), request, call_next(request))
+        call = self._start(request)
+        response = call_next(request)
+        if call:
+            self._watch(call, request, response)
+        return response
 
 
 class _AsyncMiddleware(_Middleware):
     async def __call__(self, request: Any, call_next: Any) -> Any:
-        return self._watch(self._start(request), request, await call_next(request))
+        call = self._start(request)
+        response = await call_next(request)
+        if call and self._watch(call, request, response):
+            # A stream that the app lets go would otherwise end only when the event loop next clears up.
+            with suppress(Exception):
+                weakref.finalize(await response.parse(), call.end)
+        return response
