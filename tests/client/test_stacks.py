@@ -264,9 +264,12 @@ def test_a_pydantic_ai_run_gives_a_call_for_each_of_its_own_replies(meter, provi
 
 
 @pytest.mark.parametrize(
-    ("read", "uncached", "markers", "automatic"), [(0, 900, (), None), (800, 100, ((0, 0),), None), (897, 3, ((0, 0),), 0)]
+    ("read", "uncached", "markers", "automatic"),
+    [(0, 900, (), None), (800, 100, ((0, 0),), None), (897, 3, ((0, 0),), 0)],
 )
-def test_a_pydantic_ai_runs_markers_are_where_its_counts_put_them(read, uncached, markers, automatic, meter, provider, calls):
+def test_a_pydantic_ai_runs_markers_are_where_its_counts_put_them(
+    read, uncached, markers, automatic, meter, provider, calls
+):
     usage = {"input_tokens": uncached, "cache_read_input_tokens": read, "output_tokens": 7}
     provider.edit = lambda reply: (
         reply | {"usage": usage}

@@ -63,7 +63,9 @@ def test_a_long_conversation_stays_small_and_keeps_the_pieces_of_its_system_prom
     assert len(unpack(pack_prompt(read_prompt(conversation(8)))).pieces) == 3
 
 
-NAMES = st.lists(st.sampled_from(["tools", "messages", "[0]", "[7]", "[007]", "[9999999]", ".a", "é", "+"]), min_size=1, max_size=6)
+NAMES = st.lists(
+    st.sampled_from(["tools", "messages", "[0]", "[7]", "[007]", "[9999999]", ".a", "é", "+"]), min_size=1, max_size=6
+)
 
 
 @given(st.lists(NAMES.map("".join), min_size=1, max_size=64))
@@ -84,9 +86,7 @@ def test_the_packing_of_release_0_1_0_is_read():
 
 
 def test_the_packing_of_version_1_is_still_read():
-    stored = (
-        "NEW"
-    )
+    stored = "NEW"
     request = REQUESTS["bedrock converse"] | REQUESTS["a few long lines"]
     assert unpack(b64decode(stored)) == unpack(pack_prompt(read_prompt(request)))
 
@@ -117,7 +117,9 @@ KEYS = st.sampled_from(
     "messages input contents system tools content parts role type text ttl cache_control cachePoint model modelId body"
     " prompt_cache_options functionDeclarations citations thinking extra_body tool_calls name data config".split()
 )
-LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "text", "user", "\ud800", SECRET])
+LEAVES = (
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "text", "user", "\ud800", SECRET])
+)
 JSON = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4))
 
 
@@ -159,7 +161,9 @@ def test_the_key_files_content_as_the_salt_gives_the_same_hashes(tmp_path):
 
 def test_replicas_agree_through_their_token(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    first, second, other = (stored_hashes(database_url="postgresql:///shared", token=word * 9) for word in ("abc", "abc", "xyz"))
+    first, second, other = (
+        stored_hashes(database_url="postgresql:///shared", token=word * 9) for word in ("abc", "abc", "xyz")
+    )
     assert (first, differ_throughout(first, other), list(tmp_path.iterdir())) == (second, True, [])
 
 
