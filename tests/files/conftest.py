@@ -19,6 +19,7 @@ class Result(NamedTuple):
 def run(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
     for name in [name for name in os.environ if name.startswith("CACHEMETER_")]:
         monkeypatch.delenv(name)
 

@@ -57,6 +57,18 @@ def test_the_price_is_that_of_the_tier_that_the_file_states(columns, dollars, wr
     assert shown(run, path)["total"]["input_cost_usd"] == pytest.approx(dollars)
 
 
+def test_an_unstated_tier_is_pointed_out_only_where_it_matters(write, run):
+    path = write("a.csv", as_csv([console_row(MILLION), console_row(MILLION, model_version=SONNET_4_5)]))
+    assert f"short ones is used for {SONNET_4_5}." in " ".join(run("report", path).out.split())
+
+
+@pytest.mark.parametrize("model", ["claude-4.5-sonnet", "claude-4.6-sonnet-medium-thinking", "claude-4-sonnet"])
+def test_cursors_names_of_models_have_a_price(model, write, run):
+    header = "Date,Model,Input (w/ Cache Write),Input (w/o Cache Write),Cache Read"
+    path = write("a.csv", f"{header}\n2026-12-14,{model},0,1000000,0\n")
+    assert shown(run, path)["total"]["input_cost_usd"] == 3
+
+
 def test_openai_totals_keep_their_calls_tier_and_lifetime(write, run):
     def row(**more):
         path = write("a.csv", as_csv([{"start_time": int(START), **openai_result(Counts(0, 0, 1000, 0), **more)}]))

@@ -9,7 +9,7 @@ import typer
 
 from cachemeter import UserError
 from cachemeter.cli.file_options import FileOptions
-from cachemeter.cli.output import no_calls
+from cachemeter.cli.output import no_calls, some_of
 from cachemeter.cli.pipeline import pipeline, show_remarks
 from cachemeter.cli.source import RouteReport
 from cachemeter.diagnosis import Diagnosis
@@ -17,7 +17,7 @@ from cachemeter.economics.figures import figures
 from cachemeter.economics.prices import Prices
 from cachemeter.files.exports.base import PeriodTotal
 from cachemeter.files.row import Row
-from cachemeter.files.totals import ExportedTotals, covered, usage_by_key
+from cachemeter.files.totals import ExportedTotals, covered, models_of_unstated_tier, usage_by_key
 from cachemeter.reports.diagnosis import diagnosis
 from cachemeter.reports.labels import Labels
 from cachemeter.reports.routes import routes, table
@@ -130,14 +130,17 @@ class FileSource:
                 typer.echo(f"Left out: {counted(number, 'row')} {why}.", err=True)
 
     def _report_of_totals(self, totals: list[PeriodTotal], by: str, labels: Labels) -> RouteReport:
-        usage = usage_by_key(totals, Prices(self.settings))
+        prices = Prices(self.settings)
+        usage = usage_by_key(totals, prices)
         # A period's totals are settled, and cannot show how many of their calls used the cache.
         found = table(usage, self.settings, by, labels, judge=lambda usage, _routes: figures(usage))
         notes = []
         if any(total.model == NO_MODEL for total in totals):
             notes.append("Some rows name no model. For dollars, export the usage grouped by model.")
-        if any(total.shortest_prompt is None for total in totals):
-            notes.append("The file states no context tier, so every call is priced as one of standard length.")
+        if models := some_of(models_of_unstated_tier(totals, prices)):
+            notes.append(
+                f"The file does not say which prompts were long, so the price of short ones is used for {models}."
+            )
         window = Window(*covered(totals)) if totals else self._window
         counts_calls = all(total.requests for total in totals)
         return RouteReport(found, by, window, notes, of_totals=True, counts_calls=counts_calls)

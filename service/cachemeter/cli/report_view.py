@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cachemeter.cli import tables
-from cachemeter.cli.output import explain_command, paragraph, printable, some_of
+from cachemeter.cli.output import WIDTH, explain_command, paragraph, printable, some_of
 from cachemeter.cli.source import RouteReport, Source
 from cachemeter.economics.figures import Figures
 from cachemeter.reports.routes import RouteFigures
@@ -18,6 +18,7 @@ _CSV_FIGURES = (
     *("unpriced_requests", "assumed_models"),
 )
 MAX_REASONS = 10
+ROOM_FOR_MODELS = 32
 
 
 def as_text(report: RouteReport, source: Source) -> str:
@@ -26,7 +27,8 @@ def as_text(report: RouteReport, source: Source) -> str:
         return paragraph(f"There are no calls {report.window}".strip() + ". Look further back with --window or --from.")
     title = report.by if _is_by_label(report) else "key" if report.of_totals else "route"
     cells = [_cells(_name(row), row, report) for row in rows] + [_cells("Total", total, report)]
-    table = "\n".join(tables.lay_out((title.upper(), *_FIGURES), cells, text_columns=2))
+    width = WIDTH + ROOM_FOR_MODELS * (report.by == "model")
+    table = "\n".join(tables.lay_out((title.upper(), *_FIGURES), cells, text_columns=2, width=width))
     notes = "\n".join(map(paragraph, _notes(report)))
     return f"{table}\n\n{notes}\n\n{_next_step(report, source)}"
 

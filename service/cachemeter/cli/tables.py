@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import shutil
 from collections.abc import Iterable, Sequence
 
 import typer
@@ -17,10 +18,13 @@ _GAP = 2
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[-=+@])")
 
 
-def lay_out(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> list[str]:
+def lay_out(
+    header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1, width: int = WIDTH
+) -> list[str]:
     """The header, then each row. The first cell is a name, and the cells after the `text_columns` are numbers."""
     widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
-    room = max(WIDTH - sum(widths[1:]) - _GAP * len(widths[1:]), cell_len(header[0]))
+    width = max(width, shutil.get_terminal_size().columns)
+    room = max(width - sum(widths[1:]) - _GAP * len(widths[1:]), cell_len(header[0]))
     columns = (
         Column(Text(title), justify="left" if place < text_columns else "right", no_wrap=True)
         for place, title in enumerate(header)

@@ -14,6 +14,8 @@ from cachemeter.times import DAY, HOUR, MINUTE, ceil
 from cachemeter.usage.call import NO_MODEL, SHORTEST, Call
 from cachemeter.usage.records import read_name
 
+_LONGEST_PROMPT = 10**7
+
 
 class _Group(NamedTuple):
     """What a provider adds calls up by."""
@@ -82,13 +84,27 @@ def usage_by_key(totals: list[PeriodTotal], prices: Prices) -> dict[str, Usage]:
     writers = {total.model for total in totals if total.tokens.write}
     usage = defaultdict[str, Usage](dict)
     for total in totals:
-        call = Call(total.key, total.start, 0, 0, 0, 0, 0, total.model)
-        call.provider, call.tier, call.geo, call.ttl = total.provider, total.tier, total.geo, SHORTEST
         # The price tier is the one that the file states. The size of a sum says nothing of its calls.
-        rates = prices.rates_of(call, total.shortest_prompt or 0, has_written=total.model in writers)
+        rates = prices.rates_of(_typical_call(total), total.shortest_prompt or 0, has_written=total.model in writers)
         tokens = replace(total.tokens, plain=total.requests or 1)
         usage[total.key][rates] = usage[total.key].get(rates, Totals()) + tokens
     return dict(usage)
+
+
+def models_of_unstated_tier(totals: list[PeriodTotal], prices: Prices) -> list[str]:
+    """Those whose long prompts cost more, in rows that do not say whether theirs were long."""
+    unstated = {total.model: _typical_call(total) for total in totals if total.shortest_prompt is None}
+    return sorted(
+        model
+        for model, call in unstated.items()
+        if prices.rates_of(call, 0).price != prices.rates_of(call, _LONGEST_PROMPT).price
+    )
+
+
+def _typical_call(total: PeriodTotal) -> Call:
+    call = Call(total.key, total.start, 0, 0, 0, 0, 0, total.model)
+    call.provider, call.tier, call.geo, call.ttl = total.provider, total.tier, total.geo, SHORTEST
+    return call
 
 
 def covered(totals: list[PeriodTotal]) -> tuple[float, float]:
