@@ -218,6 +218,13 @@ def test_an_unknown_cache_key_of_langfuse_is_not_read_as_zero(write, run):
     assert "tokens_from_cache looks like a count of cache reads" in run("report", write("a.jsonl", [row])).err
 
 
+@pytest.mark.parametrize(
+    "odd", [exports.langfuse()[2] | {"type": "LLM"}, exports.spend_row(CALLS[1], status="timeout")]
+)
+def test_a_row_of_an_unknown_kind_is_not_left_out_in_silence(odd, write, run):
+    assert "line 2: " in run("report", write("a.jsonl", [exports.langfuse()[1], odd])).err
+
+
 def test_an_apps_own_field_does_not_make_its_record_an_export(write, total):
     record = {"route": "r", "usage": CALLS[1].anthropic}
     others = {"run_type": "nightly", "trace_id": "t"}, {"custom_id": "1", "error": None}, {"data": [1]}

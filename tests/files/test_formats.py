@@ -35,6 +35,8 @@ SAME_CALLS = {
     "pretty.json": json.dumps(CALLS, indent=2),
     "objects.json": "\n".join(json.dumps(record, indent=2) for record in CALLS),
     "fenced.json": f"```json\n{json.dumps(CALLS, indent=2)}\n```",
+    "fenced.jsonl": f"```\n{LINES}```\n",
+    "fenced.csv": f"```csv\n{CSV}```\n",
     "windows.jsonl": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
     "no-suffix": LINES.rstrip(),
     "clean.csv": CSV,

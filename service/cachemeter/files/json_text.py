@@ -64,7 +64,7 @@ def _in_lines(lines: Iterable[str], first: int) -> Iterator[tuple[int, Any]]:
             yield from ((number, record) for record in value)
         elif isinstance(value, Refused) and line.startswith("{") and not line.endswith("\n"):
             yield number, CutShort("the last line is cut short, so it was left out")
-        elif line.strip():
+        elif line.strip() and not line.startswith("```"):
             yield number, value
 
 

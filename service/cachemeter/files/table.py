@@ -15,7 +15,7 @@ from cachemeter.usage.call import Refused
 MAX_TITLE_LINES = 50
 
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum):?[\W\d]*", re.IGNORECASE)  # and then only numbers
-_DECORATION = re.compile(r"[-=_*\s\0]*|#[^\0]*\0*")  # an empty row, a rule or a comment
+_DECORATION = re.compile(r"[-=_*`\s\0]*|#[^\0]*\0*")  # an empty row, a rule, a fence or a comment
 
 csv.field_size_limit(2**25)  # a column may hold whole prompts
 

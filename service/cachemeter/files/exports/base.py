@@ -165,4 +165,4 @@ def whole_request(value: Any) -> Json | None:
 
 
 def is_true(value: Any) -> bool:
-    return value is True or str(value).lower() in ("true", "t", "1", "1.0")
+    return value is True or str(value).strip().lower() in ("true", "t", "1", "1.0")

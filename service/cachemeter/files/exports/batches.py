@@ -13,7 +13,7 @@ class AnthropicBatch(Export):
     signatures = ("custom_id result",)
 
     def read(self, line: Json) -> Iterator[Finding]:
-        if first(line, "result.type") == "succeeded":
+        if first(line, "result.type") not in ("errored", "canceled", "expired"):
             if not first(line, "result.message.usage"):
                 raise self.lacks("result.message.usage")
             yield LoggedCall(_at_batch_prices(line["result"]["message"]), "anthropic-batch")

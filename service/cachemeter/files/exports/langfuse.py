@@ -23,6 +23,7 @@ _READ = ("cache_read_input_tokens", "input_cached_tokens", "input_cache_read", "
 _WRITE = ("cache_creation_input_tokens", "input_cache_creation", "input_cache_write_tokens", "cache_write_tokens")
 _WRITE_5M = ("input_cache_creation_5m", "input_ephemeral_5m_input_tokens")
 _WRITE_1H = ("input_cache_creation_1h", "input_ephemeral_1h_input_tokens")
+_NOT_CALLS = ("SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")
 _KNOWN = frozenset({*_INPUT, *_READ, *_WRITE, *_WRITE_5M, *_WRITE_1H})
 
 
@@ -40,7 +41,9 @@ class Langfuse(Export):
         return "type" in row
 
     def read(self, row: Json) -> Iterator[Finding]:
-        if str(row["type"]).upper() != "GENERATION":
+        if (kind := str(row["type"]).strip().upper()) != "GENERATION":
+            if kind not in _NOT_CALLS:
+                yield Remark("an observation of an unknown type was left out, since only a GENERATION is a call")
             return
         if "usageDetails" not in row and "usage_details" not in row:
             raise self.lacks("usageDetails, which holds the cache counts")

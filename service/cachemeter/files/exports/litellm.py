@@ -33,14 +33,17 @@ class SpendLog(Export):
 
     def read(self, row: Json) -> Iterator[Finding]:
         metadata = as_object(row.get("metadata"))
+        status = str(row.get("status") or metadata.get("status") or "success").strip().lower()
+        if status not in ("success", "failure"):
+            yield Remark("a row whose status is neither success nor failure was left out")
         entry = row | {
             "call_type": row.get("call_type") or "completion",
             "cache_hit": is_true(row.get("cache_hit")),
-            "status": row.get("status") or metadata.get("status") or "success",
+            "status": status,
             "metadata": metadata,
             "request_tags": decoded(row.get("request_tags")),
         }
-        was_answered = entry["status"] == "success" and not entry["cache_hit"]
+        was_answered = status == "success" and not entry["cache_hit"]
         has_cache_counts = metadata.get("usage_object") or "additional_usage_values" in metadata or "usage" in row
         if was_answered and not has_cache_counts and row.get("prompt_tokens") != 0:
             raise self.lacks("metadata.usage_object or metadata.additional_usage_values, which hold the cache counts")
