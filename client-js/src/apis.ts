@@ -9,8 +9,8 @@ export interface Api {
   format: StreamFormat;
   /** Whether an event holds something that the model wrote. */
   isToken(event: Fields): boolean;
-  /** Whether an event is the last that can hold counts. */
-  isClosing(event: Fields): boolean;
+  /** Matches the text of the event after which no counts can come. */
+  closing?: RegExp;
 }
 
 export interface Endpoint {
@@ -22,13 +22,13 @@ export interface Endpoint {
 const ANTHROPIC: Api = {
   format: "anthropic",
   isToken: (event) => event.type === "content_block_delta",
-  isClosing: (event) => event.type === "message_stop",
+  closing: /"type"\s*:\s*"message_stop"/,
 };
 
 const OPENAI_CHAT: Api = {
   format: "openai-chat",
   isToken: ({ choices }) => Array.isArray(choices) && choices.some((choice) => saysSomething(valueAt(choice, "delta"))),
-  isClosing: () => false, // some gateways send the usage more than once
+  closing: /^\s*\[DONE\]/,
 };
 
 const APIS: Record<string, Api> = {
@@ -37,18 +37,17 @@ const APIS: Record<string, Api> = {
   "bedrock-converse": {
     format: "bedrock",
     isToken: (event) => "contentBlockDelta" in event,
-    isClosing: (event) => "metadata" in event,
+    closing: /^\{"metadata"/,
   },
   "openai-chat": OPENAI_CHAT,
   "openai-responses": {
     format: "openai-responses",
     isToken: ({ type }) => typeof type === "string" && type.endsWith(".delta"),
-    isClosing: (event) => isSet(valueAt(event, "response.usage")),
+    closing: /"type"\s*:\s*"response\.(completed|incomplete|failed)"/,
   },
   gemini: {
     format: "gemini",
     isToken: (event) => isSet(event.candidates),
-    isClosing: () => false,
   },
 };
 
@@ -61,6 +60,11 @@ export function endpointAt({ pathname }: URL): Endpoint | undefined {
     if (api && match) return { api, model: match[1] };
   }
   return undefined;
+}
+
+/** A quick test of an event's text, which spares most events from being parsed. */
+export function mayHoldUsage(json: string): boolean {
+  return /"usage\w*"\s*:\s*\{/.test(json);
 }
 
 /** Bedrock gives these in headers alone. */

@@ -1,7 +1,7 @@
 /** One answered request, until it is recorded or dropped. It holds hashes and counts, and never text. */
 
-import type { Api } from "./apis";
-import type { Fields } from "./formats/json";
+import { type Api, mayHoldUsage } from "./apis";
+import { type Fields, fieldsOf, parsed } from "./formats/json";
 import { fold, hasCounts, sendable } from "./formats/sendable";
 import { recordOf } from "./record";
 import type { Recorder } from "./recorder";
@@ -29,18 +29,18 @@ export class Call {
   }
 
   /** Takes in a whole reply. Gemini can give a stream in this form too, as a list of its events. */
-  seeReply(reply: unknown): void {
-    this.#reply = [reply].flat().map(sendable).findLast(hasCounts);
+  seeReply(json: string): void {
+    this.#reply = [parsed(json)].flat().map(sendable).findLast(hasCounts);
   }
 
   /** Takes in an event of the stream. */
-  seeEvent(event: Fields): void {
+  seeEvent(json: string): void {
     const { api, startedMs } = this.#request;
-    if (this.#ttftMs === undefined && api.isToken(event)) {
+    if (this.#ttftMs === undefined && api.isToken(fieldsOf(parsed(json)))) {
       this.#ttftMs = Math.round((performance.now() - startedMs) * 10) / 10;
     }
-    this.#reply = fold(api.format, this.#reply, event);
-    if (api.isClosing(event)) this.end();
+    if (mayHoldUsage(json)) this.#reply = fold(api.format, this.#reply, parsed(json));
+    if (api.closing?.test(json)) this.end();
   }
 
   /** Nothing more will be seen: the body is finished, broken or abandoned. */

@@ -1,25 +1,24 @@
 /**
  * A Chat stream gives its usage only if it is asked to, in an event of its own that an app may not expect.
  *
- * A quote inside a JSON string is escaped, so the patterns here match keys alone, without the cost of parsing the body.
+ * A quote inside a JSON string is escaped, so the searches here find keys alone, without the cost of parsing the body.
  */
 
-import { fieldsOf, isSet } from "./formats/json";
+import { mayHoldUsage } from "./apis";
+import { fieldsOf, isObject, isSet, parsed } from "./formats/json";
 
 export function asksForStream(json: string): boolean {
-  return /"stream"\s*:\s*true/.test(json);
+  return json.includes('"stream":true') || json.includes('"stream": true');
 }
 
 /** The body that asks for the usage, or undefined if the app's own will do. */
 export function withUsageAsked(json: string): string | undefined {
-  if (!asksForStream(json) || /"include_usage"\s*:\s*true/.test(json)) return undefined;
-  if (!/"stream_options"/.test(json)) return json.replace("{", '{"stream_options":{"include_usage":true},');
-  try {
-    const body = JSON.parse(json);
-    return JSON.stringify({ ...body, stream_options: { ...body.stream_options, include_usage: true } });
-  } catch {
-    return undefined;
-  }
+  if (!asksForStream(json)) return undefined;
+  if (!json.includes('"stream_options"')) return json.replace("{", '{"stream_options":{"include_usage":true},');
+  if (/"include_usage"\s*:\s*true/.test(json)) return undefined;
+  const body = parsed(json);
+  if (!isObject(body)) return undefined;
+  return JSON.stringify({ ...body, stream_options: { ...fieldsOf(body.stream_options), include_usage: true } });
 }
 
 /** Whether a status is how gateways answer a field that they do not know, or a body that was changed after signing. */
@@ -32,7 +31,7 @@ export function serverOf(url: URL, json: string): string {
   return `${url.origin} ${/"model"\s*:\s*"([^"]*)"/.exec(json)?.[1]}`;
 }
 
-export function isUsageEvent(event: unknown): boolean {
-  const { usage, choices } = fieldsOf(event);
-  return isSet(usage) && !isSet(choices);
+export function isUsageEvent(json: string): boolean {
+  const { usage, choices, error } = mayHoldUsage(json) ? fieldsOf(parsed(json)) : {};
+  return isSet(usage) && !isSet(choices) && !error;
 }

@@ -9,7 +9,7 @@ import type { Job } from "./worker";
 /** `worker.ts` as one script. The build puts it here, so that a bundler has no second file to find. */
 declare const WORKER_SCRIPT: string;
 
-const LARGE_BODY = 256 * 2 ** 10; // characters; a smaller one takes under a millisecond
+const LARGE_BODY = 64 * 2 ** 10; // characters; a smaller one takes under a millisecond
 const MAX_BACKLOG = 64 * 2 ** 20; // characters that may wait for the thread
 
 export class Fingerprinter {

@@ -2,7 +2,6 @@
 
 import type { Call } from "./call";
 import { isUsageEvent } from "./chat-usage";
-import { fieldsOf } from "./formats/json";
 import { type Frame, type Framer, WholeBody } from "./framing";
 
 /** Ends the call, and frees the connection, when the app lets go of a body without finishing it. */
@@ -63,11 +62,11 @@ export class Relay {
   /** Shows the call a chunk, or the end of the body. Returns the frames that it completes, if the body can be read. */
   #observe(chunk: Uint8Array | undefined): Frame[] | undefined {
     try {
-      // The framer gets a copy, because the app is free to overwrite its chunk.
-      const frames = chunk ? this.#framer?.push(Buffer.from(chunk)) : this.#framer?.end();
-      for (const { message } of frames ?? []) {
-        if (this.isStream) this.#call.seeEvent(fieldsOf(message));
-        else this.#call.seeReply(message);
+      const bytes = chunk && Buffer.from(chunk.buffer, chunk.byteOffset, chunk.byteLength);
+      const frames = bytes ? this.#framer?.push(bytes) : this.#framer?.end();
+      for (const { data } of frames ?? []) {
+        if (this.isStream) this.#call.seeEvent(data);
+        else this.#call.seeReply(data);
       }
       return frames;
     } catch {
@@ -78,6 +77,7 @@ export class Relay {
 }
 
 function withoutUsageEvent(frames: Frame[]): Uint8Array | undefined {
-  const shown = frames.filter(({ message }) => !isUsageEvent(message)).map(({ bytes }) => bytes);
-  return shown.length > 0 ? new Uint8Array(Buffer.concat(shown)) : undefined;
+  const shown = frames.filter(({ data }) => !isUsageEvent(data));
+  const text = shown.map(({ received }) => received).join("");
+  return text ? new TextEncoder().encode(text) : undefined;
 }

@@ -8,7 +8,19 @@ import v8 from "node:v8";
 import vm from "node:vm";
 import fc from "fast-check";
 import { REPLY, REQUEST, setUp } from "./setup.mjs";
-import { amazonFrame, CLAUDE, chat, converse, GPT, messages, READ, respond, SECRET, sse } from "./standin.mjs";
+import {
+  amazonFrame,
+  CLAUDE,
+  chat,
+  converse,
+  GPT,
+  messages,
+  READ,
+  respond,
+  responses,
+  SECRET,
+  sse,
+} from "./standin.mjs";
 
 const SSE = { "content-type": "text/event-stream" };
 const AMAZON = { "content-type": "application/vnd.amazon.eventstream" };
@@ -352,4 +364,26 @@ test("a body is read rightly under a wrong content type, and beside a tool's inp
   const chatStream = await answered(meter, "/chat/completions", CHAT_EVENTS.map(sse).join(""), json, CHAT_STREAM);
   assert.doesNotMatch(await chatStream.text(), /usage/);
   assert.deepEqual([(await sent()).length, meter.dropped], [4, 0]);
+});
+
+for (const [path, events] of [
+  ["/chat/completions", `${CHAT_EVENTS.map(sse).join("")}data: [DONE]\n\n`],
+  ["/responses", responses("id").events.map(sse).join("")],
+  ["/model/m/converse-stream", Buffer.concat(converse().events.map(amazonFrame))],
+]) {
+  test(`a stream of ${path} that is left open at its closing event is recorded at once`, async (t) => {
+    const { meter, sent } = await setUp(t);
+    const source = new ReadableStream({ start: (stream) => stream.enqueue(Buffer.from(events)) });
+    const reader = (await answered(meter, path, source, typeof events === "string" ? SSE : AMAZON)).body.getReader();
+    await reader.read();
+    assert.equal((await sent()).length, 1);
+    await reader.cancel();
+    assert.equal((await sent()).length, 1);
+  });
+}
+
+test("an error that comes with a Chat stream's usage is not hidden", async (t) => {
+  const { meter } = await setUp(t);
+  const body = sse({ ...CHAT_EVENTS.at(-1), error: { message: "overloaded" } });
+  assert.equal(await (await answered(meter, "/chat/completions", body, SSE, CHAT_STREAM)).text(), body);
 });

@@ -115,7 +115,7 @@ def test_a_name_inside_the_system_string_is_diagnosed_from_every_stack_as_from_p
             system = [{"type": "text", "text": prompt, "cache_control": {"type": "ephemeral"}}]
             question = [{"role": "user", "content": "Hello"}]
             client.messages.create(model=standin.CLAUDE, max_tokens=99, system=system, messages=question)
-        meter.close(timeout=60)
+        meter.close(timeout=20)
 
     source = """
         import { Meter } from "cachemeter-client";

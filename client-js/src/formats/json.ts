@@ -25,3 +25,12 @@ export function valueAt(value: unknown, path: string): unknown {
 export function firstAt(value: unknown, paths: readonly string[]): unknown {
   return paths.map((path) => valueAt(value, path)).find(isSet);
 }
+
+/** The value of a JSON text, or undefined if it is not one. */
+export function parsed(json: string): unknown {
+  try {
+    return JSON.parse(json);
+  } catch {
+    return undefined;
+  }
+}

@@ -20,7 +20,10 @@ export function cutIntoPieces(text: Buffer): Buffer[] {
 
 /** How many lines a piece has. A newline at its end starts no new one. */
 export function countLines(piece: Buffer): number {
-  return piece.toString("latin1", 0, piece.length - 1).split("\n").length;
+  const text = piece.toString("latin1", 0, piece.length - 1); // a string is searched faster than a buffer
+  let lines = 1;
+  for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) lines++;
+  return lines;
 }
 
 /**
