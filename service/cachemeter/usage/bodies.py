@@ -9,19 +9,17 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from cachemeter.formats.replies import USAGE, first_at
+from cachemeter.formats.replies import USAGE, Paths, first_at
 from cachemeter.usage.call import Refused
-from cachemeter.usage.records import RECORD_KEYS
+from cachemeter.usage.paths import first_keys
+from cachemeter.usage.records import RECORD_PATHS
 
 # Decoded JSON can weigh fifty times its text. This bounds it, far above what 32 MiB of real replies hold.
 MAX_VALUES = 4_000_000
 
+_COMMONEST_KEYS = ("route", "id", "model", "usage")  # the decoder tries a type's keys in turn, so these come first
 _ALL_BYTES = bytes(range(256))
 _decoder = msgspec.json.Decoder()
-
-# Most of a whole reply is text and bookkeeping. Decoding only the keys that are read is several times as fast.
-_ReadKeys: Any = TypedDict("_ReadKeys", dict.fromkeys(RECORD_KEYS, Any), total=False)  # type: ignore[misc]
-_record_decoder = msgspec.json.Decoder(_ReadKeys | list[_ReadKeys])
 
 
 class Undecodable(Exception):
@@ -87,6 +85,20 @@ def decode_line(line: bytes) -> Any:
         return Refused(str(error))
 
 
+def _object_with_only(paths: Paths) -> Any:
+    """A type that decodes to a dict with just what lies on these paths."""
+    fields: dict[str, Any] = {}
+    for key in sorted(first_keys(paths), key=_COMMONEST_KEYS.__contains__, reverse=True):
+        inner = tuple(path[1:] for path in paths if path[0] == key)
+        fields[key] = Any if () in inner else _object_with_only(inner) | list | str | int | float | bool | None
+    return TypedDict("Object", fields, total=False)  # type: ignore[operator]
+
+
+# Most of a whole reply is text and bookkeeping, and skipping that is several times as fast as decoding it.
+_Reply = _object_with_only(RECORD_PATHS)
+_reply_decoder = msgspec.json.Decoder(_Reply | list[_Reply])  # type: ignore[valid-type]
+
+
 def decode_records(body: bytes, max_records: int) -> list[Any]:
     """Keys that no reader looks at may be left out."""
     records = _decode_replies(body) or _decode_any(body, max_records)
@@ -96,17 +108,17 @@ def decode_records(body: bytes, max_records: int) -> list[Any]:
 
 
 def _decode_replies(body: bytes) -> list[Any] | None:
-    """The usual body: one JSON value, whose records all have a usage object. None for any other."""
-    if b"sage" not in body:  # as in usage and usageMetadata
+    """The usual body: well-formed, and its records all have a usage object. None for any other."""
+    if b"usage" not in body:
         return None
     check_json_density(body)
     try:
-        value = _record_decoder.decode(body)
+        values = _reply_decoder.decode_lines(body)
     except (ValueError, RecursionError):
         return None
-    records: list[Any] = value if type(value) is list else [value]
+    records: list[Any] = values[0] if len(values) == 1 and type(values[0]) is list else values
     for record in records:
-        if not record.get("usage") and not first_at(record, USAGE):
+        if type(record) is not dict or not (record.get("usage") or first_at(record, USAGE)):
             return None  # a flat record, where any key may be a count
     return records
 

@@ -1,21 +1,20 @@
 """A usage object, in any of the shapes of `formats/replies.json`, becomes disjoint counts."""
 
 import re
-from functools import lru_cache
-
-from msgspec import Struct
+from functools import partial
 
 from cachemeter.formats.replies import SHAPES, KeyPath, Shape, first_at
-from cachemeter.usage.call import Caveat, Code, Refused
-from cachemeter.usage.paths import Json, first_keys
+from cachemeter.usage.call import NO_MODEL, SHORTEST, Call, Caveat, Code, Refused
+from cachemeter.usage.paths import Json, Keys, Layouts
 from cachemeter.usage.unknown_counts import Kind, refuse_unknown_counts
 from cachemeter.usage.values import MAX_COUNT, read_count
 
 # The counts that are billed, and then those that only check them. Each has its place in a list, as that is fastest.
 _BILLED = ("input", "tool_input", "read", "write", "write_short", "write_1h", "write_12h")
 _COUNTS = (*_BILLED, "output", "reasoning", "total")
+_NOTHING_FOUND = (None,) * len(_COUNTS)
 
-_SHAPE_KEYS = first_keys(path for shape in SHAPES for path in shape.markers + shape.input)
+_SHAPE_KEYS = frozenset(key for shape in SHAPES for (key,) in shape.markers + shape.input)
 _ALIASES = {alias: shape.name for shape in SHAPES for alias in shape.aliases}
 _FORMATS = dict.fromkeys([*(shape.name for shape in SHAPES), "openai", *_ALIASES])
 _NO_INPUT = (
@@ -25,147 +24,137 @@ _NO_INPUT = (
 _SEND_METADATA = "send providerMetadata beside the usage"
 
 
-class Counts(Struct, gc=False):
-    """`uncached`, `write` and `read` are disjoint; the long-lived writes are part of `write`."""
+class _Level:
+    """What a shape makes of the keys of a usage, or of an object inside one."""
 
-    uncached: int
-    write: int = 0
-    read: int = 0
-    write_1h: int = 0
-    write_12h: int = 0
-    split_by_lifetime: bool = False
-    writes_hidden: bool = False
-
-    @property
-    def tokens(self) -> int:
-        return self.uncached + self.write + self.read
-
-
-class _KeyTree:
-    """The keys that a shape knows at one level of a usage."""
-
-    def __init__(self, places: dict[KeyPath, int], prefix: str = "") -> None:
+    def __init__(
+        self, places: dict[KeyPath, int], prefix: str, branches: "dict[str, Layouts[_Level]]", keys: Keys
+    ) -> None:
         self._prefix = prefix
-        self._places = {path[0]: place for path, place in places.items() if len(path) == 1}
-        self._branches = {
-            key: _KeyTree(
-                {path[1:]: place for path, place in places.items() if path[0] == key and path[1:]}, f"{prefix}{key}."
-            )
-            for key in first_keys(path for path in places if len(path) > 1)
-        }
+        self._counts = [(key, places[key,]) for key in keys if (key,) in places]
+        self._branches = [(key, branches[key]) for key in keys if key in branches]
+        self._unknown = [key for key in keys if (key,) not in places and key not in branches]
 
     def collect(self, usage: Json, found: list[int | None]) -> bool:
         """Put each count in its place. True if the usage also holds something that the shape does not know."""
-        places, holds_more = self._places, False
-        for key, value in usage.items():
-            if type(value) is dict and key in self._branches:
-                holds_more |= self._branches[key].collect(value, found)
-            elif (place := places.get(key)) is None:
-                if value:
-                    holds_more = True
-            elif value is not None:
-                if type(value) is not int or not 0 <= value <= MAX_COUNT:
-                    value = self._odd_count(value, key, place)
+        for key, place in self._counts:
+            count = usage[key]
+            if (type(count) is int and 0 <= count <= MAX_COUNT) or (count := self._odd(count, key, place)) is not None:
                 known = found[place]
-                if known is None or value > known:  # gateways repeat a count under several keys, or zero one
-                    found[place] = value
+                if known is None or count > known:  # gateways repeat a count under several keys, or zero one of them
+                    found[place] = count
+        holds_more = any(map(usage.get, self._unknown)) if self._unknown else False
+        for key, levels in self._branches:
+            if type(inner := usage[key]) is dict:
+                holds_more |= levels[tuple(inner)].collect(inner, found)
+            elif inner:
+                holds_more = True
         return holds_more
 
-    def _odd_count(self, value: object, key: str, place: int) -> int:
+    def _odd(self, value: object, key: str, place: int) -> int | None:
+        # `cache_creation` is a count in the flat form, and Anthropic's split by lifetime otherwise.
+        if value is None or (type(value) is dict and key in dict(self._branches)):
+            return None
         try:
             return read_count(value, self._prefix + key)
         except Refused:
             if place < len(_BILLED):
                 raise
-            return 0
+            return None
 
 
-class ShapeReader:
-    """Reads the usages of one shape."""
+def _levels(places: dict[KeyPath, int], prefix: str = "") -> Layouts[_Level]:
+    """`places` gives the place in `_COUNTS` of the count at each path."""
+    inner: dict[str, dict[KeyPath, int]] = {}
+    for (key, *rest), place in places.items():
+        if rest:
+            inner.setdefault(key, {})[tuple(rest)] = place
+    branches = {key: _levels(paths, f"{prefix}{key}.") for key, paths in inner.items()}
+    return Layouts(partial(_Level, places, prefix, branches))
 
-    def __init__(self, shape: Shape) -> None:
+
+_TOP_LEVELS = {
+    shape: _levels({path: place for place, name in enumerate(_COUNTS) for path in getattr(shape, name)})
+    for shape in SHAPES
+}
+
+
+class CountReader:
+    """Reads the usages that have one shape and one set of keys."""
+
+    def __init__(self, shape: Shape, keys: Keys) -> None:
         self.shape = shape
-        self._keys = _KeyTree({path: place for place, name in enumerate(_COUNTS) for path in getattr(shape, name)})
+        self._top = _TOP_LEVELS[shape][keys]
 
-    def read(self, usage: Json, warnings: list[Caveat], source: str = "", trusted: bool = False) -> Counts:
-        """`source` is the provider or else the model. `trusted` says that the sender named the shape."""
+    def read(self, usage: Json, call: Call, warnings: list[Caveat], trusted: bool) -> None:
+        """Set the counts of `call`. `trusted` says that the sender named the shape."""
         shape = self.shape
-        found: list[int | None] = [None] * len(_COUNTS)
-        holds_more = self._keys.collect(usage, found)
+        found: list[int | None] = [*_NOTHING_FOUND]
+        holds_more = self._top.collect(usage, found)
         sent, tool_input, read, write, short, hour, half_day, output, reasoning, total = found
         if sent is None:
             raise Refused(_NO_INPUT, Code.NO_INPUT_COUNT)
-        if tool_input:
-            sent += tool_input
 
         if shape.lifetime_list and (listed := first_at(usage, shape.lifetime_list)):
             short, hour = _listed_lifetimes(listed)
-        split = (short or 0) + (hour or 0) + (half_day or 0)
-        if split and (not write or (shape.lifetimes_may_exceed_write and split > write)):
-            write = split
+        if is_split := short or hour or half_day:
+            split = (short or 0) + (hour or 0) + (half_day or 0)
+            if not write or (shape.lifetimes_may_exceed_write and split > write):
+                write = split
         if holds_more and (read is None or write is None):
             refuse_unknown_counts(usage, _missing(read, write))
+        call.uncached, call.write, call.read = sent + (tool_input or 0), write or 0, read or 0
 
-        counts = Counts(sent, write or 0, read or 0)
         includes_cache = shape.includes_cache
         if includes_cache is None:
-            includes_cache = _vercel_5_includes_cache(counts, write is not None, source, warnings)
-        if not read and not write:
-            return counts
-
-        if total:
+            includes_cache = write is None and _vercel_5_includes_cache(call, warnings)
+        if total and (read or write):
             # A total that is off by just the cache counts shows that the input leaves them out, and the reverse.
-            cached, beyond = counts.read + counts.write, total - sent - (output or 0)
+            cached, beyond = call.read + call.write, total - call.uncached - (output or 0)
             if beyond != (reasoning or 0) and cached in (beyond, beyond - (reasoning or 0)):
                 includes_cache = False
-            elif beyond == 0 and shape.includes_cache is False and not trusted and cached <= sent:
+            elif beyond == 0 and shape.includes_cache is False and not trusted and cached <= call.uncached:
                 includes_cache = True  # a proxy's own count under Anthropic's key names
         if includes_cache:
-            _take_cache_out(counts, warnings)
-        if split:
-            counts.split_by_lifetime = True
-            counts.write_1h = min(hour or 0, counts.write)
-            counts.write_12h = min(half_day or 0, counts.write - counts.write_1h)
-        return counts
+            _take_cache_out(call, warnings)
+        if is_split:
+            call.ttl = SHORTEST
+            call.write_1h = min(hour or 0, call.write)
+            call.write_12h = min(half_day or 0, call.write - call.write_1h)
 
 
-_READERS = [ShapeReader(shape) for shape in SHAPES]
-
-
-def reader_for(usage: Json, format_hint: object = None) -> ShapeReader:
+def reader_for(usage: Json, format_hint: object = None) -> CountReader:
     """The reader of the shape that `format_hint` names or, without one, that the usage's keys show."""
-    keys = _SHAPE_KEYS.intersection(usage)
-    for marker, detected in _candidates(keys):
+    for marker, detected in _CANDIDATES[tuple(usage)]:
         if usage[marker] is not None:
-            return _hinted(usage, format_hint, detected) if format_hint else detected
+            if format_hint and format_hint != detected.shape.name:
+                return _hinted(usage, format_hint, detected.shape)
+            return detected
     raise Refused(_NO_INPUT, Code.NO_INPUT_COUNT)
 
 
-def reader_named(name: str) -> ShapeReader:
-    return next(reader for reader in _READERS if reader.shape.name == name)
-
-
-@lru_cache(maxsize=1024)
-def _candidates(keys: frozenset[str]) -> list[tuple[str, ShapeReader]]:
+def _candidates(keys: Keys) -> list[tuple[str, CountReader]]:
+    """The shapes that a usage with these keys may have, each with the marker that would tell."""
+    present = _SHAPE_KEYS.intersection(keys)
     return [
-        (marker, reader)
-        for reader in _READERS
-        if first_keys(reader.shape.input) & keys
-        for (marker,) in reader.shape.markers
-        if marker in keys
+        (marker, CountReader(shape, keys))
+        for shape in SHAPES
+        for (marker,) in shape.markers
+        if marker in present and any(key in present for (key,) in shape.input)
     ]
 
 
-def _hinted(usage: Json, hint: object, detected: ShapeReader) -> ShapeReader:
-    if hint == detected.shape.name:
-        return detected
+_CANDIDATES = Layouts(_candidates)
+
+
+def _hinted(usage: Json, hint: object, detected: Shape) -> CountReader:
     name = hint.lower().replace("_", "-") if type(hint) is str else ""
     if name not in _FORMATS:
         raise Refused(f"format must be one of {', '.join(_FORMATS)}, or left out", Code.BAD_FIELD)
     name = _ALIASES.get(name, name)
-    for reader in (detected, *_READERS):
-        if reader.shape.name.startswith(name) and any(usage.get(key) is not None for (key,) in reader.shape.input):
-            return reader
+    for shape in (detected, *SHAPES):
+        if shape.name.startswith(name) and any(usage.get(key) is not None for (key,) in shape.input):
+            return CountReader(shape, tuple(usage))
     raise Refused(
         f"format says {name}, but the usage has no input count in that shape; leave format out", Code.NO_INPUT_COUNT
     )
@@ -191,34 +180,29 @@ def _listed_lifetimes(listed: object) -> tuple[int, int]:
     return short, hour
 
 
-def _take_cache_out(counts: Counts, warnings: list[Caveat]) -> None:
-    """Until now, `counts.uncached` is an input count that contains the cache counts."""
-    if counts.read + counts.write > counts.uncached:
-        if max(counts.read, counts.write) > counts.uncached:
+def _take_cache_out(call: Call, warnings: list[Caveat]) -> None:
+    """Until now, `call.uncached` is an input count that contains the cache counts."""
+    if call.read + call.write > call.uncached:
+        if max(call.read, call.write) > call.uncached:
             reason = "a cache count exceeds the input count, so the input was taken to exclude it"
             warnings.append(Caveat(reason, Code.COUNTS_ADJUSTED))
             return
         reason = "cache reads and writes overlap, so the overlap was counted as read"
         warnings.append(Caveat(reason, Code.COUNTS_ADJUSTED))
-        counts.write = max(counts.write - counts.read, 0)
-    counts.uncached -= counts.read + counts.write
+        call.write = max(call.write - call.read, 0)
+    call.uncached -= call.read + call.write
 
 
-def _vercel_5_includes_cache(counts: Counts, has_writes: bool, source: str, warnings: list[Caveat]) -> bool:
+def _vercel_5_includes_cache(call: Call, warnings: list[Caveat]) -> bool:
     """Version 5 of the Vercel AI SDK passes on each provider's own input count, and leaves the writes out."""
-    if has_writes:
-        return False
-    named_claude = "claude" in source
-    if re.search("anthropic|bedrock", source, re.IGNORECASE) or counts.read > counts.uncached:
-        counts.writes_hidden = True
-    elif counts.read and (named_claude or not source):
-        raise Refused(
-            f"inputTokens may or may not contain cachedInputTokens: {_SEND_METADATA}, or set provider",
-            Code.AMBIGUOUS_COUNTS,
-        )
-    else:
-        counts.writes_hidden = named_claude
-    if counts.writes_hidden:
-        reason = f"Vercel AI SDK 5 leaves cache writes out of its usage, so none were counted: {_SEND_METADATA}"
-        warnings.append(Caveat(reason, Code.WRITES_HIDDEN))
-    return not counts.writes_hidden
+    source = call.provider or call.model
+    if not re.search("anthropic|bedrock", source, re.IGNORECASE) and call.read <= call.uncached:
+        if call.read and (source == NO_MODEL or "claude" in source):
+            reason = f"inputTokens may or may not contain cachedInputTokens: {_SEND_METADATA}, or set provider"
+            raise Refused(reason, Code.AMBIGUOUS_COUNTS)
+        if "claude" not in source:
+            return True
+    call.writes_hidden = True
+    reason = f"Vercel AI SDK 5 leaves cache writes out of its usage, so none were counted: {_SEND_METADATA}"
+    warnings.append(Caveat(reason, Code.WRITES_HIDDEN))
+    return False

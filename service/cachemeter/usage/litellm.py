@@ -3,20 +3,21 @@
 from contextlib import suppress
 
 from cachemeter.formats import replies
-from cachemeter.formats.replies import FIELDS, LITELLM_FIELDS, first_at, request_of, value_at
+from cachemeter.formats.replies import FIELDS, LITELLM_FIELDS, Paths, first_at, request_of, value_at
 from cachemeter.times import parse_time
-from cachemeter.usage.paths import Json, first_keys
+from cachemeter.usage.paths import Json
 
-KEYS = first_keys(path for paths in (replies.LITELLM_USAGE, *LITELLM_FIELDS.values()) for path in paths) | {
-    replies.LITELLM_TAGS,
-    "messages",
-    "model_parameters",
-}
+PATHS: Paths = (
+    *replies.LITELLM_USAGE,
+    *(path for paths in LITELLM_FIELDS.values() for path in paths),
+    (replies.LITELLM_TAGS,),
+    ("messages",),
+    ("model_parameters",),
+)
 
 # What a client or a sender may add to an entry. It wins over what the entry says.
 _OWN_FIELDS = frozenset({name for name, paths in FIELDS.items() if (name,) in paths} - {"id", "model"} | {"prefix"})
 _OLD_TOTALS = ("prompt_tokens", "completion_tokens", "total_tokens")
-is_entry = replies.is_litellm_entry
 
 
 def as_record(entry: Json, route: str | None) -> Json | None:

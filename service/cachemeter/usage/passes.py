@@ -2,15 +2,13 @@
 
 from msgspec.structs import replace
 
-from cachemeter.usage.call import NO_MODEL, SHORTEST, Call, Caveat, Code, Refused
-from cachemeter.usage.counts import reader_named
+from cachemeter.usage.call import NO_MODEL, Call, Caveat, Code, Refused
+from cachemeter.usage.counts import reader_for
 from cachemeter.usage.paths import Json
 from cachemeter.usage.values import read_name
 
 MAX_PASSES = 1000
 MAX_ADVISOR_CALLS = 15  # any more are added to the last call of their model, so that one record stays a few rows
-
-_ANTHROPIC = reader_named("anthropic")
 
 
 def with_passes(call: Call, iterations: list[Json], from_anthropic: bool, warnings: list[Caveat]) -> list[Call]:
@@ -61,15 +59,24 @@ def _advisor_calls(call: Call, advice: list[Json], warnings: list[Caveat]) -> li
 
 
 def _add(call: Call, step: Json, warnings: list[Caveat]) -> None:
-    counts = _ANTHROPIC.read(step, warnings, trusted=True)
+    counts = _read(step, warnings)
     call.uncached += counts.uncached
     call.write += counts.write
     call.write_1h += counts.write_1h
     call.read += counts.read
-    if counts.split_by_lifetime:
-        call.ttl = SHORTEST
+    call.ttl = counts.ttl or call.ttl
 
 
 def _adds_up_all(call: Call, passes: list[Json]) -> bool:
     """Some versions of LiteLLM add the advisor's passes to the call's counts as well."""
-    return call.uncached + call.write + call.read == sum(_ANTHROPIC.read(step, []).tokens for step in passes)
+    return _tokens(call) == sum(_tokens(_read(step, [])) for step in passes)
+
+
+def _read(step: Json, warnings: list[Caveat]) -> Call:
+    counts = Call("", 0, 0, 0, 0, 0, 0)
+    reader_for(step).read(step, counts, warnings, trusted=True)
+    return counts
+
+
+def _tokens(call: Call) -> int:
+    return call.uncached + call.write + call.read

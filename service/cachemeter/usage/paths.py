@@ -1,18 +1,37 @@
 """Finding values in nested JSON, quickly.
 
-Senders repeat the same few sets of keys, so callers narrow each list of paths once to the keys that a record has,
-and reuse the function that they get.
+Senders repeat the same few sets of keys. So a reader works out once, for each set, which paths are worth trying
+(its layout), and looks that up for each record.
 """
 
-import re
 from collections.abc import Callable, Iterable
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
-from cachemeter.formats.replies import KeyPath, Paths, first_at, value_at
+from cachemeter.formats.replies import KeyPath, Paths, first_at
 
 Json = dict[str, Any]
+Keys = tuple[str, ...]
 Finder = Callable[[Json], Any]
+Layout = TypeVar("Layout")
+
+_MAX_LAYOUTS = 1024
+_MAX_KEY_TEXT = 4000  # characters in all the keys of an object
+
+
+class Layouts(dict[Keys, Layout]):
+    """A bounded cache of layouts by an object's keys, used as `layouts[tuple(record)]`."""
+
+    def __init__(self, build: Callable[[Keys], Layout]) -> None:
+        self._build = build
+
+    def __missing__(self, keys: Keys) -> Layout:
+        layout = self._build(keys)
+        if len(self) >= _MAX_LAYOUTS:
+            self.clear()
+        if sum(map(len, keys)) <= _MAX_KEY_TEXT:
+            self[keys] = layout
+        return layout
 
 
 def first_keys(paths: Iterable[KeyPath]) -> frozenset[str]:
@@ -32,11 +51,3 @@ def finder(paths: Paths, keys: frozenset[str]) -> Finder | None:
     if len(paths) == 1 and len(paths[0]) == 1:
         return itemgetter(paths[0][0])
     return lambda record: first_at(record, paths)
-
-
-def roots(*specs: str) -> frozenset[str]:
-    return frozenset(path.partition(".")[0] for spec in specs for path in re.findall(r"[\w.]+", spec))
-
-
-def dig(value: Any, path: list[str]) -> Any:
-    return value_at(value, tuple(path))

@@ -10,28 +10,37 @@ from cachemeter.formats import replies
 from cachemeter.formats.replies import FIELDS, USAGE_FIELDS, Paths, first_at, value_at
 from cachemeter.times import HOUR, MINUTE, format_duration
 from cachemeter.usage import litellm, sightings
-from cachemeter.usage.call import NO_MODEL, SHORTEST, Batch, Call, Caveat, Code, Note, Refused, Sighting
+from cachemeter.usage.call import NO_MODEL, Batch, Call, Caveat, Code, Note, Refused, Sighting
 from cachemeter.usage.counts import reader_for
 from cachemeter.usage.passes import with_passes
-from cachemeter.usage.paths import Json, finder, first_keys, narrow
+from cachemeter.usage.paths import Json, Layouts, finder, first_keys, narrow
 from cachemeter.usage.requests import read_request
 from cachemeter.usage.values import is_bedrock_name_of, read_id, read_lifetime, read_milliseconds, read_name, read_time
 
-__all__ = ["RECORD_KEYS", "read_calls", "read_name", "read_record", "read_records"]
+__all__ = ["RECORD_PATHS", "read_calls", "read_name", "read_records"]
 
 MAX_WARNINGS = 100
 
-_FINGERPRINT_KEYS = frozenset({"request", "prefix"})
-_LAYOUT_KEYS = first_keys(path for paths in (replies.USAGE, *FIELDS.values()) for path in paths).union(
-    _FINGERPRINT_KEYS, replies.LITELLM_MARKERS, {"call_type"}
+# All that is read of a record that has a usage object.
+RECORD_PATHS: Paths = (
+    *replies.USAGE,
+    *(path for paths in FIELDS.values() for path in paths),
+    *litellm.PATHS,
+    ("providerMetadata",),
+    ("request",),
+    ("prefix",),
 )
-RECORD_KEYS = _LAYOUT_KEYS | litellm.KEYS  # all that is read of a record that has a usage object
 
 _OPENROUTER_KEYS = frozenset({"is_byok", "cost_details"})
 _USAGE_FIELD_KEYS = first_keys(path for paths in USAGE_FIELDS.values() for path in paths) | _OPENROUTER_KEYS
 _CLOUD_IDS = tuple(replies.PROVIDERS_BY_ID)
 _LABELS = ("account", "session", "release", "region")
 _LONGEST_REPLY = 15 * MINUTE
+_BASIC_FIELDS = ("route", "model", "id", "timestamp", "format")
+_DETAIL_KEYS = first_keys(path for name, paths in FIELDS.items() if name not in _BASIC_FIELDS for path in paths) | {
+    "request",
+    "prefix",
+}
 
 
 def read_records(records: Iterable[Any], route: str | None, now: float, max_age: float = math.inf) -> Batch:
@@ -87,11 +96,13 @@ class _Layout:
         self.miss_reason = finder(FIELDS["miss_reason"], keys)
         self.labels = [label for label in _LABELS if label in keys]
         self.is_vercel = "providerMetadata" in keys
-        self.has_fingerprint = bool(_FINGERPRINT_KEYS & keys)
-        self.has_evidence = bool(self.labels or self.miss_reason or "ttft_ms" in keys)
+        self.has_fingerprint = "request" in keys or "prefix" in keys
+        self.has_details = not keys.isdisjoint(_DETAIL_KEYS)
 
 
-_layout = lru_cache(maxsize=1024)(_Layout)
+_RECORD_KEYS = first_keys(RECORD_PATHS)
+_layout_of = lru_cache(maxsize=1024)(_Layout)
+_LAYOUTS = Layouts(lambda keys: _layout_of(_RECORD_KEYS.intersection(keys)))
 
 
 def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[Call]:
@@ -104,7 +115,7 @@ def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[C
             warnings.append(record)
             return []
         raise record if isinstance(record, Refused) else Refused("a record must be a JSON object")
-    layout = _layout(_LAYOUT_KEYS.intersection(record))
+    layout = _LAYOUTS[tuple(record)]
     if layout.is_litellm:
         plain = litellm.as_record(record, route)
         return [] if plain is None else read_calls(plain, route, warnings)
@@ -112,56 +123,30 @@ def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[C
     if (own_route := record.get("route")) is None and route is None:
         raise Refused("route is missing: put it in the record, or add ?route=NAME to the URL", Code.NO_ROUTE)
     route = read_name(route if own_route is None else own_route, "route")
-    model = read_name(model, "model") if layout.model and (model := layout.model(record)) else ""
-    provider = _provider(record, layout) if layout.provider or layout.is_vercel else ""
+    model = read_name(model, "model") if layout.model and (model := layout.model(record)) else NO_MODEL
+    call_id = read_id(layout.id(record)) if layout.id else None
+    at = _time(record, layout) if layout.time else 0
+    call = Call(route, at, 0, 0, 0, 0, 0, model, call_id, at > 0)
+    if layout.has_details:
+        _add_details(call, record, layout, warnings)
 
     usage = _usage(record, layout)
     format_hint = record.get("format")
     reader = reader_for(usage, format_hint)
-    counts = reader.read(usage, warnings, provider or model, trusted=bool(format_hint))
+    reader.read(usage, call, warnings, bool(format_hint))
+    if call.id and call.id.startswith(_CLOUD_IDS) and call.provider in ("", "anthropic"):
+        call.provider = next(cloud for start, cloud in replies.PROVIDERS_BY_ID.items() if call.id.startswith(start))
 
-    call_id = read_id(layout.id(record)) if layout.id else None
-    if layout.langchain_id and call_id and call_id.startswith(replies.MADE_UP_IDS):
-        call_id = read_id(layout.langchain_id(record)) or call_id
-    at = _time(record, layout) if layout.time else 0
-    call = Call(
-        route,
-        at,
-        counts.uncached,
-        counts.write,
-        counts.write_1h,
-        counts.write_12h,
-        counts.read,
-        model or NO_MODEL,
-        call_id,
-        at > 0,
-    )
-    call.provider = provider
-    if counts.writes_hidden or ("writes_hidden" in record and record["writes_hidden"] in (True, "true", "True")):
-        call.writes_hidden = True
-
-    if layout.has_evidence:
-        _add_evidence(call, record, layout, warnings)
-    if layout.has_fingerprint:
-        _add_fingerprint(call, record, warnings)
-    if layout.ttl and (ttl := layout.ttl(record)) not in (None, ""):
-        call.ttl = read_lifetime(ttl)
-    if counts.split_by_lifetime:
-        call.ttl = SHORTEST
-    if layout.tier:
-        call.tier = _tier(record, layout.tier)
-    if call_id and call_id.startswith(_CLOUD_IDS) and provider in ("", "anthropic"):
-        call.provider = next(cloud for start, cloud in replies.PROVIDERS_BY_ID.items() if call_id.startswith(start))
-    elif not provider and call.model == NO_MODEL:
-        call.provider = reader.shape.provider
-
+    calls = [call]
     if not _USAGE_FIELD_KEYS.isdisjoint(usage):
-        _add_usage_fields(call, usage, provider)
+        _add_usage_fields(call, usage)
         if type(iterations := first_at(usage, USAGE_FIELDS["iterations"])) is list:
-            return with_passes(call, iterations, reader.shape.name == "anthropic", warnings)
-    if type(sighting := record.get("sighting")) is Sighting:  # only a span's record can hold one: it is not JSON
-        return sightings.grouped(call, sighting)
-    return [call]
+            calls = with_passes(call, iterations, reader.shape.name == "anthropic", warnings)
+    if call.model == NO_MODEL and not call.provider:
+        call.provider = reader.shape.provider
+    if "sighting" in record and type(sighting := record["sighting"]) is Sighting:  # not JSON, so only spans have one
+        calls[:1] = sightings.grouped(call, sighting)
+    return calls
 
 
 def _usage(record: Json, layout: _Layout) -> Json:
@@ -209,19 +194,32 @@ def _tier(holder: Json, paths: Paths) -> str:
     return ""
 
 
-def _add_usage_fields(call: Call, usage: Json, provider: str) -> None:
+def _add_usage_fields(call: Call, usage: Json) -> None:
     call.tier = _tier(usage, USAGE_FIELDS["service_tier"]) or call.tier
     if first_at(usage, USAGE_FIELDS["inference_geo"]) == "us":
         call.geo = "us"
     if not _OPENROUTER_KEYS.isdisjoint(usage):
         # The prices are OpenRouter's own. Its `provider` is the host that served the call, each with its own cache.
-        call.provider = "openrouter"
-        if provider and provider.lower() != "openrouter":
-            call.account = f"{call.account}/{provider}" if call.account else provider
+        host, call.provider = call.provider, "openrouter"
+        if host and host.lower() != "openrouter":
+            call.account = f"{call.account}/{host}" if call.account else host
 
 
-def _add_evidence(call: Call, record: Json, layout: _Layout, warnings: list[Caveat]) -> None:
-    """A bad diagnosis field is dropped with a warning: the counts matter more."""
+def _add_details(call: Call, record: Json, layout: _Layout, warnings: list[Caveat]) -> None:
+    if layout.langchain_id and call.id and call.id.startswith(replies.MADE_UP_IDS):
+        call.id = read_id(layout.langchain_id(record)) or call.id
+    if layout.provider or layout.is_vercel:
+        call.provider = _provider(record, layout)
+    if layout.tier:
+        call.tier = _tier(record, layout.tier)
+    if layout.has_fingerprint:
+        _add_fingerprint(call, record, warnings)
+    if layout.ttl and (ttl := layout.ttl(record)) not in (None, ""):
+        call.ttl = read_lifetime(ttl)
+    if record.get("writes_hidden") in (True, "true", "True", "TRUE"):
+        call.writes_hidden = True
+
+    # A bad diagnosis field is dropped with a warning: the counts matter more.
     for field in layout.labels:
         if (value := record[field]) is not None and value != "":
             try:
@@ -253,10 +251,3 @@ def _add_fingerprint(call: Call, record: Json, warnings: list[Caveat]) -> None:
 
 def _dropped(refusal: Refused) -> Caveat:
     return Caveat(f"{refusal}, so it was dropped", Code.FIELD_DROPPED)
-
-
-def read_record(record: Any, route: str | None, warnings: list[str]) -> Call | None:
-    caveats: list[Caveat] = []
-    calls = read_calls(record, route, caveats)
-    warnings += [caveat.reason for caveat in caveats]
-    return calls[0] if calls else None
