@@ -3,9 +3,9 @@
 import re
 from functools import partial
 
-from cachemeter.formats.replies import SHAPES, KeyPath, Shape, first_at
+from cachemeter.formats.replies import SHAPES, USAGE_FIELDS, KeyPath, Shape, first_at
 from cachemeter.usage.call import NO_MODEL, SHORTEST, Call, Caveat, Code, Refused
-from cachemeter.usage.paths import Json, Keys, Layouts
+from cachemeter.usage.paths import Json, Keys, Layouts, first_keys
 from cachemeter.usage.unknown_counts import Kind, refuse_unknown_counts
 from cachemeter.usage.values import MAX_COUNT, read_count
 
@@ -15,6 +15,7 @@ _COUNTS = (*_BILLED, "output", "reasoning", "total")
 _NOTHING_FOUND = (None,) * len(_COUNTS)
 
 _SHAPE_KEYS = frozenset(key for shape in SHAPES for (key,) in shape.markers + shape.input)
+_FIELD_KEYS = first_keys(path for paths in USAGE_FIELDS.values() for path in paths)
 _ALIASES = {alias: shape.name for shape in SHAPES for alias in shape.aliases}
 _FORMATS = dict.fromkeys([*(shape.name for shape in SHAPES), "openai", *_ALIASES])
 _NO_INPUT = (
@@ -84,6 +85,7 @@ class CountReader:
 
     def __init__(self, shape: Shape, keys: Keys) -> None:
         self.shape = shape
+        self.has_more_fields = not _FIELD_KEYS.isdisjoint(keys)  # besides counts: a tier, say
         self._top = _TOP_LEVELS[shape][keys]
 
     def read(self, usage: Json, call: Call, warnings: list[Caveat], trusted: bool) -> None:

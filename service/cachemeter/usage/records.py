@@ -31,8 +31,6 @@ RECORD_PATHS: Paths = (
     ("prefix",),
 )
 
-_OPENROUTER_KEYS = frozenset({"is_byok", "cost_details"})
-_USAGE_FIELD_KEYS = first_keys(path for paths in USAGE_FIELDS.values() for path in paths) | _OPENROUTER_KEYS
 _CLOUD_IDS = tuple(replies.PROVIDERS_BY_ID)
 _LABELS = ("account", "session", "release", "region")
 _LONGEST_REPLY = 15 * MINUTE
@@ -96,6 +94,7 @@ class _Layout:
         self.miss_reason = finder(FIELDS["miss_reason"], keys)
         self.labels = [label for label in _LABELS if label in keys]
         self.is_vercel = "providerMetadata" in keys
+        self.usage_is_plain = self.usage[:1] == (("usage",),) and not self.is_vercel
         self.has_fingerprint = "request" in keys or "prefix" in keys
         self.has_details = not keys.isdisjoint(_DETAIL_KEYS)
 
@@ -130,15 +129,17 @@ def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[C
     if layout.has_details:
         _add_details(call, record, layout, warnings)
 
-    usage = _usage(record, layout)
+    usage = record.get("usage") if layout.usage_is_plain else None
+    if type(usage) is not dict:
+        usage = _usage(record, layout)
     format_hint = record.get("format")
     reader = reader_for(usage, format_hint)
-    reader.read(usage, call, warnings, bool(format_hint))
-    if call.id and call.id.startswith(_CLOUD_IDS) and call.provider in ("", "anthropic"):
-        call.provider = next(cloud for start, cloud in replies.PROVIDERS_BY_ID.items() if call.id.startswith(start))
+    reader.read(usage, call, warnings, format_hint not in (None, ""))
+    if (call_id := call.id) and call_id.startswith(_CLOUD_IDS):
+        _add_cloud(call, call_id)
 
     calls = [call]
-    if not _USAGE_FIELD_KEYS.isdisjoint(usage):
+    if reader.has_more_fields:
         _add_usage_fields(call, usage)
         if type(iterations := first_at(usage, USAGE_FIELDS["iterations"])) is list:
             calls = with_passes(call, iterations, reader.shape.name == "anthropic", warnings)
@@ -194,11 +195,18 @@ def _tier(holder: Json, paths: Paths) -> str:
     return ""
 
 
+def _add_cloud(call: Call, call_id: str) -> None:
+    """Claude's replies look the same on every cloud, but for their ids."""
+    for start, cloud in replies.PROVIDERS_BY_ID.items():
+        if call_id.startswith(start) and call.provider in ("", "anthropic"):
+            call.provider = cloud
+
+
 def _add_usage_fields(call: Call, usage: Json) -> None:
     call.tier = _tier(usage, USAGE_FIELDS["service_tier"]) or call.tier
     if first_at(usage, USAGE_FIELDS["inference_geo"]) == "us":
         call.geo = "us"
-    if not _OPENROUTER_KEYS.isdisjoint(usage):
+    if any(key in usage for (key,) in USAGE_FIELDS["openrouter"]):
         # The prices are OpenRouter's own. Its `provider` is the host that served the call, each with its own cache.
         host, call.provider = call.provider, "openrouter"
         if host and host.lower() != "openrouter":
