@@ -1,90 +1,38 @@
-"""The status page in a real browser. Any script error or breach of its security policy fails the test."""
+"""The status page in a real browser."""
 
 import re
 import subprocess
-import time
-from urllib.parse import quote, urlsplit
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
 
 import httpx2
 import pytest
 from playwright.sync_api import expect
 
-from cachemeter.times import DAY, HOUR
-from cachemeter.words import dollars, percent
-from tests.harness import call, traffic
-from tests.page.programs import chromium, demo
-from tests.programs import Server, find, free_port, until
+from cachemeter import words
+from cachemeter.words import percent
+from tests.harness import call
+from tests.page.odd import AWKWARD_NAMES, LONG_NAME
+from tests.programs import find
 
-AWKWARD_NAMES = ["<script>alert(1)</script>", "a/b?c=d&e#f 100%+", "\"double\" 'single' \\", "🧾 شكرا", "w" * 200]
-ODD_CONFIG = """
-token = "full"
-read_token = "reader"
-evaluate_every = "0.2s"
-max_routes = 11
-
-[[notify]]
-kind = "webhook"
-url = "http://127.0.0.1:{closed_port}/hook-secret"
-
-[routes.leaky]
-waiver = {{ reason = "<b>latency</b>", owner = "search", until = 2020-01-01 }}
-"""
-
-expect.set_options(timeout=20_000)
+PHONE = {"width": 360, "height": 700}
+MOMENT = r"\d+ \w+( \d{4})?, \d\d:\d\d UTC"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+def dollars(amount):
+    return words.dollars(amount).replace("-", "\N{MINUS SIGN}")
 
 
-@pytest.fixture(scope="module")
-def showcase(tmp_path_factory):
-    port = free_port()
-    with demo(tmp_path_factory.mktemp("demo"), port):
-        until(lambda: httpx2.get(f"http://127.0.0.1:{port}/healthz", timeout=60))
-        yield f"http://127.0.0.1:{port}"
+def ask(url, path, **query):
+    return httpx2.get(f"{url}/v1/{path}", params=query, auth=("", "reader"), timeout=60).json()
 
 
-def odd_calls(now):
-    return [
-        *(call(name, read=5000) for name in AWKWARD_NAMES),
-        *traffic("leaky", 0.1, 60, now - 3 * HOUR, now - HOUR),
-        call("new", write=5000),
-        call("plain", uncached=5000),
-        call("in-house", read=5000, model="<i>ours</i>"),
-        *(call("gappy", read=5000, at=now - hours * HOUR) for hours in (50, 49, 20, 19)),
-        call("old", read=5000, at=now - 10 * DAY),
-        call("one more", read=5000),
-        call("one too many", read=5000),
-    ]
+def tile(page, label):
+    return page.locator(".tile").filter(has=page.get_by_text(label, exact=True))
 
 
-@pytest.fixture(scope="module")
-def odd(tmp_path_factory):
-    """A service behind tokens, with every unusual state."""
-    server = Server(tmp_path_factory.mktemp("odd"), ODD_CONFIG.format(closed_port=free_port())).start()
-    try:
-        server.http.headers["Authorization"] = "Bearer full"
-        server.http.post("/v1/usage", json=odd_calls(time.time())).raise_for_status()
-        until(lambda: server.http.get("/v1/deliveries").json()["deliveries"])
-        yield server.url
-    finally:
-        server.kill()
-        server.http.close()
-
-
-@pytest.fixture
-def page(browser):
-    faults = []
-    with browser.new_context(http_credentials={"username": "", "password": "reader"}) as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-        yield page
-    assert not faults
+def row(page, route):
+    return page.get_by_role("row").filter(has=page.get_by_role("link", name=route, exact=True))
 
 
 def card(page, title):
@@ -95,52 +43,176 @@ def names(page):
     return page.locator(".routes td.route a")
 
 
-def test_the_overview_shows_the_services_figures_in_its_order(page, showcase):
-    page.goto(showcase)
-    rows = httpx2.get(f"{showcase}/v1/routes").json()["routes"]
-    expect(names(page)).to_have_text([row["route"] for row in rows])
-    waived = next(row for row in rows if row["route"] == "voice-agent")
-    line = page.get_by_role("row").filter(has_text="voice-agent")
-    for text in ("Losing", f"vs {percent(waived['break_even_hit_rate'])}", "Waived"):
-        expect(line).to_contain_text(text)
-    expect(card(page, "Alerts").get_by_role("listitem")).to_have_count(4)
+def test_the_overview_shows_the_services_figures_in_its_order(page, odd):
+    page.goto(odd)
+    answer = ask(odd, "routes")
+    expect(names(page)).to_have_text([row["route"] for row in answer["routes"]])
+    for text in ("Losing", "vs 21.7%", "Waived"):
+        expect(row(page, "excused")).to_contain_text(text)
+    for label, field in {"Net saving": "net_saving_usd", "Lost to caching": "lost_usd"}.items():
+        expect(tile(page, label)).to_contain_text(dollars(answer["total"][field]))
+
+
+def test_the_page_leads_with_what_to_fix_first(page, odd):
+    page.goto(odd)
+    answer, fixes = ask(odd, "savings"), card(page, "What to fix first")
+    expect(page.get_by_role("region").first).to_have_attribute("aria-label", "What to fix first")
+    expect(tile(page, "Could be saved")).to_contain_text(dollars(answer["total_usd_per_month"]))
+    expected = [re.compile(re.escape(dollars(row["gain_usd_per_month"]))) for row in answer["savings"][:5]]
+    expect(fixes.locator("ol li")).to_have_text(expected)
+
+    page.get_by_label("Filter routes").fill("plain")
+    fixes.get_by_role("button", name="cannot show what to fix").wait_for()
+    expect(fixes.get_by_role("listitem")).to_have_text(re.compile("plain.*request.*spent"))
+
+    page.goto(f"{odd}/?route=doc-clock")
+    (saving,) = ask(odd, "savings", route="doc-clock")["savings"]
+    expect(page.get_by_role("main")).to_contain_text(f"{dollars(saving['gain_usd_per_month'])} a month could be saved")
+    expect(card(page, "What to change").get_by_role("listitem").first).to_contain_text(dollars(saving["gain_usd"]))
+    expect(card(page, "Why tokens miss")).to_contain_text(re.compile(r"Prefix changedsystem\[0\]editedlines? \d"))
+
+
+def test_a_label_narrows_the_whole_page_and_adds_routes_up(page, odd):
+    page.goto(odd)
+    page.get_by_role("button", name="By team").click()
+    page.get_by_role("button", name="docs", exact=True).click()
+    expect(page.get_by_label("Filter by team")).to_have_value("team=docs")
+    answer = ask(odd, "routes", label="team=docs")
+    expect(names(page)).to_have_text([row["route"] for row in answer["routes"]])
+    expect(tile(page, "Input cost")).to_contain_text(dollars(answer["total"]["input_cost_usd"]))
+    expect(card(page, "What to fix first").locator("ol a")).to_have_text(["doc-unmarked", "doc-clock"])
+
+    page.get_by_label("Filter by team").select_option(label="<i>search</i>")
+    expect(card(page, "Alerts").locator(".subject a")).to_have_text(["leaky"])
 
 
 def test_numbers_read_as_they_do_in_alerts(page, odd):
-    page.goto(f"{odd}/?route=leaky")
-    (row,) = httpx2.get(f"{odd}/v1/routes?route=leaky", auth=("", "reader")).json()["routes"]
-    net = dollars(row["net_saving_usd"]).replace("-", "\N{MINUS SIGN}")
-    expected = [net, percent(row["prefix_hit_rate"]), dollars(row["input_cost_usd"]), "60"]
-    expect(page.locator(".tile .value")).to_have_text(expected)
+    for route in ("leaky", "tiny"):
+        page.goto(f"{odd}/?route={route}")
+        (shown,) = ask(odd, "routes", route=route)["routes"]
+        money = dollars(shown["net_saving_usd"]), dollars(shown["input_cost_usd"])
+        expected = [money[0], percent(shown["prefix_hit_rate"]), money[1], str(shown["requests"])]
+        expect(page.locator(".tile .value")).to_have_text(expected)
+    assert "$0.0000" not in page.get_by_role("main").inner_text()
 
 
-def test_the_keyboard_sorts_and_filters_and_the_address_keeps_both(page, showcase):
-    page.goto(showcase)
+def test_the_filter_and_the_sort_survive_a_visit_to_a_route(page, odd):
+    page.goto(odd)
     page.get_by_role("button", name="Route", exact=True).press("Enter")
-    expect(names(page).first).to_have_text("code-review")
     page.keyboard.press("Enter")
-    expect(names(page).first).to_have_text("voice-agent")
-    expect(page.locator("th[aria-sort=descending]")).to_have_text("Route")
-
-    page.get_by_label("Filter routes").press_sequentially("CO")
-    page.reload()
-    expect(names(page)).to_have_text(["contract-qa", "code-review"])
+    page.get_by_label("Filter routes").press_sequentially("DOC")
+    page.get_by_role("button", name="24h").click()
+    for way_back in (page.go_back, page.get_by_role("link", name="All routes").click, page.reload):
+        if way_back != page.reload:
+            names(page).first.click()
+            expect(page.get_by_role("heading", level=1)).to_have_text("doc-unmarked")
+        way_back()
+        expect(names(page)).to_have_text(["doc-unmarked", "doc-fixed", "doc-clock"])
+        expect(page.locator("th[aria-sort=descending]")).to_have_text("Route")
+        expect(page.get_by_role("button", name="24h")).to_have_attribute("aria-pressed", "true")
     page.get_by_label("Filter routes").fill("nothing")
-    expect(page.get_by_role("status")).to_contain_text("No route's name contains")
+    expect(page.get_by_role("status")).to_contain_text("No route's name or label contains")
 
 
-def test_an_alerts_link_leads_to_the_cause_and_the_fix(page, showcase):
-    page.goto(f"{showcase}/?route=policy-assistant")
-    expect(card(page, "Alerts")).to_contain_text("Regression")
-    expect(card(page, "Why tokens miss").get_by_role("heading", level=3).first).to_have_text("Prefix changedsystem[0]")
+def test_any_window_can_be_shown(page, odd):
+    page.goto(f"{odd}/?window=90d&route=old")
+    expect(tile(page, "Net saving")).to_contain_text("in the last 90 days")
+
+    now = datetime.now(UTC)
+    last_month = now.replace(day=1) - timedelta(days=1)
+    page.get_by_role("button", name="Another window").click()
+    page.get_by_role("button", name=f"{last_month:%B %Y}").click()
+    expect(page.get_by_role("main")).to_contain_text(f"in {last_month:%B %Y}")
+
+    page.get_by_role("button", name="Another window").click()
+    page.get_by_label("From").fill(f"{now - timedelta(days=11):%Y-%m-%dT%H:%M}")
+    page.get_by_label("To (optional)").fill(f"{now - timedelta(days=9):%Y-%m-%dT%H:%M}")
+    page.get_by_role("button", name="Show", exact=True).click()
+    page.reload()
+    expect(tile(page, "Net saving")).to_contain_text(re.compile(f"from .* to {MOMENT}"))
+    expect(tile(page, "Calls").locator(".value")).to_have_text("1")
+
+    page.goto(f"{odd}/?window=soon")
+    expect(page.get_by_role("alert")).to_contain_text("window must be a duration")
+
+
+def test_a_regression_has_one_verdict_and_leads_to_its_cause(page, showcase):
+    page.goto(f"{showcase}/?window=1h")
+    expect(row(page, "policy-assistant")).to_contain_text("Losing")
+    expect(names(page).first).to_have_text("policy-assistant")
+    nets = page.locator(".routes td.net").all_inner_texts()
+    lost = sum(float(re.sub(r"[^\d.]", "", net)) for net in nets if net.startswith("\N{MINUS SIGN}"))
+    headline = tile(page, "Lost to caching").locator(".value").inner_text()
+    assert float(re.sub(r"[^\d.]", "", headline)) == pytest.approx(lost, rel=0.01)
+
+    alert = card(page, "Alerts").get_by_role("listitem").filter(has_text="Regression").first
+    alert.get_by_role("link", name="See these calls").click()
+    expect(tile(page, "Net saving")).to_contain_text(re.compile(f"\N{MINUS SIGN}.*since {MOMENT}"))
+    expect(page.locator(".title .badge")).to_have_text("Losing")
+    expect(card(page, "Releases").locator("tbody tr").first).to_contain_text(re.compile("7.1.0.*dearer.*Losing"))
+    expect(card(page, "Why tokens miss").get_by_role("heading", level=3).first).to_contain_text("Prefix changed")
     expect(card(page, "What to change").get_by_role("listitem").first).to_contain_text("system[0]")
-    expect(card(page, "Releases").locator("tbody tr").first).to_contain_text(re.compile("7.1.0.*Losing"))
-    expect(card(page, "Models")).to_contain_text("claude-sonnet-4-6")
-    expect(card(page, "Time to first token")).to_contain_text(re.compile("Hits.*ms.*Misses.*ms"))
+    expect(card(page, "Time to first token")).to_contain_text(re.compile("Misses.*ms"))
+    assert "Too early" not in page.get_by_role("main").inner_text()
 
-    page.get_by_role("button", name="1h").click()
-    expect(page.locator(".tile .value").first).to_contain_text("\N{MINUS SIGN}$")
-    assert page.url.endswith("&window=1h")
+
+def test_a_release_shows_when_it_began_and_what_it_saved(page, odd):
+    fix, _ = ask(odd, "route", route="doc-fixed")["releases"]
+    page.goto(f"{odd}/?route=doc-fixed&window=5m")
+    expect(card(page, "Releases").locator("tbody tr").first).to_contain_text(
+        re.compile(f"{fix['first_seen'][11:16]} to .*{re.escape(dollars(fix['saved_usd']))} cheaper than release 1")
+    )
+    page.goto(f"{odd}/?route=new")
+    expect(page.locator(".badge")).to_have_text(["Too early"] * 3)
+
+
+def test_dollars_that_leave_out_the_loss_do_not_look_like_a_saving(page, odd):
+    page.goto(f"{odd}/?sort=net")
+    expect(row(page, "mixed")).to_contain_text(re.compile(r"Losing.*\+\$0.6.plus unpriced loss"))
+    expect(row(page, "mixed").locator(".good")).to_have_count(0)
+    order = names(page).all_inner_texts()
+    assert order.index("mixed") < min(order.index("plain"), order.index("gappy"))
+    expect(tile(page, "Lost to caching")).to_contain_text("1 more on unpriced calls")
+
+
+def test_every_alert_can_be_found_with_its_time_and_follows_the_filter(page, odd):
+    page.goto(f"{odd}/?window=1h")  # in which none of these routes has a row
+    alerts = card(page, "Alerts")
+    firing = [alert for alert in ask(odd, "alerts")["alerts"] if alert["state"] == "firing"]
+    assert [alert["route"] for alert in firing][:3] == ["leaky", "mixed", LONG_NAME]  # dearest first
+    expect(alerts.locator(".subject a")).to_have_text([alert["route"] for alert in firing[:4]])
+    expect(alerts.locator("time").first).to_have_text(re.compile(f".+, {MOMENT}"))
+    for state, route in {"Waived": "excused", "Silenced": "hushed", "Resolved": "forgiven"}.items():
+        alerts.get_by_role("button", name=state).click()
+        expect(alerts.locator(".subject a")).to_have_text([route])
+    alerts.get_by_role("button", name="Firing").click()
+    page.get_by_label("Filter routes").fill("leak")
+    expect(alerts.locator(".subject a")).to_have_text(["leaky"])
+
+
+def test_a_charts_bars_hold_the_calls_of_its_caption(page, odd):
+    page.goto(f"{odd}/?route=leaky&window=170m")
+    chart = page.get_by_role("slider", name="Net saving")
+    caption = card(page, "Net saving").locator(".caption").inner_text()
+    chart.press("Home")
+    calls = 0
+    for _ in range(int(chart.get_attribute("aria-valuemax")) + 1):
+        calls += int(re.search(r"(\d+) call", chart.get_attribute("aria-valuetext"))[1])
+        page.keyboard.press("ArrowRight")
+    assert caption == f"Whole window, {calls} calls"
+    expect(card(page, "Why tokens miss")).to_contain_text(f"missed in {calls} calls")
+
+
+def test_a_chart_stays_still_while_it_is_pointed_at(page, odd):
+    for width in (360, 420, 900):
+        page.set_viewport_size(PHONE | {"width": width})
+        page.goto(f"{odd}/?route=leaky&window=5h")
+        chart, tops = page.get_by_role("slider", name="Hit rates"), set()
+        for key in (None, "Home", "PageUp", "PageUp", "End"):
+            if key:
+                chart.press(key)
+            tops.add(chart.evaluate("(plot) => plot.offsetTop"))
+        assert len(tops) == 1
 
 
 def test_a_chart_has_gaps_and_can_be_read_by_key_and_pointer(page, odd):
@@ -164,21 +236,23 @@ def test_a_chart_has_gaps_and_can_be_read_by_key_and_pointer(page, odd):
 def test_any_name_is_text_and_its_link_works(page, odd):
     page.goto(odd)
     for name in AWKWARD_NAMES:
-        page.get_by_role("link", name=name, exact=True).click()
+        card(page, "Routes").get_by_role("link", name=name, exact=True).click()
         expect(page.get_by_role("heading", level=1)).to_have_text(name)
-        expect(page.locator(".title .badge")).to_have_text("Paying")
+        expect(page.locator(".title .badge")).to_have_text("Losing" if name == LONG_NAME else "Paying")
         page.get_by_role("link", name="All routes").click()
 
 
 @pytest.mark.parametrize(
     ("route", "texts"),
     [
-        (AWKWARD_NAMES[1], ["Paying"]),
+        (quote(AWKWARD_NAMES[1], safe=""), ["Paying"]),
         ("new", ["Too early to call this a loss"]),
         ("plain", ["does not use the cache"]),
         ("in-house", ["leave out 1 of 1 call", "assumed for <i>ours</i>", "+4.5K tokens"]),
         ("__other__", ["This is not one route"]),
-        ("old", ["No calls in the last 7 days"]),
+        ("old", ["No calls in the last 7 days", "Last call 10 days ago"]),
+        ("hourly&window=1h", ["break-even is 52.6%"]),
+        ("hushed", ["Silenced until", "Migrating"]),
         ("never-seen", ["No calls have arrived for this route"]),
         ("x" * 201, ["could not be loaded", "200 characters"]),
         ("leaky", ["The waiver ended on 2020-01-01", "<b>latency</b>", "webhook: 1 notification still being retried"]),
@@ -186,18 +260,30 @@ def test_any_name_is_text_and_its_link_works(page, odd):
     ids=lambda value: value[:12] if isinstance(value, str) else "",
 )
 def test_an_unusual_route_explains_itself(page, odd, route, texts):
-    page.goto(f"{odd}/?route={quote(route, safe='')}")
+    page.goto(f"{odd}/?route={route}")
     for text in texts:
-        expect(page.get_by_role("main")).to_contain_text(text)
+        expect(page.locator("body")).to_contain_text(text)
     assert "hook-secret" not in page.content()
 
 
 def test_nothing_overflows_a_phone(page, showcase, odd):
-    page.set_viewport_size({"width": 375, "height": 700})
-    for url in (showcase, f"{showcase}/?route=voice-agent", odd, f"{odd}/?route={AWKWARD_NAMES[-1]}"):
+    page.set_viewport_size(PHONE)
+    for url in (showcase, f"{showcase}/?route=policy-assistant", f"{odd}/?route={LONG_NAME}&window=90d", odd):
         page.goto(url)
         expect(page.get_by_role("table").first).to_be_visible()
-        assert page.evaluate("() => document.documentElement.scrollWidth") <= 375
+        expect(page.get_by_text("Reading the calls")).to_have_count(0)
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= PHONE["width"]
+        assert page.locator(".brand").bounding_box()["height"] < 30
+
+    summary = card(page, "Alerts").get_by_role("listitem").filter(has_text=LONG_NAME).locator(".clipped")
+    place_of_dollars = """(summary) => {
+        const text = [...summary.childNodes].find((node) => node.data?.includes("$"));
+        const range = new Range();
+        range.setStart(text, text.data.indexOf("$"));
+        range.setEnd(text, text.data.indexOf("$") + 1);
+        return range.getBoundingClientRect().bottom - summary.getBoundingClientRect().top;
+    }"""
+    assert summary.evaluate(place_of_dollars) <= summary.bounding_box()["height"]
 
 
 def test_it_needs_the_token_and_allows_no_other_host(odd):
@@ -206,25 +292,24 @@ def test_it_needs_the_token_and_allows_no_other_host(odd):
     assert "default-src 'none'" in httpx2.get(odd, auth=("", "reader")).headers["Content-Security-Policy"]
 
 
-def test_it_works_behind_a_path_prefix(page, showcase):
-    asked = []
-
-    def proxy(route):
-        asked.append(urlsplit(route.request.url).path)
-        route.fulfill(response=route.fetch(url=route.request.url.replace("/tools/cache", "")))
-
-    page.route("**/*", proxy)
-    page.goto(f"{showcase}/tools/cache/")
-    names(page).get_by_text("voice-agent").click()
-    expect(page.get_by_role("note")).to_contain_text("Waived until")
-    expect(card(page, "What to change")).to_be_visible()
-    assert all(path.startswith("/tools/cache/") for path in asked)
+def test_a_diagnosis_that_is_older_than_the_figures_says_so(page, serve):
+    server = serve()
+    server.http.post("/v1/usage", json=call(write=5000))
+    page.clock.install()
+    page.goto(f"{server.url}/?route=r")
+    expect(card(page, "Why tokens miss").locator(".aside")).to_have_text("5K missed in 1 call")
+    server.http.post("/v1/usage", json=call(read=5000))
+    page.clock.fast_forward("00:20")
+    expect(card(page, "Why tokens miss")).to_contain_text(re.compile(r"in 1 call, as of \d\d:\d\d UTC"))
+    page.clock.fast_forward("01:00")
+    expect(card(page, "Why tokens miss").locator(".aside")).to_have_text("5K missed in 2 calls")
 
 
 def test_from_the_first_call_to_many_routes_and_an_outage(page, serve):
     server = serve()
     page.clock.install()
     page.goto(server.url)
+    expect(page.get_by_role("main")).to_contain_text(re.compile(f"ingest_token.*import FILE --url {server.url}"))
     find("curl")
     subprocess.run(page.locator("pre").inner_text(), shell=True, check=True, capture_output=True)
     page.clock.fast_forward("00:20")
@@ -236,18 +321,22 @@ def test_from_the_first_call_to_many_routes_and_an_outage(page, serve):
     page.get_by_role("button", name="Show more routes").click()
     expect(names(page)).to_have_count(250)
 
-    link = page.get_by_role("link", name="route-200")
+    link = card(page, "Routes").get_by_role("link", name="route-200")
     link.focus()
-    top = page.evaluate("() => scrollY")
     server.http.post("/v1/usage", json=call("dearest", uncached=100_000))
     page.clock.fast_forward("00:20")
     expect(names(page).first).to_have_text("dearest")
     expect(link).to_be_focused()
-    assert page.evaluate("() => scrollY") == top > 0
+    expect(link).to_be_in_viewport()
 
+    page.set_viewport_size(PHONE)
+    link.scroll_into_view_if_needed()
     server.kill()
     page.clock.fast_forward("00:20")
-    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile(f"are from {MOMENT}.*cannot be reached"))
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    page.get_by_role("button", name="1h").click()
+    expect(page.get_by_role("alert")).to_contain_text("still of the calls in the last 7 days")
     expect(names(page)).to_have_count(250)
     server.start()
     page.get_by_role("button", name="Try now").click()

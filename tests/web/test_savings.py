@@ -119,10 +119,17 @@ def test_the_month_is_scaled_from_all_the_calls_and_not_only_those_examined(app,
 
 
 @on_sqlite
-def test_one_burst_stands_for_a_day_and_not_for_its_own_minutes(app):
-    app.ingest([call("old", 10, at=NOW - 3 * DAY), *unmarked("nightly", NOW)])
-    (saving,) = listed(app)["savings"]
-    assert saving["gain_usd_per_month"] == approx(30 * saving["gain_usd"])
+def test_a_route_is_scaled_over_its_own_age_once_there_is_a_day_of_history(app):
+    def scale():
+        (saving,) = listed(app)["savings"]
+        return saving["gain_usd_per_month"] / saving["gain_usd"]
+
+    app.ingest([*unmarked("new", NOW, gap=2 * MINUTE), call("other", 10, at=NOW)])
+    assert scale() == approx(30 * DAY / (2 * HOUR))
+    app.ingest(call("other", 10, at=NOW - 10 * HOUR))
+    assert scale() == approx(30 * DAY / (10 * HOUR))
+    app.ingest(call("other", 10, at=NOW - 3 * DAY))
+    assert scale() == approx(30 * DAY / (2 * HOUR))
 
 
 @on_sqlite

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from cachemeter.config import Waiver
 from cachemeter.diagnosis.report import Release
+from cachemeter.reports.alerts import SilenceReport, silence_of
 from cachemeter.reports.releases import releases
 from cachemeter.reports.routes import RouteFigures, routes
 from cachemeter.reports.steps import StepFigures, steps
@@ -34,6 +35,7 @@ class RouteDetails(Struct):
     labels: dict[str, str]
     aliases: list[str]
     waiver: WaiverReport | None
+    silence: SilenceReport | None
     rebaselines: list[Rebaseline]
     figures: RouteFigures | None  # null if the window has no call
     models: list[RouteFigures]
@@ -58,6 +60,7 @@ def route_details(snapshot: Snapshot, route: str, start: float, end: float) -> R
         labels=own.labels,
         aliases=own.aliases,
         waiver=_waiver(own.waiver, snapshot.now) if own.waiver else None,
+        silence=silence_of(snapshot, route),
         rebaselines=[Rebaseline(format_time(at), reason) for at, reason in rebaselines],
         figures=shown,
         models=routes(snapshot, start, end, route=route, by="model").routes,

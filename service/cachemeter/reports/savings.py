@@ -200,11 +200,12 @@ def _reason_to_doubt(route: str, found: Examination | None) -> Reason | None:
 def _spans(snapshot: Snapshot, start: float, end: float) -> dict[str, float]:
     """The time that each route's calls in the window stand for: from its first call to the last of any route.
 
-    A route that is less than a day old may be a daily job, so it takes a day, or as much of one as has been seen.
+    In less than a day of history, a route's first call says little about when it began, so all share one span.
     """
     firsts = {route: max(first, start) for route, first in snapshot.first_calls(max(start - WEEK, 0)).items()}
     latest = min(max(snapshot.last_calls.values(), default=snapshot.now), end)
-    least = max(min(latest - min(firsts.values(), default=latest), DAY), HOUR)
+    history = latest - min(firsts.values(), default=latest)
+    least = max(history, HOUR) if history < DAY else HOUR
     return {route: max(latest - first, least) for route, first in firsts.items()}
 
 

@@ -8,13 +8,12 @@ from msgspec.structs import replace
 from cachemeter.config import AlertSettings, Settings
 from cachemeter.economics.figures import Figures, figures, judge
 from cachemeter.economics.totals import Usage
-from cachemeter.store import Snapshot, incidents
-from cachemeter.times import DAY, ceil, floor
+from cachemeter.reports.alerts import routes_with_cost_alerts
+from cachemeter.store import Snapshot
+from cachemeter.times import DAY, HOUR, ceil, floor
 
 # How far in front of a window with no write its route's last writes are looked for, nearest first.
 WRITE_SEARCHES = (DAY, 30 * DAY)
-
-_COST_ALERTS = ("CacheBelowBreakEven", "CacheRegression")
 
 # Gives the figures of some calls of the named routes.
 Judge = Callable[[Usage, Collection[str]], Figures]
@@ -59,7 +58,7 @@ class WindowJudge:
         return self.with_usual_break_even(shown, usage, routes)
 
     def is_alerting(self, routes: Collection[str]) -> bool:
-        """An open alert about cost has seen the evidence that a short window may lack."""
+        """An open alert about cost has seen the evidence that a short window may lack, if that window is recent."""
         return not self._alerting.isdisjoint(routes)
 
     def with_usual_break_even(self, shown: Figures, usage: Usage, routes: Collection[str]) -> Figures:
@@ -81,11 +80,7 @@ class WindowJudge:
 
     @cached_property
     def _alerting(self) -> set[str]:
-        return {
-            alert.route
-            for alert in incidents.load(self._snapshot.transaction)
-            if alert.name in _COST_ALERTS and alert.starts_at < self._end
-        }
+        return routes_with_cost_alerts(self._snapshot) if self._end > self._snapshot.now - HOUR else set()
 
     def _younger_than(self, age: float, routes: Collection[str]) -> Usage:
         since = max(self._snapshot.now - age, self._start)

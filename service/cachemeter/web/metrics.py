@@ -147,7 +147,7 @@ def _alert_gauges(snapshot: Snapshot, service: Service) -> list[Metric]:
     for channel in service.settings.notify:
         pending.add_metric([channel.name], waiting.get(channel.name, 0))
 
-    evaluated_at = incidents.load_watch(snapshot.transaction)[0].evaluated_at
+    evaluated_at = incidents.last_evaluation(snapshot.transaction)
     name = "cachemeter_last_evaluation_timestamp_seconds"
     return [firing, pending, GaugeMetricFamily(name, "When any replica last ran the rules.", evaluated_at)]
 

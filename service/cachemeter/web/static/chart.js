@@ -3,32 +3,23 @@
 import { h } from "./dom.js";
 import { toneOf } from "./parts.js";
 import { choose, state } from "./state.js";
-import { brief, briefDollars, clock, counted, day, dollars, moment, percent, saving } from "./words.js";
+import { brief, briefDollars, clock, counted, day, dollars, percent, saving, stretch } from "./words.js";
 
 const HEIGHT = 168;
 const MINUTE = 60_000;
-const TICK_MINUTES = [10, 240, 1440, 5 * 1440];
+const TICK_MINUTES = [5, 10, 30, 60, 240, 720, ...[1, 2, 5, 14, 30, 60, 180, 730].map((days) => days * 1440)];
 
 export function hitRates(steps, whole, target) {
   const scale = { ticks: [0, 0.25, 0.5, 0.75, 1], label: percent };
-  // A step without writes cannot tell which lifetime the route pays for, so it takes the window's break-even.
-  const breakEven = (step) => (step.cache_creation_tokens ? step : whole).break_even_hit_rate;
   const lines = [
     ["prefix", "Prefix", (step) => step.prefix_hit_rate],
-    ["even", "Break-even", breakEven],
+    ["even", "Break-even", (step) => (step.requests ? step : whole).break_even_hit_rate],
     ["token", "Token", (step) => step.token_hit_rate],
     ...(target ? [["target", "Token target", () => target]] : []),
   ];
   const readings = (step) => lines.map(([style, name, rate]) => [style, name, percent(rate(step))]);
-  const marks = (y) =>
-    lines
-      .map(([style, , rate]) =>
-        line(
-          style,
-          steps.map((step) => y(rate(step))),
-        ),
-      )
-      .reverse();
+  const points = (rate, y, slots) => steps.map((step, place) => ({ x: slots[place].middle, y: y(rate(step)) }));
+  const marks = (y, slots) => lines.map(([style, , rate]) => line(style, points(rate, y, slots))).reverse();
   return chart("Hit rates", steps, whole, scale, marks, readings);
 }
 
@@ -41,16 +32,15 @@ export function money(steps, whole) {
     [null, "Net saving", step.requests ? saving(step.net_saving_usd, step.net_saving_tokens) : dollars(null)],
     [null, "Input cost", dollars(step.input_cost_usd)],
   ];
-  const width = 100 / steps.length;
-  const column = (y, value, place) =>
+  const column = (y, value, { left, width }) =>
     h("rect.column", {
       class: toneOf(value),
-      x: `${(place + 0.12) * width}%`,
+      x: `${left + 0.12 * width}%`,
       width: `${0.76 * width}%`,
       y: Math.min(y(value), y(0)),
       height: Math.max(Math.abs(y(value) - y(0)), 1),
     });
-  const marks = (y) => values.map((value, place) => Boolean(value) && column(y, value, place));
+  const marks = (y, slots) => values.map((value, place) => Boolean(value) && column(y, value, slots[place]));
   return chart("Net saving", steps, whole, scale, marks, readings);
 }
 
@@ -58,52 +48,69 @@ export function money(steps, whole) {
 function chart(title, steps, whole, { ticks, label }, marks, readings) {
   const [low, high] = [ticks[0], ticks.at(-1)];
   const y = (value) => (value == null ? null : (HEIGHT * (high - value)) / (high - low));
+  const slots = slotsOf(steps);
   const place = steps.findIndex((step) => step.start === state.pointedAt);
   const shown = steps[place] ?? whole;
-  const span = place < 0 ? "Whole window" : `${moment(shown.start)} to ${clock(new Date(shown.end))}`;
+  const span = place < 0 ? "Whole window" : stretch(shown.start, shown.end);
   const caption = `${span}, ${counted(shown.requests, "call")}`;
   const spoken = [caption, ...readings(shown).map(([, name, value]) => `${name} ${value}`)].join(", ");
   const reading = ([style, name, value]) =>
-    h("span", style && h("svg.key", h(`line.series.${style}`, { x2: 16, y1: 5, y2: 5 })), name, h("b", value));
+    h(
+      "div",
+      h("span", style && h("svg.key", h(`line.series.${style}`, { x2: 16, y1: 5, y2: 5 })), name),
+      h("b", value),
+    );
   const level = (tick) => [
     h("line.grid", { class: tick ? null : "zero", x2: "100%", y1: y(tick), y2: y(tick) }),
     h("text.level", { x: -8, y: y(tick) + 4 }, label(tick)),
   ];
-  const cursor = `${(100 * (place + 0.5)) / steps.length}%`;
+  const cursor = `${slots[place]?.middle}%`;
   return h(
     "figure.chart",
-    h("figcaption", h("div.readings", readings(shown).map(reading)), h("div.quiet", caption)),
+    h("figcaption", h("div.readings", readings(shown).map(reading)), h("div.caption", caption)),
     h(
       "div.plot",
-      { ...pointing(steps, place), "aria-label": `${title} over time`, "aria-valuetext": spoken },
+      { ...pointing(steps, slots, place), "aria-label": `${title} over time`, "aria-valuetext": spoken },
       h(
         "svg",
         { height: HEIGHT, "aria-hidden": true },
         timeAxis(new Date(steps[0].start), new Date(steps.at(-1).end)),
         ticks.map(level),
-        marks(y),
+        marks(y, slots),
         place >= 0 && h("line.cursor", { x1: cursor, x2: cursor, y2: HEIGHT }),
       ),
     ),
   );
 }
 
+/** Where each step lies across the plot. The first and the last may be shorter than the rest. */
+function slotsOf(steps) {
+  const [start, end] = [Date.parse(steps[0].start), Date.parse(steps.at(-1).end)];
+  const across = (time) => (100 * (Date.parse(time) - start)) / (end - start);
+  return steps.map((step) => {
+    const [left, right] = [across(step.start), across(step.end)];
+    return { left, width: right - left, middle: (left + right) / 2 };
+  });
+}
+
 /** A null breaks the line. Each run begins with a stroke of no length, which shows a lone step as a dot. */
-function line(style, heights) {
-  const point = (y, place) => {
+function line(style, points) {
+  const missing = (place) => points[place]?.y == null;
+  const stroke = ({ x, y }, place) => {
     if (y == null) return "";
-    return heights[place - 1] == null ? `M${place + 0.5} ${y.toFixed(1)}h0` : `L${place + 0.5} ${y.toFixed(1)}`;
+    const to = `${x.toFixed(2)} ${y.toFixed(1)}`;
+    return missing(place - 1) ? `M${to}h0` : `L${to}`;
   };
-  const alone = (y, place) => heights[place - 1] == null && heights[place + 1] == null;
+  const dot = (point, place) => (missing(place - 1) && missing(place + 1) ? stroke(point, place) : "");
   return h(
     "svg",
-    { viewBox: `0 0 ${heights.length} ${HEIGHT}`, height: HEIGHT, preserveAspectRatio: "none" },
-    h(`path.series.${style}`, { d: heights.map(point).join("") }),
-    h(`path.series.dots.${style}`, { d: heights.map((y, place) => (alone(y, place) ? point(y, place) : "")).join("") }),
+    { viewBox: `0 0 100 ${HEIGHT}`, height: HEIGHT, preserveAspectRatio: "none" },
+    h(`path.series.${style}`, { d: points.map(stroke).join("") }),
+    h(`path.series.dots.${style}`, { d: points.map(dot).join("") }),
   );
 }
 
-function pointing(steps, place) {
+function pointing(steps, slots, place) {
   const last = steps.length - 1;
   const pointAt = (to) => {
     const pointedAt = to == null ? null : steps[Math.min(Math.max(to, 0), last)].start;
@@ -111,7 +118,7 @@ function pointing(steps, place) {
   };
   const follow = ({ currentTarget, clientX }) => {
     const { left, width } = currentTarget.getBoundingClientRect();
-    pointAt(Math.floor(((clientX - left) / width) * steps.length));
+    pointAt(slots.findLastIndex((slot) => slot.left <= (100 * (clientX - left)) / width));
   };
   const now = place < 0 ? last : place;
   const moves = { ArrowLeft: now - 1, ArrowRight: now + 1, PageDown: now - 12, PageUp: now + 12, Home: 0, End: last };
@@ -146,7 +153,7 @@ function timeAxis(start, end) {
     const text = h(
       "text.time",
       { x, y: HEIGHT + 20, class: n % 2 ? "minor" : null },
-      minutes < 1440 ? clock(at) : day(at),
+      minutes < 1440 && at.getHours() + at.getMinutes() ? clock(at) : day(at),
     );
     ticks.push(h("line.grid", { x1: x, x2: x, y1: HEIGHT, y2: HEIGHT + 5 }), text);
   }

@@ -1,78 +1,78 @@
-// Why a route's cache misses, and what to change. It can take seconds, so the rest of the page does not wait for it.
+// Why a route's cache misses, and what to change.
 
-import { get } from "./api.js";
+import { SlowAnswer } from "./api.js";
 import { h } from "./dom.js";
-import { amount, bar, card, name, paged, prose } from "./parts.js";
-import { choose, state } from "./state.js";
-import { brief, counted, percent, saving, whole } from "./words.js";
+import { amount, bar, card, listed, name, notice, paged, prose, routeLink } from "./parts.js";
+import { brief, counted, percent, saving, whole, zonedClock } from "./words.js";
 
-const FRESH_FOR = 60_000; // milliseconds
 const VISIBLE_SHARE = 0.0005; // any less would read 0%
 
-const CAUSES = {
+export const CAUSES = {
   first_use: "First use",
   single_use: "Used only once",
   prefix_changed: "Prefix changed",
+  setting_changed: "Setting changed",
+  unmarked: "Not marked for caching",
+  too_short: "Too short to cache",
+  beyond_lookback: "Beyond the lookback",
+  marker_ignored: "Marker ignored",
   expired: "Expired",
   concurrent: "Concurrent calls",
   other_cache: "In another cache",
+  best_effort: "Missed by the provider",
   unknown: "Unknown",
 };
+const NOT_A_FAULT = ["first_use", "best_effort", "unknown"];
 
-let asked = {};
+export const diagnosis = new SlowAnswer("diagnosis");
 
-export async function refresh() {
-  const { route, window } = state;
-  if (asked.window === window && Date.now() - asked.at < FRESH_FOR) return;
-  if (asked.window !== window) state.diagnosis = null;
-  const turn = (asked = { window, at: Date.now() });
-  const diagnosis = await get("diagnosis", { route, window }).catch((error) => ({ error }));
-  if (turn !== asked) return;
-  if (diagnosis.error) asked.at = 0;
-  choose({ diagnosis });
+export function sharing() {
+  const routes = diagnosis.value?.shared_with ?? [];
+  const links = listed(routes.map((route) => routeLink(route, "sharer")));
+  const effect = ". What one writes, another may read, so each change is priced over all of them.";
+  return routes.length > 0 && notice("quiet", "This route shares a cache", "It shares entries with ", links, effect);
 }
 
-export function causesAndFixes(diagnosis) {
-  if (!diagnosis || diagnosis.error) {
-    const text = diagnosis ? `The diagnosis failed: ${diagnosis.error.message}.` : "Reading the calls…";
+/** `figures` are the window's, which may be newer than the diagnosis. */
+export function causesAndFixes(figures) {
+  const { value: found, error, answeredAt } = diagnosis;
+  if (!found) {
+    const text = error ? `The diagnosis failed: ${error.message}.` : "Reading the calls…";
     return card("Why tokens miss", null, h("p.empty", text));
   }
-  const { requests, window_requests: all, missed_tokens: missed, truncated } = diagnosis;
+  const { requests, window_requests: all, missed_tokens: missed, truncated, needs } = found;
   const scope = truncated ? `the latest ${whole(requests)} of ${counted(all, "call")}` : counted(requests, "call");
-  const [causes, more] = paged(
-    "causes",
-    diagnosis.causes.filter(({ share }) => share >= VISIBLE_SHARE),
-    5,
-    20,
-  );
-  const nothing = requests ? "No token missed the cache." : "No single calls are kept from this window.";
+  const age = all === figures.requests ? "" : `, as of ${zonedClock(answeredAt)}`;
+  const visible = found.causes.filter(({ share }) => share >= VISIBLE_SHARE);
+  const [causes, more] = paged("causes", visible, 5, 20);
+  const noMiss = needs.length ? "These calls cannot show what missed." : "No token missed the cache.";
   return h(
     "div.pair",
     card(
       "Why tokens miss",
-      `${brief(missed)} missed in ${scope}`,
-      causes.length ? h("ul.findings", causes.map(cause)) : h("p.empty", nothing),
+      `${brief(missed)} missed in ${scope}${age}`,
+      causes.length
+        ? h("ul.findings", causes.map(cause))
+        : h("p.empty", requests ? noMiss : "No single calls are kept from this window."),
       more,
     ),
     card(
       "What to change",
       truncated ? "Gain on those calls alone" : "Gain, had it been made",
-      diagnosis.what_if.length
-        ? h("ul.findings", diagnosis.what_if.map(change))
-        : h("p.empty", "These calls point to no change."),
+      found.what_if.length > 0 && h("ul.findings", found.what_if.map(change)),
+      needs.length > 0 && h("p.needs", prose(found.summary)),
+      !found.what_if.length && !needs.length && h("p.empty", "These calls point to no change."),
     ),
   );
 }
 
-function cause({ cause, block, share, explanation }) {
+function cause({ cause, block, how, lines, share, explanation }) {
+  const where = lines && (lines[0] === lines[1] ? `line ${lines[0]}` : `lines ${lines[0]} to ${lines[1]}`);
+  const tags = [how, where].filter(Boolean).map((text) => h("span.tag", text));
   return h(
     "li",
-    h("h3", h("span", CAUSES[cause] ?? cause), block && h("code", name(block))),
-    h(
-      "span.against",
-      bar(share, cause === "first_use" || cause === "unknown" ? "quiet" : "accent"),
-      h("b", percent(share)),
-    ),
+    h("h3", h("span", CAUSES[cause] ?? cause), block && h("code", name(block)), tags),
+    h("span.against", bar(share, NOT_A_FAULT.includes(cause) ? "quiet" : "accent"), h("b", percent(share))),
     h("p", prose(explanation)),
   );
 }

@@ -54,7 +54,7 @@ function patchAttributes(node, attributes) {
   for (const name of Object.keys({ ...before, ...attributes })) {
     const value = attributes[name] ?? null;
     if (value === (before[name] ?? null)) continue;
-    if (name.startsWith("on") || name === "value") node[name] = value;
+    if (name.startsWith("on") || name === "value" || name === "selected") node[name] = value;
     else if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
   }

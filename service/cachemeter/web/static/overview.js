@@ -1,109 +1,140 @@
-// Every route, worst first.
+// Every route: what to fix first, the alerts, and the figures, worst first.
 
+import { alertFlag, failedDeliveries, fleetAlerts, level, urgency } from "./alerts.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { alertFlag, alertList, card, failedDeliveries, name, OTHER, paged, tile } from "./parts.js";
-import { choose, linkTo, period, state } from "./state.js";
+import { card, name, net, OTHER, paged, routeLink, tabs, tile } from "./parts.js";
+import { savings, savingsTile, whatToFixFirst } from "./savings.js";
+import { choose, chosenSpan, state } from "./state.js";
 import { FIGURES, sorted, table } from "./table.js";
 import { firstCall, quietWindow } from "./welcome.js";
-import { counted, dollars, whole } from "./words.js";
+import { counted, dollars, period, whole } from "./words.js";
 
-const EVER = "3650d";
-const [WAIVED, WARNING, CRITICAL] = [1, 2, 3];
-const urgency = ({ state, severity }) => (state === "waived" ? WAIVED : severity === "warning" ? WARNING : CRITICAL);
+export const query = () => ({ span: chosenSpan(), label: state.label, by: state.by });
 
-const COLUMNS = {
-  route: { title: "Route", cell: routeCell, key: (row) => row.route },
-  ...FIGURES,
-  flags: {
-    title: "Alerts",
-    cell: (row) => row.alerts.map(alertFlag),
-    key: (row) => Math.max(0, ...row.alerts.map(urgency)),
-    falls: true,
-  },
-};
-
-export async function load() {
-  const [{ routes }, { alerts }, { deliveries }] = await Promise.all([
-    get("routes", { window: state.window }),
+export async function load({ span, label, by }) {
+  const [figures, { alerts }, { deliveries }, fleet] = await Promise.all([
+    get("routes", { ...span, label, by }),
     get("alerts"),
     get("deliveries"),
+    get("fleet"),
   ]);
-  const open = alerts.filter((alert) => alert.state !== "resolved");
-  const rows = new Map(routes.map((row) => [row.route, { ...row, alerts: [] }]));
-  for (const alert of open) rows.get(alert.route)?.alerts.push(alert);
-  const unused = !routes.length && !(await get("routes", { window: EVER })).routes.length;
-  return { rows: [...rows.values()], open, deliveries, unused };
+  savings.refresh({ label });
+  const hasLabel = (alert, pair) => `${labelName(pair)}=${alert.labels[labelName(pair)] ?? ""}` === pair;
+  const chosen = alerts.filter((alert) => label.every((pair) => hasLabel(alert, pair)));
+  const open = new Map(chosen.map((alert) => [alert.route, []]));
+  for (const alert of chosen) if (alert.state !== "resolved") open.get(alert.route).push(alert);
+  const withAlerts = (row) => ({ ...row, alerts: (row.routes ?? [row.route]).flatMap((route) => open.get(route) ?? []) });
+  return { rows: figures.routes.map(withAlerts), total: figures.total, alerts: chosen, deliveries, fleet };
 }
 
-export function view({ rows, open, deliveries, unused }) {
+export function view({ rows, total, alerts, deliveries, fleet }, { span, by }) {
+  if (!fleet.routes) return [failedDeliveries(deliveries), fleetAlerts(alerts), firstCall()];
   return [
-    !unused && h("div.title", h("h1", "Is caching paying?"), h("p", `${counted(rows.length, "route")} in ${period()}`)),
-    failedDeliveries(deliveries),
-    rows.length > 0 && totals(rows, open),
-    alertList(
-      open.filter((alert) => alert.state === "firing"),
-      "Firing now, whatever the window",
+    h(
+      "div.title",
+      h("div", h("h1", "Is caching paying?"), h("p", `${counted(total.routes, "route")} ${period(span)}`)),
+      filters(fleet.labels),
     ),
-    unused ? firstCall() : rows.length ? routeList(rows) : quietWindow(),
+    failedDeliveries(deliveries),
+    totals(total, alerts),
+    whatToFixFirst(matches),
+    fleetAlerts(alerts.filter(matches)),
+    rows.length ? routeList(rows, by, Object.keys(fleet.labels)) : quietWindow(span),
   ];
 }
 
-function totals(rows, open) {
-  const having = (verdict) => rows.filter((row) => row.verdict === verdict);
-  const sum = (some, figure) => {
-    const priced = some.filter((row) => row[figure] != null);
-    return some.length && !priced.length ? null : Math.abs(priced.reduce((total, row) => total + row[figure], 0));
-  };
-  const money = (label, some, tone) =>
-    tile(
-      label,
-      h("span", { class: some.length ? tone : null }, dollars(sum(some, "net_saving_usd"))),
-      `on ${counted(some.length, "route")}`,
-    );
-  const count = (level) => open.filter((alert) => urgency(alert) === level).length;
-  const unpriced = sum(rows, "unpriced_requests");
-  return h(
-    "dl.tiles",
-    money("Lost to caching", having("losing"), "bad"),
-    money("Saved by caching", having("paying"), "good"),
-    tile(
-      "Input cost",
-      dollars(sum(rows, "input_cost_usd")),
-      counted(sum(rows, "requests"), "call") + (unpriced ? `, ${whole(unpriced)} with no price` : ""),
-    ),
-    tile(
-      "Alerts firing",
-      whole(count(CRITICAL) + count(WARNING)),
-      `${whole(count(CRITICAL))} critical, ${whole(count(WARNING))} warning`,
-    ),
-  );
+const labelName = (pair) => pair.split("=")[0];
+const withLabel = (label, pair) => [...state.label.filter((other) => labelName(other) !== label), pair].filter(Boolean);
+
+/** Whether the filter's text is in a route's name or in one of its labels. */
+function matches({ route, routes = [route], labels }) {
+  const wanted = state.filter.trim().toLowerCase();
+  return [...routes, ...Object.values(labels)].some((text) => text.toLowerCase().includes(wanted));
 }
 
-function routeList(rows) {
-  const wanted = state.filter.trim().toLowerCase();
-  const matching = rows.filter((row) => row.route.toLowerCase().includes(wanted));
-  const [shown, more] = paged("routes", sorted(COLUMNS, matching), 50, 200);
-  const filter = h("input", {
+function filters(labels) {
+  const select = ([label, values]) => {
+    const option = (value, text) => h("option", { value, selected: state.label.includes(value) }, text);
+    const onchange = ({ target }) => choose({ label: withLabel(label, target.value) });
+    return h(
+      "select",
+      { "aria-label": `Filter by ${label}`, onchange },
+      h("option", { value: "", selected: !state.label.map(labelName).includes(label) }, `Any ${label}`),
+      values.map((value) => option(`${label}=${value}`, value)),
+      option(`${label}=`, `No ${label}`),
+    );
+  };
+  const search = h("input", {
     type: "search",
     placeholder: "Filter routes",
     "aria-label": "Filter routes",
     value: state.filter,
     oninput: (event) => choose({ filter: event.target.value, routesShown: null }),
   });
+  return h("div.filters", Object.entries(labels).map(select), search);
+}
+
+function totals(total, alerts) {
+  const count = (wanted) => alerts.filter((alert) => level(alert) === wanted).length;
+  const { routes_losing_unpriced: unpricedLosers, unpriced_requests: unpriced } = total;
+  return h(
+    "dl.tiles.five",
+    savingsTile(),
+    tile("Net saving", net(total), `${dollars(total.saved_usd)} saved on ${counted(total.routes_saving, "route")}`),
+    tile(
+      "Lost to caching",
+      h("span", { class: total.lost_usd ? "bad" : null }, dollars(total.lost_usd)),
+      `on ${counted(total.routes_losing, "route")}` + (unpricedLosers ? `; ${unpricedLosers} more on unpriced calls` : ""),
+    ),
+    tile(
+      "Input cost",
+      dollars(total.input_cost_usd),
+      counted(total.requests, "call") + (unpriced ? `, ${whole(unpriced)} with no price` : ""),
+    ),
+    tile(
+      "Alerts firing",
+      whole(count("critical") + count("warning")),
+      `${whole(count("critical"))} critical, ${whole(count("warning"))} warning`,
+    ),
+  );
+}
+
+function routeList(rows, by, labels) {
+  const byLabel = labels.includes(by);
+  const columns = {
+    route: byLabel
+      ? { title: by, cell: (row) => labelCell(row, by), key: (row) => row.labels[by] }
+      : { title: "Route", cell: routeCell, key: (row) => row.route },
+    ...FIGURES,
+    flags: { title: "Alerts", cell: flags, key: (row) => Math.max(0, ...row.alerts.map(urgency)), falls: true },
+  };
+  const [shown, more] = paged("routes", sorted(columns, rows.filter(matches)), 50, 200);
+  const choices = { "": "By route", ...Object.fromEntries(labels.map((label) => [label, `By ${label}`])) };
   return card(
     "Routes",
-    filter,
-    table(COLUMNS, shown, { sortable: true }),
-    !shown.length && h("p.empty", { role: "status" }, "No route's name contains “", name(state.filter), "”."),
+    labels.length > 0 && tabs("Add up by", choices, state.by, (label) => choose({ by: label })),
+    table(columns, shown, { sortable: true }),
+    !shown.length && h("p.empty", { role: "status" }, "No route's name or label contains “", name(state.filter), "”."),
     more,
   );
+}
+
+function flags({ alerts }) {
+  return [alerts.slice(0, 2).map(alertFlag), alerts.length > 2 && h("span.flag.quiet", `and ${alerts.length - 2} more`)];
 }
 
 function routeCell(row) {
   const unpriced = row.unpriced_requests === row.requests ? "no price" : row.unpriced_requests && "partly priced";
   const caveat =
     row.route === OTHER ? "routes beyond max_routes" : unpriced || (row.assumed_models.length && "assumed rates");
-  const link = h("a", { href: linkTo(row.route), "data-key": `route ${row.route}` }, name(row.route));
-  return [link, Boolean(caveat) && h("span.tag", caveat)];
+  return [routeLink(row.route, "route"), [row.model, caveat].filter(Boolean).map((text) => h("span.tag", name(text)))];
+}
+
+function labelCell({ labels, routes }, label) {
+  const open = () => choose({ label: withLabel(label, `${label}=${labels[label] ?? ""}`), by: "" });
+  return [
+    h("button.link", { onclick: open }, name(labels[label] ?? `No ${label}`)),
+    h("span.from", counted(routes.length, "route")),
+  ];
 }

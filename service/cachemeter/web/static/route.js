@@ -1,101 +1,88 @@
 // One route: what it costs, since when, why, and what to do.
 
+import { failedDeliveries, routeAlerts } from "./alerts.js";
 import { get } from "./api.js";
 import { hitRates, money } from "./chart.js";
-import * as diagnosis from "./diagnosis.js";
+import { causesAndFixes, diagnosis, firstToken, sharing } from "./diagnosis.js";
 import { h } from "./dom.js";
-import {
-  alertList,
-  card,
-  failedDeliveries,
-  name,
-  net,
-  notice,
-  OTHER,
-  paged,
-  prose,
-  tile,
-  verdict,
-  when,
-} from "./parts.js";
-import { linkTo, period, state } from "./state.js";
+import { card, labelTags, listed, name, net, notice, OTHER, paged, prose, tile, verdict, when } from "./parts.js";
+import { bestChange, savings } from "./savings.js";
+import { chosenSpan, linkTo, state } from "./state.js";
 import { FIGURES, table } from "./table.js";
 import { quietWindow } from "./welcome.js";
-import { brief, counted, dollars, moment, percent, whole } from "./words.js";
+import { brief, counted, dollars, moment, percent, period, stretch, whole } from "./words.js";
 
-const STEPS = { "24h": "30m" }; // the service's own choice is too fine to read on a quiet route
+const DIAGNOSIS_LASTS = 60_000; // milliseconds; it is the dearest read, so it is not repeated at every refresh
 
-export async function load() {
-  const { route, window } = state;
-  const [{ routes }, models, { steps }, { alerts }, details, { deliveries }] = await Promise.all([
-    get("routes", { route, window }),
-    get("routes", { route, window, by: "model" }),
-    get("history", { route, window, step: STEPS[window] }).catch(() => get("history", { route, window })),
+export const query = () => ({ route: state.route, span: chosenSpan() });
+
+export async function load({ route, span }) {
+  const [details, { alerts }, { deliveries }] = await Promise.all([
+    get("route", { route, ...span }),
     get("alerts", { route }),
-    get("route", { route }),
     get("deliveries"),
   ]);
-  if (routes.length && window === state.window) diagnosis.refresh();
-  const own = deliveries.filter((delivery) => delivery.route === details.route);
-  return { figures: routes[0], models: models.routes, steps, alerts, details, deliveries: own };
+  if (details.figures && JSON.stringify(span) === JSON.stringify(chosenSpan())) {
+    diagnosis.refresh({ route: details.route, ...span }, DIAGNOSIS_LASTS);
+  }
+  savings.refresh({ route }, DIAGNOSIS_LASTS);
+  return { details, alerts, deliveries: deliveries.filter((delivery) => delivery.route === details.route) };
 }
 
-export function view({ figures, models, steps, alerts, details, deliveries }) {
-  const found = state.diagnosis?.first_token && state.diagnosis;
+export function view({ details, alerts, deliveries }, { span }) {
+  const { figures, steps } = details;
   return [
-    title(figures, details),
+    title(details),
     failedDeliveries(deliveries),
-    figures && totals(figures),
-    h("div.notices", figures && caveats(figures), waiver(details)),
-    alertList(alerts, "Open, or resolved in the last 7 days"),
+    figures && totals(figures, span),
+    h("div.notices", figures && [caveats(figures), sharing()], bestChange(), waiver(details), silenced(details)),
+    routeAlerts(alerts),
     figures
       ? [
-          h(
-            "div.pair",
-            card("Hit rates", "Caching pays above the break-even", hitRates(steps, figures, details.target_hit_rate)),
-            card("Net saving", "Against not caching at all", money(steps, figures)),
-          ),
-          diagnosis.causesAndFixes(state.diagnosis),
-          found?.releases.length > 0 && releases(found),
-          breakdown(
-            "Models",
-            null,
-            "Model",
-            models.map((row) => ({ ...row, label: modelName(row) })),
-          ),
-          h("div.pair", found && diagnosis.firstToken(found.first_token), tokens(figures)),
+          steps.length > 0 &&
+            h(
+              "div.pair",
+              card("Hit rates", "Caching pays above the break-even", hitRates(steps, figures, details.target_hit_rate)),
+              card("Net saving", "Against not caching at all", money(steps, figures)),
+            ),
+          causesAndFixes(figures),
+          details.releases.length > 0 && releases(details.releases),
+          breakdown("Models", null, { title: "Model", cell: modelName }, details.models),
+          h("div.pair", diagnosis.value && firstToken(diagnosis.value.first_token), tokens(figures)),
         ]
-      : details.last_seen
-        ? quietWindow()
+      : details.last_call
+        ? quietWindow(span, details.last_call)
         : unknown(),
     rebaselines(details),
   ];
 }
 
-function title(figures, { route, labels, last_seen: seen, max_silence: silence }) {
+function title({ route, figures, labels, aliases, last_call: lastCall, max_silence: maxSilence }) {
   return h(
     "div.title",
     h("a.back", { href: linkTo() }, "All routes"),
     h("h1", name(route)),
     figures && verdict(figures),
-    Object.entries(labels).map(([label, value]) => h("span.tag", name(`${label}=${value}`))),
-    h("p", seen && ["Last call ", when(seen)], seen && silence && `; it may be silent for ${silence}`),
+    labelTags(labels),
+    aliases.length > 0 && h("span.tag", "was ", listed(aliases.map(name))),
+    lastCall && h("p", "Last call ", when(lastCall), maxSilence && `; it may be silent for ${maxSilence}`),
   );
 }
 
-function totals(figures) {
+function totals(figures, span) {
   const ratio = figures.cost_ratio == null ? "" : `${percent(figures.cost_ratio)} of uncached cost`;
   return h(
     "dl.tiles",
-    tile("Net saving", net(figures), `in ${period()}`),
+    tile("Net saving", net(figures), period(span)),
     tile("Prefix hit rate", percent(figures.prefix_hit_rate), `break-even is ${percent(figures.break_even_hit_rate)}`),
     tile("Input cost", dollars(figures.input_cost_usd), ratio),
     tile("Calls", whole(figures.requests), `${percent(figures.request_hit_rate)} had a cache read`),
   );
 }
 
-function caveats({ route, verdict, requests, unpriced_requests: unpriced, assumed_models: assumed }) {
-  const models = assumed.map((model, place) => [place ? ", " : "", h("code", name(model))]);
+function caveats(figures) {
+  const { route, verdict, requests, unpriced_requests: unpriced, assumed_models: assumed } = figures;
+  const models = listed(assumed.map((model) => h("code", name(model))));
   return [
     route === OTHER &&
       notice(
@@ -104,6 +91,7 @@ function caveats({ route, verdict, requests, unpriced_requests: unpriced, assume
         prose("Calls are counted here once `max_routes` is reached, and never alert. "),
         "Raise it, or keep ids out of route names.",
       ),
+    verdict === "unknown" && notice("warn", "Whether caching pays cannot be told", prose(figures.verdict_reason)),
     verdict === "too_early" &&
       notice(
         "warn",
@@ -121,6 +109,7 @@ function caveats({ route, verdict, requests, unpriced_requests: unpriced, assume
         "warn",
         unpriced ? "Some prices are missing" : "Some rates are assumed",
         unpriced > 0 && `The dollar figures leave out ${whole(unpriced)} of ${counted(requests, "call")}. `,
+        unpriced > 0 && unpriced < requests && "The verdict counts them, at the mean price of the others. ",
         assumed.length > 0 && ["Usual cache multipliers are assumed for ", models, ". "],
         ["Give the real ones under ", h("code", "[models]"), " in the configuration, and every window is corrected."],
       ),
@@ -135,24 +124,36 @@ function waiver({ waiver }) {
   return notice(active ? "quiet" : "warn", heading, h("q", name(reason)), " Owner: ", name(owner), `. ${effect}`);
 }
 
+function silenced({ silence }) {
+  const effect = " Its alerts are sent then, if they still hold.";
+  return silence && notice("quiet", `Silenced until ${moment(silence.ends_at)}`, h("q", name(silence.reason)), effect);
+}
+
 function modelName({ model, assumed_models: assumed }) {
   const caveat = model === OTHER ? "models beyond max_models" : assumed.length > 0 && "assumed rates";
   return [name(model), caveat && h("span.tag", caveat)];
 }
 
-function releases({ releases, truncated }) {
-  const label = ({ release, first_seen: first }) => [
-    name(release ?? "None given"),
-    h("span.from", `from ${moment(first)}`),
+function releases(releases) {
+  const releaseName = (release) => name(release === OTHER ? "Other releases" : (release ?? "None given"));
+  const effect = ({ saved_usd: saved, previous }) =>
+    h(
+      "span.line.effect",
+      h("b", { class: saved < 0 ? "bad" : "good" }, `${dollars(Math.abs(saved))} ${saved < 0 ? "dearer" : "cheaper"}`),
+      previous == null ? " than before" : [" than release ", name(previous)],
+    );
+  const cell = (row) => [
+    releaseName(row.release),
+    h("span.from", stretch(row.first_seen, row.last_seen)),
+    row.saved_usd != null && effect(row),
   ];
-  const rows = releases.map((release) => ({ ...release.figures, label: label(release) }));
-  return breakdown("Releases", truncated ? "Of the latest calls only" : "Latest first", "Release", rows);
+  const rows = releases.map((release) => ({ ...release, ...release.figures }));
+  return breakdown("Releases", "Each over its whole life, latest first", { title: "Release", cell }, rows);
 }
 
-function breakdown(title, aside, subject, rows) {
+function breakdown(title, aside, firstColumn, rows) {
   const [shown, more] = paged(title.toLowerCase(), rows, 6, 20);
-  const columns = { route: { title: subject, cell: (row) => row.label }, ...FIGURES };
-  return card(title, aside, table(columns, shown), more);
+  return card(title, aside, table({ route: firstColumn, ...FIGURES }, shown), more);
 }
 
 function tokens(figures) {

@@ -1,28 +1,34 @@
 // What the reader has chosen. What is worth sharing lives in the address, so that links and Back keep it.
 
-export const WINDOWS = { "1h": "hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days" };
+import { asQuery } from "./api.js";
 
-const DEFAULTS = { route: "", window: "7d", filter: "", sort: "" };
+export const NO_SPAN = { window: "", month: "", from: "", to: "" };
+
+const IN_ADDRESS = ["route", ...Object.keys(NO_SPAN), "label", "by", "filter", "sort", "alerts"];
 const query = new URLSearchParams(location.search);
 
-export const state = Object.fromEntries(
-  Object.entries(DEFAULTS).map(([name, usual]) => [name, query.get(name) || usual]),
-);
-if (!Object.hasOwn(WINDOWS, state.window)) state.window = DEFAULTS.window;
+export const state = Object.fromEntries(IN_ADDRESS.map((name) => [name, query.get(name) ?? ""]));
+state.label = query.getAll("label");
 
-export const period = () => `the last ${WINDOWS[state.window]}`;
+/** The stretch of time, as the API takes it. */
+export function chosenSpan() {
+  const { window, month, from, to } = state;
+  return window || month || from || to ? { window, month, from, to } : { window: "7d" };
+}
 
-/** A link to a route's page, or with no route to the overview, in the same window. */
-export const linkTo = (route) => link({ route, window: state.window });
+/** A link to a route's page, or with no route to the overview. It keeps the other choices, for the way back. */
+export const linkTo = (route, changes = {}) => link({ ...state, route, ...changes });
 
 export function choose(changes) {
   const before = link(state);
   Object.assign(state, changes);
-  dispatchEvent(new CustomEvent("chosen", { detail: changes }));
+  dispatchEvent(new Event("chosen"));
   if (link(state) !== before) history.replaceState(null, "", link(state));
 }
 
+export const chooseSpan = (span) => choose({ ...NO_SPAN, ...span, pointedAt: null });
+
 function link(chosen) {
-  const unusual = Object.keys(DEFAULTS).filter((name) => chosen[name] && chosen[name] !== DEFAULTS[name]);
-  return unusual.length ? `?${new URLSearchParams(unusual.map((name) => [name, chosen[name]]))}` : "./";
+  const text = asQuery(Object.fromEntries(IN_ADDRESS.map((name) => [name, chosen[name]]))).toString();
+  return text ? `?${text}` : "./";
 }

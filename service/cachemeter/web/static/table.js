@@ -1,7 +1,7 @@
 // A table of figures, with a row for each route, model or release.
 
 import { h } from "./dom.js";
-import { bar, net, verdict, VERDICTS } from "./parts.js";
+import { bar, direction, net, verdict, VERDICTS } from "./parts.js";
 import { choose, state } from "./state.js";
 import { dollars, percent, whole } from "./words.js";
 
@@ -15,7 +15,7 @@ export const FIGURES = {
     cell: againstBreakEven,
     key: (row) => row.prefix_hit_rate,
   },
-  net: { title: "Net saving", cell: net, key: (row) => row.net_saving_usd },
+  net: { title: "Net saving", cell: net, key: netSortKey },
   cost: {
     title: "Input cost",
     cell: (row) => dollars(row.input_cost_usd),
@@ -53,6 +53,12 @@ export function sorted(columns, rows) {
   });
 }
 
+/** A row whose unpriced calls decide its verdict sorts with that verdict, next to zero. */
+function netSortKey(row) {
+  const usd = row.net_saving_usd ?? 0;
+  return Math.sign(usd) === direction(row) || !row.unpriced_requests ? usd : direction(row) * Number.MIN_VALUE;
+}
+
 function sortingHeading(id, { title, falls }) {
   const cycle = falls ? [`-${id}`, id] : [id, `-${id}`];
   const sort = cycle[cycle.indexOf(state.sort) + 1] ?? "";
@@ -64,7 +70,7 @@ function againstBreakEven({ verdict, prefix_hit_rate: rate, break_even_hit_rate:
   return h(
     "span.against",
     h("b", percent(rate)),
-    bar(rate, VERDICTS[verdict][0], line),
+    bar(rate, VERDICTS[verdict].tone, line),
     h("span.quiet", `vs ${percent(line)}`),
   );
 }

@@ -6,6 +6,8 @@ const usd = (options) => numbers({ style: "currency", currency: "USD", ...option
 const times = (options) => new Intl.DateTimeFormat("en-GB", options).format;
 const orNone = (format) => (value) => (value == null ? NONE : format(value).replace("-", "−"));
 
+const LEAST = 0.0001; // dollars
+const UNITS = { w: "week", d: "day", h: "hour", m: "minute", s: "second" };
 const DOLLARS = Object.fromEntries(
   [0, 2, 4].map((n) => [n, usd({ minimumFractionDigits: n, maximumFractionDigits: n })]),
 );
@@ -15,7 +17,10 @@ const withSign = (format) => (value) => (value > 0 ? "+" : "") + format(value);
 export const whole = orNone(numbers({ maximumFractionDigits: 0 }));
 export const brief = orNone(numbers({ notation: "compact", maximumSignificantDigits: 3 }));
 export const percent = orNone(numbers({ style: "percent", maximumFractionDigits: 1 }));
-export const dollars = orNone((amount) => DOLLARS[decimals(Math.abs(amount))](amount));
+export const dollars = orNone((amount) => {
+  const size = Math.abs(amount);
+  return (amount < 0 ? "-" : "") + (size > 0 && size < LEAST ? `<${DOLLARS[4](LEAST)}` : DOLLARS[decimals(size)](size));
+});
 export const briefDollars = orNone(usd({ notation: "compact", maximumSignificantDigits: 3 }));
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -25,7 +30,35 @@ export const saving = (amount, tokens) =>
 
 export const clock = times({ timeStyle: "short" });
 export const day = times({ day: "numeric", month: "short" });
-export const moment = (time) => `${day(new Date(time))}, ${clock(new Date(time))}`;
+export const monthName = times({ month: "long", year: "numeric", timeZone: "UTC" });
+const dayOfYear = times({ day: "numeric", month: "short", year: "numeric" });
+const date = (at) => (at.getFullYear() === new Date().getFullYear() ? day(at) : dayOfYear(at));
+
+export const zonedClock = times({ hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
+export const moment = (time) => `${date(readTime(time))}, ${zonedClock(readTime(time))}`;
+
+export function stretch(from, to) {
+  const [start, end] = [readTime(from), readTime(to)];
+  return `${date(start)}, ${clock(start)} to ${date(start) === date(end) ? zonedClock(end) : moment(end)}`;
+}
+
+/** As the API reads it: epoch seconds or milliseconds, or RFC 3339, in UTC if it names no zone. */
+export function readTime(time) {
+  if (time instanceof Date) return time;
+  if (Number(time)) return new Date(time < 1e11 ? time * 1000 : Number(time));
+  const text = time.trim().toUpperCase().replace(" ", "T");
+  return new Date(/T[\d:.]+$/.test(text) ? `${text}Z` : text);
+}
+
+/** A span that the API has accepted, as in "No calls in the last 7 days". */
+export function period({ window, month, from, to }) {
+  if (month) return `in ${monthName(new Date(month))} (UTC)`;
+  if ([from, to].some((edge) => edge && Number.isNaN(+readTime(edge)))) return "in the chosen window";
+  if (from) return to ? `from ${stretch(from, to)}` : `since ${moment(from)}`;
+  const [, number, unit] = /^(\d+)([wdhms])$/.exec(window || "7d") ?? [];
+  const length = !unit ? window : number === "1" ? UNITS[unit] : counted(Number(number), UNITS[unit]);
+  return to ? `in the ${length} up to ${moment(to)}` : `in the last ${length}`;
+}
 
 export function ago(time) {
   const minutes = Math.floor((Date.now() - new Date(time)) / 60_000);
