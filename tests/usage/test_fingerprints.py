@@ -2,7 +2,9 @@
 
 import json
 import random
+import sqlite3
 from base64 import b64decode
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -17,6 +19,7 @@ from cachemeter.usage.fingerprint import BlockKind
 from cachemeter.usage.packing import unpack
 from cachemeter.usage.requests import as_prefix, pack_prefix, pack_prompt, read_request
 from tests.client import vectors
+from tests.harness import call
 
 SECRET = "xylophonist"
 REQUESTS = {name: vectors.expand(request) for name, request in vectors.REQUESTS.items()}
@@ -57,10 +60,30 @@ def test_the_sections_are_found_past_ignored_blocks():
     assert (fingerprint.names[fingerprint.first_system], fingerprint.first_message) == ("system[1]", 5)
 
 
-def test_a_long_conversation_stays_small_and_keeps_the_pieces_of_its_system_prompt():
-    packed = pack_prompt(read_prompt(conversation(200)))
-    assert (len(packed) <= 850, list(unpack(packed).pieces)) == (True, [0])
-    assert len(unpack(pack_prompt(read_prompt(conversation(8)))).pieces) == 3
+def test_a_long_conversation_keeps_the_pieces_of_its_system_prompt_unless_it_was_read():
+    def cut_blocks(blocks, mostly_read):
+        return list(unpack(pack_prompt(read_prompt(conversation(blocks)), mostly_read)).pieces)
+
+    assert (cut_blocks(200, False), cut_blocks(200, True), len(cut_blocks(8, True))) == ([0], [], 3)
+
+
+def test_a_conversation_of_200_blocks_takes_under_1_kb_a_call_on_disk_and_holds_no_text(serve):
+    server, calls = serve(), 400
+    prefix = Fingerprinter().prefix(read_prompt(conversation(200)))
+    record = call("chat", uncached=3, write=400, read=60_000, session="chat-1")
+
+    def bytes_on_disk():
+        [database] = server.folder.glob("*.db")
+        with closing(sqlite3.connect(database)) as connection:
+            return connection.execute(
+                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            ).fetchone()[0]
+
+    assert server.http.post("/v1/usage", json=record | {"request": conversation(200)}).json()["accepted"] == 1
+    before = bytes_on_disk()
+    assert server.http.post("/v1/usage", json=[record | {"prefix": prefix}] * calls).json()["accepted"] == calls
+    assert 600 < (bytes_on_disk() - before) / calls < 1000
+    assert not any(SECRET.encode() in file.read_bytes() for file in server.folder.iterdir())
 
 
 NAMES = st.lists(
@@ -86,7 +109,10 @@ def test_the_packing_of_release_0_1_0_is_read():
 
 
 def test_the_packing_of_version_1_is_still_read():
-    stored = "NEW"
+    stored = (
+        "AQgACQBcSIWzpk2KHRgdkhj3gO+m0G9RjbKwiWPxBOnkTu39fPw2Ru5i22iSvSubPQ1ZGwOKPgbcGhnwyTHisxCf3BE2RiZmDla2"
+        "SSDzWRkmL8vMBanDGkQHDh06fISNAaiBhfUIG48xkwMf+8TJjEfYhSFgOiMEAAA="
+    )
     request = REQUESTS["bedrock converse"] | REQUESTS["a few long lines"]
     assert unpack(b64decode(stored)) == unpack(pack_prompt(read_prompt(request)))
 
@@ -114,8 +140,33 @@ def test_a_bad_prefix_costs_a_warning_that_quotes_nothing(prefix):
 
 
 KEYS = st.sampled_from(
-    "messages input contents system tools content parts role type text ttl cache_control cachePoint model modelId body"
-    " prompt_cache_options functionDeclarations citations thinking extra_body tool_calls name data config".split()
+    [
+        "messages",
+        "input",
+        "contents",
+        "system",
+        "tools",
+        "content",
+        "parts",
+        "role",
+        "type",
+        "text",
+        "ttl",
+        "cache_control",
+        "cachePoint",
+        "model",
+        "modelId",
+        "body",
+        "prompt_cache_options",
+        "functionDeclarations",
+        "citations",
+        "thinking",
+        "extra_body",
+        "tool_calls",
+        "name",
+        "data",
+        "config",
+    ]
 )
 LEAVES = (
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "text", "user", "\ud800", SECRET])
@@ -134,10 +185,10 @@ def test_any_json_gives_a_fingerprint_or_a_warning(request_):
 
 def stored_hashes(**options):
     request = REQUESTS["400 lines"] | {"speed": "fast"}
-    call = Call("qa", 0, 0, 0, 0, 0, 0, prefix=pack_prompt(read_prompt(request)))
+    arrived = Call("qa", 0, 0, 0, 0, 0, 0, prefix=pack_prompt(read_prompt(request)))
     if options:
-        hash_key(Settings(**options)).protect([call])
-    fingerprint = unpack(call.prefix)
+        hash_key(Settings(**options)).protect([arrived])
+    fingerprint = unpack(arrived.prefix)
     return [fingerprint.key, *fingerprint.hashes, *fingerprint.settings.values(), *fingerprint.pieces[0].hashes]
 
 

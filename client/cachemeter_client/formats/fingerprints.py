@@ -1,6 +1,8 @@
 """Turns a prompt into its `prefix`: names, sizes and hashes, and none of its text."""
 
+from functools import lru_cache, partial
 from hashlib import sha256
+from itertools import pairwise
 from zlib import crc32
 
 from .pieces import piece_ends
@@ -9,32 +11,32 @@ from .spelling import REQUESTS, utf8
 
 _PIECE_RULES = REQUESTS["pieces"]
 _TEXT_KINDS = ("system", "user", "assistant")
+
+# Prompts repeat themselves, so what was worked out is remembered, by checksum and never by text.
 _REMEMBERED_TEXTS = 256
+_REMEMBERED_HASHES = 8192
 
 
 class Fingerprinter:
     """Fingerprints match only if they were made with the same salt."""
 
     def __init__(self, salt: str = "") -> None:
-        self._key = sha256(utf8(salt)).digest()
+        self._digest = lru_cache(_REMEMBERED_HASHES)(partial(_keyed_digest, sha256(utf8(salt)).digest()))
         self._known_pieces: dict[tuple[int, str], Json | None] = {}  # by the size and hash of their block
+        self._known_lines: dict[tuple[int, str], int] = {}  # by the size and hash of their piece
 
     def prefix(self, prompt: Prompt) -> Json:
         """The value of a record's `prefix` field."""
         default_ttl = prompt.cache_options.get("ttl")
-        rows = []
+        digest = self._digest
+        rows: list[Json] = []
         for block in prompt.blocks:
-            row = {
-                "name": block.name,
-                "kind": block.kind,
-                "hash": self._hash(block.spelled, block.speaker),
-                "bytes": block.size,
-            }
+            block_hash = digest(block.speaker, len(block.spelled), crc32(block.spelled))
+            rows.append({"name": block.name, "kind": block.kind, "hash": block_hash, "bytes": block.size})
             if block.markers:
-                row["marker"] = lifetime_seconds(block.markers[-1].get("ttl") or default_ttl)
-            rows.append(row)
+                rows[-1]["marker"] = lifetime_seconds(block.markers[-1].get("ttl") or default_ttl)
         for index in _texts_to_cut(prompt.blocks):
-            if pieces := self._pieces(prompt.blocks[index].spelled, str(rows[index]["hash"])):
+            if pieces := self._pieces(prompt.blocks[index].spelled, rows[index]["hash"]):
                 rows[index]["pieces"] = pieces
 
         prefix: Json = {"key": self._hash(b""), "blocks": rows}
@@ -48,9 +50,8 @@ class Fingerprinter:
             prefix["server_state"] = True
         return prefix
 
-    def _hash(self, data: bytes | memoryview, speaker: str = "") -> str:
-        """A checksum reads the text several times faster than a digest would, and the digest then hides it."""
-        return sha256(self._key + utf8(f"{speaker} {len(data)} {crc32(data)}")).hexdigest()[:8]
+    def _hash(self, data: bytes) -> str:
+        return self._digest("", len(data), crc32(data))
 
     def _pieces(self, text: bytes, block_hash: str) -> Json | None:
         identity = (len(text), block_hash)
@@ -66,22 +67,32 @@ class Fingerprinter:
         ends = piece_ends(text)
         if len(ends) == 1:
             return None
-        spans = list(zip([0, *ends], ends, strict=False))
-        view = memoryview(text)
-        return {
-            "hashes": [self._hash(view[start:end]) for start, end in spans],
-            "bytes": [end - start for start, end in spans],
-            "lines": [text.count(b"\n", start, end - 1) + 1 for start, end in spans],
-        }
+        if len(self._known_lines) >= _REMEMBERED_HASHES:
+            self._known_lines.clear()
+        view, hashes, sizes, lines = memoryview(text), [], [], []
+        for start, end in pairwise([0, *ends]):
+            piece_hash = self._digest("", end - start, crc32(view[start:end]))
+            count = self._known_lines.get((end - start, piece_hash))
+            if count is None:
+                count = self._known_lines[end - start, piece_hash] = text.count(b"\n", start, end - 1) + 1
+            hashes.append(piece_hash)
+            sizes.append(end - start)
+            lines.append(count)
+        return {"hashes": hashes, "bytes": sizes, "lines": lines}
+
+
+def _keyed_digest(key: bytes, speaker: str, length: int, checksum: int) -> str:
+    """A checksum reads a text several times faster than a digest would, and the digest then hides it."""
+    return sha256(key + utf8(f"{speaker} {length} {checksum}")).hexdigest()[:8]
 
 
 def _texts_to_cut(blocks: list[PromptBlock]) -> list[int]:
     """The first long texts, where a change loses the most, and any other that is much of the request."""
-    long_texts = [
-        index
-        for index, block in enumerate(blocks)
-        if block.size >= _PIECE_RULES["min_text_bytes"] and block.kind in _TEXT_KINDS and type(block.value) is str
-    ]
-    first = _PIECE_RULES["first_texts"]
-    large = _PIECE_RULES["min_share_of_request"] * sum([block.size for block in blocks])
-    return long_texts[:first] + [index for index in long_texts[first:] if blocks[index].size >= large]
+    shortest, first = _PIECE_RULES["min_text_bytes"], _PIECE_RULES["first_texts"]
+    large = max(shortest, _PIECE_RULES["min_share_of_request"] * sum([block.size for block in blocks]))
+    chosen: list[int] = []
+    for index, block in enumerate(blocks):
+        is_long = block.size >= (shortest if len(chosen) < first else large)
+        if is_long and block.kind in _TEXT_KINDS and type(block.value) is str:
+            chosen.append(index)
+    return chosen

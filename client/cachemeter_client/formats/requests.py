@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 MAX_BLOCKS: int = REQUESTS["max_blocks"]
 
+_TOO_LONG = f"request has more than {MAX_BLOCKS:,} blocks"
 _ROLE_KINDS: dict[str, str] = REQUESTS["role_kinds"]
 _MESSAGE_FIELDS: dict[str, str | None] = REQUESTS["message_fields"]
 _STANDALONE_MARKER: str = REQUESTS["standalone_marker_key"]
@@ -126,6 +127,8 @@ class _PromptReader:
         self._read_tools()
         self._read_system()
         self._read_conversation()
+        if len(self._blocks) > MAX_BLOCKS:
+            raise UnreadableRequest(_TOO_LONG)
         if not self._blocks:
             raise UnreadableRequest("request has no messages, input or contents")
         for name, setting in REQUESTS["settings"].items():
@@ -176,7 +179,7 @@ class _PromptReader:
 
     def _read_conversation(self) -> None:
         for field, parts_field in REQUESTS["conversations"].items():
-            for index, message in enumerate(_as_list(plain(self._body.get(field)))):
+            for index, message in enumerate(_as_list(plain(self._body.get(field)))[: MAX_BLOCKS + 1]):
                 if type(message) is not dict:
                     message = plain(message)
                     if not isinstance(message, dict):
@@ -190,9 +193,8 @@ class _PromptReader:
         role = message.get("role")
         speaker = role = role if role and isinstance(role, str) else "user"
         role_kind = _ROLE_KINDS.get(role, "other")
-        content = message.get("content")
-        if len(message) == 2 and content and type(content) is str:  # by far the commonest, so it has a short cut
-            self._add(name + ".content[0]", content, speaker, role_kind)
+        if len(message) == 2 and (text := _sole_text(message.get("content"))):
+            self._add_text(name + ".content[0]", text, speaker, role_kind)
             return
         for field in REQUESTS["speaker_fields"]:
             if isinstance(message.get(field), str):
@@ -209,8 +211,8 @@ class _PromptReader:
 
     def _add(self, name: str, part: Any, speaker: str, kind: str | None = None, text_kind: str = "user") -> None:
         """Add a part as a block. Without a `kind`, the part's own type decides, and a text is of `text_kind`."""
-        if len(self._blocks) >= MAX_BLOCKS:
-            raise UnreadableRequest(f"request has more than {MAX_BLOCKS:,} blocks")
+        if len(self._blocks) > MAX_BLOCKS:
+            raise UnreadableRequest(_TOO_LONG)
         if type(part) is str:
             self._add_text(name, part, speaker, kind or text_kind)
             return
@@ -243,6 +245,15 @@ class _PromptReader:
 def _as_list(value: Any) -> list[Any]:
     """Content is a list of parts, or one part that stands for such a list."""
     return value if isinstance(value, list) else [] if value in (None, "") else [value]
+
+
+def _sole_text(content: Any) -> str | None:
+    """The text of content that is one unmarked text. Most messages are, so they take a short cut."""
+    if type(content) is str:
+        return content
+    if type(content) is list and len(content) == 1 and type(part := content[0]) is dict:
+        return text_of(part) if len(part) == 1 + ("type" in part) else None
+    return None
 
 
 def _kind_of(part: Any) -> str:

@@ -3,8 +3,8 @@
 The first byte is the version. Version 0 is that of release 0.1.0, which is only read. Version 1 goes on with
 
     2 + 2 bytes   how many hashes of each width follow
-    3 bytes each  the hashes of the key, of the settings and of the blocks
-    2 bytes each  the hashes of the pieces
+    3 bytes each  the hashes of the key, of the settings and of the blocks that the app writes
+    2 bytes each  the hashes of the blocks of `_NARROW_KINDS`, and then of the pieces
     the rest      an `_Outline`, as deflated MessagePack
 """
 
@@ -15,17 +15,21 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import msgspec
 
 from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Marker, NameStep, Pieces, name_step
 from cachemeter.usage.prefix_field import PrefixField, kind_named
 
-ROOM_BYTES = 850  # once a fingerprint fills this, it keeps the pieces of its first long text only
+ROOM_BYTES = 750  # with the rest of its row and its index, a fingerprint of this size takes under 1 KB on disk
 
 _HEADER = struct.Struct("<BHH")
 _WIDE, _NARROW = 3, 2
+
+# These follow from the blocks before them, so few versions of one are ever compared. Their size adds to their hash.
+_NARROW_KINDS = (BlockKind.ASSISTANT, BlockKind.TOOL_USE, BlockKind.TOOL_RESULT, BlockKind.THINKING)
+_IS_NARROW = bytes(kind in _NARROW_KINDS for kind in range(256))
 
 # A size is stored as its place in this scale: squares up to 4 KiB, and then steps of 4% up to 7 MB.
 _SIZES = [root * root for root in range(64)] + [4096 * 26**step // 25**step for step in range(192)]
@@ -59,14 +63,21 @@ _encode_outline = msgspec.msgpack.Encoder().encode
 _decode_outline = msgspec.msgpack.Decoder(_Outline).decode
 
 
-def pack(prefix: PrefixField) -> bytes:
-    """Raises ValueError if a hash is not hexadecimal, or the names are too irregular."""
+def pack(prefix: PrefixField, mostly_read: bool = False) -> bytes:
+    """Raises ValueError if a hash is not hexadecimal, or the names are too irregular.
+
+    A long conversation makes room by keeping the pieces of its first text and its large ones only. If it was
+    `mostly_read` from the cache it keeps none: its texts did not change, and its earlier turns have their pieces.
+    """
     cut_blocks = [index for index, block in enumerate(prefix.blocks) if block.pieces]
     packed = _pack(prefix, cut_blocks)
-    if len(packed) > ROOM_BYTES and len(cut_blocks) > 1:
-        large = sum(block.bytes for block in prefix.blocks) / 4
-        return _pack(prefix, cut_blocks[:1] + [index for index in cut_blocks[1:] if prefix.blocks[index].bytes > large])
-    return packed
+    if len(packed) <= ROOM_BYTES:
+        return packed
+    large = sum([block.bytes for block in prefix.blocks]) / 4
+    kept = [index for index in cut_blocks if index == cut_blocks[0] or prefix.blocks[index].bytes > large]
+    if mostly_read:
+        kept = []
+    return packed if kept == cut_blocks else _pack(prefix, kept)
 
 
 def _pack(prefix: PrefixField, cut_blocks: list[int]) -> bytes:
@@ -86,8 +97,11 @@ def _pack(prefix: PrefixField, cut_blocks: list[int]) -> bytes:
         size_codes=_size_codes([block.bytes for block in blocks]),
         pieces=[(index, _size_codes(text.bytes), text.lines) for index, text in pieces],
     )
-    wide = [prefix.key, *prefix.settings.values(), *[block.hash for block in blocks]]
-    narrow = [digits for _, text in pieces for digits in text.hashes]
+    wide: list[str] = [prefix.key, *prefix.settings.values()]
+    narrow: list[str] = []
+    for block, is_narrow in zip(blocks, _kinds(name_codes, step_kinds).translate(_IS_NARROW), strict=True):
+        (narrow if is_narrow else wide).append(block.hash)
+    narrow += [digits for _, text in pieces for digits in text.hashes]
     deflate = zlib.compressobj(wbits=-12, memLevel=4, zdict=_USUAL_WORDS)
     return b"".join(
         [
@@ -106,21 +120,27 @@ def unpack(packed: bytes) -> Fingerprint:
         return _unpack_version_0(packed[1:])
     wide, narrow, rest = _sections(packed)
     outline = _decode_outline(zlib.decompressobj(wbits=-12, zdict=_USUAL_WORDS).decompress(rest))
-    hashes = _numbers([wide[place::_WIDE] for place in range(_WIDE)])
-    pieces, start = {}, 0
+    wide_hashes = _numbers([wide[place::_WIDE] for place in range(_WIDE)])
+    kinds = _kinds(outline.name_codes, outline.step_kinds)
+    are_narrow = kinds.translate(_IS_NARROW)
+    start = _NARROW * are_narrow.count(1)
+    narrow_sizes = bytes(compress(outline.size_codes, are_narrow))
+    narrow_hashes = _numbers([narrow[:start:_NARROW], narrow[1:start:_NARROW], narrow_sizes])
+    by_width = [iter(wide_hashes[1 + len(outline.settings) :]), iter(narrow_hashes)]
+    pieces = {}
     for index, size_codes, lines in outline.pieces:
         end = start + _NARROW * len(lines)
         piece_hashes = _numbers([narrow[start:end:_NARROW], narrow[start + 1 : end : _NARROW]])
         pieces[index] = Pieces(piece_hashes, _sizes(size_codes), array("I", lines))
         start = end
     return Fingerprint(
-        key=hashes[0],
-        hashes=hashes[1 + len(outline.settings) :],
+        key=wide_hashes[0],
+        hashes=array("I", [next(by_width[is_narrow]) for is_narrow in are_narrow]),
         sizes=_sizes(outline.size_codes),
-        kinds=outline.name_codes.translate(outline.step_kinds.ljust(256, b"\0")),
+        kinds=kinds,
         markers=outline.markers,
         pieces=pieces,
-        settings=dict(zip(outline.settings, hashes[1:], strict=False)),
+        settings=dict(zip(outline.settings, wide_hashes[1:], strict=False)),
         automatic_marker=outline.automatic_marker,
         explicit=outline.explicit,
         server_state=outline.server_state,
@@ -155,6 +175,10 @@ def _name_steps(names: tuple[str, ...], kinds: tuple[str, ...]) -> tuple[tuple[N
     steps = map(name_step, ("", *names), names)
     name_codes = bytes([codes.setdefault(step, len(codes)) for step in zip(steps, kinds, strict=True)])
     return tuple([step for step, _ in codes]), bytes([BlockKind[kind.upper()] for _, kind in codes]), name_codes
+
+
+def _kinds(name_codes: bytes, step_kinds: bytes) -> bytes:
+    return name_codes.translate(step_kinds.ljust(256, b"\0"))
 
 
 @lru_cache(maxsize=1024)
@@ -207,7 +231,7 @@ def _unpack_version_0(data: bytes) -> Fingerprint:
         key=_VERSION_0_KEY,
         hashes=array("I", numbers[:count]),
         sizes=array("I", [round(kib * 1024) for kib in numbers[count:]]),
-        kinds=name_codes.translate(step_kinds.ljust(256, b"\0")),
+        kinds=_kinds(name_codes, step_kinds),
         markers=(),
         pieces={},
         settings={},

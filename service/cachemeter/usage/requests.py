@@ -23,17 +23,20 @@ class RequestFacts(NamedTuple):
     cache_ttl: str | None = None
 
 
-def read_request(request: object, prefix: object, warnings: list[str]) -> RequestFacts:
-    """Read a record's `request`, or else its `prefix`. One that cannot be read costs a warning."""
+def read_request(request: object, prefix: object, warnings: list[str], mostly_read: bool = False) -> RequestFacts:
+    """Read a record's `request`, or else its `prefix`. One that cannot be read costs a warning.
+
+    `mostly_read` says that the cache served nearly all of the prompt, which lets a long one be packed smaller.
+    """
     if request not in (None, "", {}):
         try:
             prompt = read_prompt(request)
-            return RequestFacts(pack_prompt(prompt), prompt.model, prompt.cache_ttl)
+            return RequestFacts(pack_prompt(prompt, mostly_read), prompt.model, prompt.cache_ttl)
         except UnreadableRequest as error:
             warnings.append(f"{error}, so it was dropped")
     if prefix not in (None, []):
         try:
-            return RequestFacts(pack_prefix(prefix))
+            return RequestFacts(pack_prefix(prefix, mostly_read))
         except ValueError:
             warnings.append(
                 f"prefix must be a client's fingerprint or a list of at most {MAX_BLOCKS:,} {{name, hash, bytes}},"
@@ -42,18 +45,18 @@ def read_request(request: object, prefix: object, warnings: list[str]) -> Reques
     return RequestFacts()
 
 
-def pack_prompt(prompt: Prompt) -> bytes:
+def pack_prompt(prompt: Prompt, mostly_read: bool = False) -> bytes:
     try:
-        return pack_prefix(_fingerprinter.prefix(prompt))
+        return pack_prefix(_fingerprinter.prefix(prompt), mostly_read)
     except ValueError:
         raise UnreadableRequest("request has too irregular a shape") from None
 
 
-def pack_prefix(prefix: object) -> bytes:
+def pack_prefix(prefix: object, mostly_read: bool = False) -> bytes:
     """Raises ValueError unless `prefix` has one of the shapes of that field."""
     if type(prefix) is list:
         return pack(from_list(msgspec.convert(prefix, BlockList, strict=False)))
-    return pack(msgspec.convert(prefix, PrefixField))
+    return pack(msgspec.convert(prefix, PrefixField), mostly_read)
 
 
 def as_prefix(packed: bytes) -> dict[str, Any]:
