@@ -15,6 +15,7 @@ from sqlalchemy import NullPool, create_engine
 from tests.programs import Server, clean_environment, free_port, peak_bytes, running, until
 
 ROOT = Path(__file__).parents[1]
+FIRST_RELEASE = "5ff1bb4"
 PEERS_FOLDER = ROOT / ".peers"
 PEERS = {
     "phoenix": ["arize-phoenix==20.26.*", "opentelemetry-sdk==1.45.0", "opentelemetry-exporter-otlp==1.45.0"],
@@ -55,14 +56,26 @@ class Running:
 
 
 @contextmanager
-def cachemeter(database_url=None, config=""):
+def cachemeter(database_url=None, config="", env=None):
     with tempfile.TemporaryDirectory() as folder:
-        server, started = Server(Path(folder), config, database_url), time.perf_counter()
+        server, started = Server(Path(folder), config, database_url, env), time.perf_counter()
         try:
             server.start()
             yield Running(server.port, server.process.pid, server.database_url, ready_in=time.perf_counter() - started)
         finally:
             server.stop()
+
+
+@contextmanager
+def first_release(database_url=None, config=""):
+    """Release 0.1.0, out of this repository's history, on the libraries that are installed now."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = ["git", "archive", FIRST_RELEASE, "service", "migrations"]
+        source = subprocess.run(archive, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+        subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
+        with cachemeter(database_url, config, {"PYTHONPATH": f"{folder}/service"}) as service:
+            assert httpx2.get(f"http://127.0.0.1:{service.port}/openapi.json").json()["info"]["version"] == "0.1.0"
+            yield service
 
 
 @contextmanager

@@ -200,7 +200,7 @@ def add_small_tables() -> None:
     op.create_index("spans_by_arrival", "spans", ["arrived_at"])
     op.create_table("pruning", number(), *required(sa.Double, "pruned_before"))
     op.execute("INSERT INTO pruning (id, pruned_before) SELECT id, pruned_before FROM state")
-    for column in ("pruned_before", "probed_at"):
+    for column in ("pruned_before", "probed_at", "claimed_at"):
         op.drop_column("state", column)
     op.create_table("probes", number(), *required(sa.LargeBinary, "filler"))
     op.create_table("turns", sa.Column("name", sa.Text, primary_key=True), *required(sa.Double, "claimed_at"))

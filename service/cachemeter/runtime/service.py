@@ -15,7 +15,7 @@ from cachemeter.runtime.hash_key import hash_key
 from cachemeter.runtime.instruments import Instruments
 from cachemeter.runtime.savings import SavingsRefresher
 from cachemeter.store import Store, Unavailable, removal
-from cachemeter.store.ledger import Receipt
+from cachemeter.store.ledger import Prepared, Receipt
 from cachemeter.store.numbering import MAX_RELEASES
 from cachemeter.store.probe import probe
 from cachemeter.store.tariffs import MAX_TARIFFS
@@ -89,9 +89,10 @@ class Service:
             await asyncio.wait(tasks + delivering)
             self.store.close()
 
-    async def accept(self, batch: Batch) -> Reply:
-        """Returns once the batch's calls are on disk."""
-        receipt = await self.writer.submit(batch.calls) if batch.calls else Receipt()
+    async def accept(self, batch: Batch, prepared: Prepared | None = None) -> Reply:
+        """Returns once the batch's calls are on disk. A large one is best `prepared` off the event loop."""
+        prepared = prepared or self.store.ledger.prepare(batch.calls)
+        receipt = await self.writer.submit(prepared) if batch.calls else Receipt()
         if receipt.pruned:
             batch.rejected += [Note(index, _PRUNED, Code.TOO_OLD) for index in receipt.pruned]
             batch.rejected.sort(key=lambda note: note.index)

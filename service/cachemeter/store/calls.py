@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from cachemeter.store.bulk import Step, given
 from cachemeter.store.database import Database
 from cachemeter.store.dialects import Dialect
-from cachemeter.store.schema import calls
+from cachemeter.store.schema import NO_RELEASE, calls
 from cachemeter.usage.call import Call
 
 _SIGNED = 2**63
@@ -73,14 +73,37 @@ def key_of(call: Call) -> int:
     return xxh3_64_intdigest(identity.encode()) - _SIGNED
 
 
-def short_hash(text: str) -> int:
+def row_of(call: Call) -> CallRow:
+    """Its route, tariff and release have no numbers yet."""
+    return CallRow(
+        route=0,
+        at=int(call.at * 1e5 + 0.5) / 1e5,  # SQLite's JSON keeps 15 digits
+        key=key_of(call),
+        tariff=0,
+        release=NO_RELEASE,
+        uncached=call.uncached,
+        write=call.write,
+        write_1h=call.write_1h,
+        write_12h=call.write_12h,
+        read=call.read,
+        timed=call.timed,
+        session=_short_hash(call.session) if call.session else None,
+        account=_short_hash(call.account) if call.account else None,
+        region=call.region,
+        ttft_ms=call.ttft_ms,
+        miss_reason=call.miss_reason,
+        prefix=call.prefix,
+    )
+
+
+def _short_hash(text: str) -> int:
     """47 bits, which SQLite keeps in six bytes."""
     return xxh3_64_intdigest(text.encode()) >> 17
 
 
-def find(database: Database, keys: Iterable[CallKey]) -> dict[int, CountedCall]:
-    """Those that are stored, by key."""
-    return {row.key: row for row in database.look_up(CountedCall, _FIND, list(set(keys)))}
+def find(database: Database, keys: Iterable[CallKey]) -> list[CountedCall]:
+    """Those that are stored."""
+    return database.look_up(CountedCall, _FIND, list(set(keys)))
 
 
 def adding(dialect: Dialect, rows: Sequence[CallRow]) -> Step:

@@ -46,11 +46,6 @@ class Transaction:
             changes = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
             self.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
 
-    def insert(self, table: Table, rows: Sequence[Sequence[object]]) -> None:
-        self.upsert(table, [dict(zip(table.c.keys(), row, strict=False)) for row in rows])
-
-    replace = insert
-
 
 class Database:
     def __init__(self, url: str) -> None:

@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 from sqlalchemy import select
 
-from cachemeter.store import calls, tally
+from cachemeter.economics.prices import Prices
+from cachemeter.store import calls, spans, tally
 from cachemeter.store.bulk import Step, given
-from cachemeter.store.calls import CallKey, CallRow, CountedCall, key_of
+from cachemeter.store.calls import CallKey, CallRow, CountedCall, key_of, row_of
 from cachemeter.store.database import Database
 from cachemeter.store.errors import Conflict
-from cachemeter.store.numbering import Numbering, Overflow
+from cachemeter.store.numbering import Entry, Numbering
 from cachemeter.store.schema import pruning
-from cachemeter.store.spans import revise
 from cachemeter.times import MINUTE
 from cachemeter.usage.call import Call
 
@@ -27,18 +27,23 @@ _ATTEMPTS = 50
 _LOOK_FIRST_FOR = 10  # seconds after a repeat, since repeats come in runs and a conflict wastes a whole commit
 
 
+class Prepared(Struct):
+    """One request's calls, with all the work done that needs no database."""
+
+    entries: list[Entry]
+    spans: list[Call]  # these become entries once they are merged with the other spans of their calls
+
+    def __len__(self) -> int:
+        return len(self.entries) + len(self.spans)
+
+
 class Receipt(Struct):
-    """What became of one batch. The lists hold the `index` of calls."""
+    """What became of one request's calls. The lists hold their `index`."""
 
     accepted: int = 0
     duplicates: int = 0
     pruned: list[int] = []  # refused, since the same calls may have been counted and pruned
-    beyond: Overflow = {}
-
-
-class _Arrivals(Struct):
-    calls: list[Call] = []
-    receipts: list[Receipt] = []  # of each call's batch
+    beyond: dict[str, list[int]] = {}  # counted under `OTHER`, by the limit
 
 
 class _Moment(Struct):
@@ -51,21 +56,30 @@ _NOT_PRUNED = select(_oldest).join_from(_oldest, pruning, _oldest.c.at >= prunin
 
 
 class Ledger:
-    """For one thread at a time."""
+    """Any thread may `prepare`. The rest is for one thread at a time."""
 
-    def __init__(self, database: Database, numbering: Numbering, keep_calls: float) -> None:
+    def __init__(self, database: Database, prices: Prices, numbering: Numbering, keep_calls: float) -> None:
         self.on_stored: Callable[[list[tally.Bucket]], None] = lambda buckets: None
         self._database = database
+        self._prices = prices
         self._numbering = numbering
         self._too_young_to_prune = min(keep_calls, MINUTE) / 2
         self._pruned_before = 0.0
         self._look_first_until = 0.0
 
-    def append(self, batches: Sequence[Sequence[Call]], now: float, deadline: float = math.inf) -> list[Receipt]:
+    def append(self, batches: Sequence[Sequence[Call]], now: float) -> list[Receipt]:
+        return self.store([self.prepare(batch) for batch in batches], now)
+
+    def prepare(self, batch: Sequence[Call]) -> Prepared:
+        tariff_of = self._prices.tariff
+        entries = [Entry(call, row_of(call), tariff_of(call, call.model)) for call in batch if call.sighting is None]
+        return Prepared(entries, [call for call in batch if call.sighting] if len(entries) < len(batch) else [])
+
+    def store(self, requests: Sequence[Prepared], now: float, deadline: float = math.inf) -> list[Receipt]:
         """Once this returns, the calls are on disk. None is stored after the deadline, by `time.monotonic`."""
         for _ in range(_ATTEMPTS):
             try:
-                return self._store(batches, now, deadline)
+                return self._attempt(requests, now, deadline)
             except Conflict:
                 if time.monotonic() > deadline:
                     raise
@@ -73,77 +87,71 @@ class Ledger:
                 self._pruned_before = self._database.look_up(_Moment, _PRUNED_BEFORE)[0].at
         raise Conflict("other replicas keep storing the same calls")
 
-    def _store(self, batches: Sequence[Sequence[Call]], now: float, deadline: float) -> list[Receipt]:
-        receipts = [Receipt() for _ in batches]
-        records, spans = _Arrivals(), _Arrivals()
-        for batch, receipt in zip(batches, receipts, strict=True):
-            for call in batch:
-                if call.at < self._pruned_before:
-                    receipt.pruned.append(call.index)
-                else:
-                    arrivals = records if call.sighting is None else spans
-                    arrivals.calls.append(call)
-                    arrivals.receipts.append(receipt)
-
+    def _attempt(self, requests: Sequence[Prepared], now: float, deadline: float) -> list[Receipt]:
+        batches = [request.entries for request in requests]
         steps: list[Step] = []
         removed: list[CountedCall] = []
-        if spans.calls:
-            keeping_spans, removed = self._merge(spans, records, now)
-            steps = [keeping_spans, calls.removing(removed)]
-        added = self._new_rows(records, removed, now)
+        if has_spans := any(request.spans for request in requests):
+            revision = spans.revise(self._database, [request.spans for request in requests], now, self._looks_first())
+            if revision.had_spans:
+                self._expect_repeats()
+            batches = [own + self.prepare(merged).entries for own, merged in zip(batches, revision.calls, strict=True)]
+            removed = self._find_superseded(revision.superseded, now)
+            steps = [revision.step, calls.removing(removed)]
+
+        entries = [entry for batch in batches for entry in batch]
+        self._numbering.number(entries, now)
+        taken = self._find_repeats(entries, now) - {row.key for row in removed}
+        added, receipts = self._sort_out(batches, taken)
+
         buckets, dialect = tally.add_up(added), self._database.dialect
         steps += [calls.adding(dialect, added), *tally.changing(dialect, buckets, tally.add_up(removed))]
         steps.append(self._numbering.marking_seen())
         oldest = min([bucket.oldest for bucket in buckets], default=now)
         if oldest < now - self._too_young_to_prune:
             steps.append(Step(_NOT_PRUNED, [_Moment(oldest)], exact=True))  # last, to see a pruning that ran beside
-
         self._database.commit(steps, deadline)
+
         self._numbering.saved()
         self.on_stored(tally.add_up(_not_replacing(added, removed)) if removed else buckets)
-        if spans.calls:
-            _count_merged_as_duplicates(batches, receipts, len(removed))
+        if has_spans:
+            _count_merged_as_duplicates(requests, receipts, replaced=len(removed))
         return receipts
 
-    def _merge(self, spans: _Arrivals, records: _Arrivals, now: float) -> tuple[Step, list[CountedCall]]:
-        """Adds the spans' calls to `records`. Returns the step that keeps the spans, and the rows they supersede."""
-        revision = revise(self._database, spans.calls, now, self._looks_first())
-        if revision.had_spans:
-            self._expect_repeats()
-        receipt_of = {
-            span.sighting.group: receipt
-            for span, receipt in zip(spans.calls, spans.receipts, strict=True)
-            if span.sighting
-        }
-        for group, merged in revision.calls.items():
-            recent = [call for call in merged if call.at >= self._pruned_before]
-            records.calls += recent
-            records.receipts += [receipt_of[group]] * len(recent)
-        routes = self._numbering.route_numbers(revision.superseded, now)
-        keys = [CallKey(route, key_of(call)) for route, call in zip(routes, revision.superseded, strict=True)]
-        return revision.step, list(calls.find(self._database, keys + self._in_overflow(keys, now)).values())
+    def _sort_out(self, batches: list[list[Entry]], taken: set[int]) -> tuple[list[CallRow], list[Receipt]]:
+        """The rows to add, and a receipt for each batch. `taken` holds the keys that are stored already."""
+        added, receipts, pruned_before = [], [], self._pruned_before
+        for batch in batches:
+            receipts.append(receipt := Receipt())
+            for entry in batch:
+                row = entry.row
+                if row.at < pruned_before:
+                    receipt.pruned.append(entry.call.index)
+                elif row.key in taken:
+                    receipt.duplicates += 1
+                else:
+                    taken.add(row.key)
+                    added.append(row)
+                    for limit in entry.beyond:
+                        receipt.beyond.setdefault(limit, []).append(entry.call.index)
+            receipt.accepted = len(batch) - len(receipt.pruned) - receipt.duplicates
+        return added, receipts
 
-    def _new_rows(self, records: _Arrivals, removed: list[CountedCall], now: float) -> list[CallRow]:
-        """The rows that are believed not to be stored yet. The receipts count them, and the others."""
-        rows = self._numbering.rows(records.calls, [receipt.beyond for receipt in records.receipts], now)
-        keys = [CallKey(row.route, row.key) for row in rows] if self._looks_first() else []
-        stored = calls.find(self._database, keys + self._in_overflow(rows, now))
-        if taken := stored.keys() - {row.key for row in removed}:
+    def _find_repeats(self, entries: list[Entry], now: float) -> set[int]:
+        """The keys that are stored already, if there is reason to look."""
+        keys = [CallKey(entry.row.route, entry.row.key) for entry in entries] if self._looks_first() else []
+        if overflow := self._numbering.routes.overflow(now):  # a call may have come before its route was admitted
+            keys += [CallKey(overflow, entry.row.key) for entry in entries]
+        if stored := calls.find(self._database, keys):
             self._expect_repeats()
-        new_rows = []
-        for row, receipt in zip(rows, records.receipts, strict=True):
-            if row.key in taken:
-                receipt.duplicates += 1
-            else:
-                receipt.accepted += 1
-                taken.add(row.key)
-                new_rows.append(row)
-        return new_rows
+        return {row.key for row in stored}
 
-    def _in_overflow(self, rows: Sequence[CallRow | CallKey], now: float) -> list[CallKey]:
-        """Where the same calls are if they came before their routes were admitted."""
-        overflow = self._numbering.routes.overflow(now)
-        return [CallKey(overflow, row.key) for row in rows] if overflow else []
+    def _find_superseded(self, superseded: list[Call], now: float) -> list[CountedCall]:
+        routes = self._numbering.route_numbers(superseded, now)
+        keys = [CallKey(route, key_of(call)) for route, call in zip(routes, superseded, strict=True)]
+        if overflow := self._numbering.routes.overflow(now):
+            keys += [CallKey(overflow, key_of(call)) for call in superseded]
+        return calls.find(self._database, keys)
 
     def _looks_first(self) -> bool:
         return time.monotonic() < self._look_first_until
@@ -162,11 +170,11 @@ def _not_replacing(added: list[CallRow], removed: list[CountedCall]) -> Iterator
             yield row
 
 
-def _count_merged_as_duplicates(batches: Sequence[Sequence[Call]], receipts: list[Receipt], replaced: int) -> None:
+def _count_merged_as_duplicates(requests: Sequence[Prepared], receipts: list[Receipt], replaced: int) -> None:
     """A span that adds no call is a duplicate, even where it corrects one."""
-    for batch, receipt in zip(batches, receipts, strict=True):
-        if any(call.sighting for call in batch):
+    for request, receipt in zip(requests, receipts, strict=True):
+        if request.spans:
             corrections = min(replaced, receipt.accepted)
             receipt.accepted, replaced = receipt.accepted - corrections, replaced - corrections
-            sent = len({call.index for call in batch} - set(receipt.pruned))
-            receipt.duplicates = max(sent - receipt.accepted, 0)
+            sent = len(request.entries) + len({span.index for span in request.spans})
+            receipt.duplicates = max(sent - receipt.accepted - len(receipt.pruned), 0)

@@ -1,23 +1,30 @@
-"""Turns calls into rows: each name and tariff becomes its number, within the limits."""
+"""Gives each call's route, tariff and release their numbers, within the limits."""
 
-from base64 import b64decode
 from collections.abc import Sequence
+
+from msgspec import Struct
 
 from cachemeter.config import Settings
 from cachemeter.economics.prices import Prices
+from cachemeter.economics.rates import Tariff
 from cachemeter.store.bulk import Step
-from cachemeter.store.calls import CallRow, key_of, short_hash
+from cachemeter.store.calls import CallRow
 from cachemeter.store.database import Database
-from cachemeter.store.names import UNSCOPED, NameRegistry, NameRow, ScopedName, marking_seen
-from cachemeter.store.schema import NO_RELEASE
+from cachemeter.store.names import UNSCOPED, NameRegistry, NameRow, marking_seen
 from cachemeter.store.tariffs import OVERFLOW, TariffRegistry
 from cachemeter.times import DAY
-from cachemeter.usage.call import NO_MODEL, Call
+from cachemeter.usage.call import NO_MODEL, OTHER, Call
 
 MAX_RELEASES = 50  # of one route within a day, by the calls' own clock
 
-# The `index` of the calls that were counted under `OTHER`, by the limit that they were beyond.
-Overflow = dict[str, list[int]]
+
+class Entry(Struct, gc=False):
+    """A call on its way into the store."""
+
+    call: Call
+    row: CallRow
+    tariff: Tariff
+    beyond: tuple[str, ...] = ()  # the limits because of which it counts under `OTHER`
 
 
 class Numbering:
@@ -31,50 +38,15 @@ class Numbering:
         self.releases = NameRegistry(database, "release", MAX_RELEASES, DAY)
         self.tariffs = TariffRegistry(database, prices)
 
-    def rows(self, calls: Sequence[Call], overflows: Sequence[Overflow], now: float) -> list[CallRow]:
-        """One for each call. A call that is beyond a limit is noted in its own item of `overflows`."""
-        routes = _admit(self.routes, [call.route for call in calls], now)
-        models = _admit(self.models, [call.model for call in calls], now)
-        releases = self._admit_releases(calls, routes, now)
-        tariff_of = self._prices.tariff
-        tariffs = [tariff_of(call, models[call.model].name) for call in calls]
-        tariff_numbers = self.tariffs.admit(set(tariffs))
-
-        rows = []
-        for call, tariff, overflow in zip(calls, tariffs, overflows, strict=True):
-            route = routes[call.route]
-            if route.name != call.route:
-                overflow.setdefault("max_routes", []).append(call.index)
-            if tariff.model != call.model:
-                overflow.setdefault("max_models", []).append(call.index)
-            if (tariff_number := tariff_numbers.get(tariff)) is None:
-                overflow.setdefault("tariffs", []).append(call.index)
-                tariff_number = tariff_numbers[OVERFLOW]
-            release = releases[route.id, call.release] if call.release else None
-            if release and release.name != call.release:
-                overflow.setdefault("releases", []).append(call.index)
-            rows.append(
-                CallRow(
-                    route=route.id,
-                    at=int(call.at * 1e5 + 0.5) / 1e5,  # SQLite's JSON keeps 15 digits
-                    key=key_of(call),
-                    tariff=tariff_number,
-                    release=release.id if release else NO_RELEASE,
-                    uncached=call.uncached,
-                    write=call.write,
-                    write_1h=call.write_1h,
-                    write_12h=call.write_12h,
-                    read=call.read,
-                    timed=call.timed,
-                    session=short_hash(call.session) if call.session else None,
-                    account=short_hash(call.account) if call.account else None,
-                    region=call.region,
-                    ttft_ms=call.ttft_ms,
-                    miss_reason=call.miss_reason,
-                    prefix=b"\0" + b64decode(call.prefix) if isinstance(call.prefix, str) else call.prefix,
-                )
-            )
-        return rows
+    def number(self, entries: Sequence[Entry], now: float) -> None:
+        """Fills the numbers into the entries' rows."""
+        routes = _admit(self.routes, [entry.call.route for entry in entries], now)
+        for entry in entries:
+            route = routes[entry.call.route]
+            entry.row.route = route.id
+            entry.beyond = () if route.name == entry.call.route else ("max_routes",)
+        self._number_tariffs(entries, now)
+        self._number_releases(entries, now)
 
     def route_numbers(self, calls: Sequence[Call], now: float) -> list[int]:
         routes = _admit(self.routes, [call.route for call in calls], now)
@@ -88,11 +60,30 @@ class Numbering:
         for registry in (self.routes, self.models, self.releases):
             registry.saved()
 
-    def _admit_releases(
-        self, calls: Sequence[Call], routes: dict[str, NameRow], now: float
-    ) -> dict[ScopedName, NameRow]:
-        last_used = {(routes[call.route].id, call.release): call.at for call in calls if call.release}
-        return self.releases.admit(last_used, now)
+    def _number_tariffs(self, entries: Sequence[Entry], now: float) -> None:
+        tariffs = [entry.tariff for entry in entries]
+        distinct = dict.fromkeys(tariffs)
+        models = _admit(self.models, [tariff.model for tariff in distinct], now)
+        if refused := {name for name, row in models.items() if row.name != name}:
+            for place, entry in enumerate(entries):
+                if entry.tariff.model in refused:
+                    tariffs[place] = self._prices.tariff(entry.call, OTHER)
+                    entry.beyond += ("max_models",)
+            distinct = dict.fromkeys(tariffs)
+        numbers = self.tariffs.admit(distinct)
+        for entry, number in zip(entries, map(numbers.get, tariffs), strict=True):
+            if number is None:
+                number = numbers[OVERFLOW]
+                entry.beyond += ("tariffs",)
+            entry.row.tariff = number
+
+    def _number_releases(self, entries: Sequence[Entry], now: float) -> None:
+        named = [(entry, (entry.row.route, entry.call.release)) for entry in entries if entry.call.release]
+        releases = self.releases.admit({key: entry.call.at for entry, key in named}, now)
+        for entry, key in named:
+            entry.row.release = releases[key].id
+            if releases[key].name != entry.call.release:
+                entry.beyond += ("releases",)
 
 
 def _admit(registry: NameRegistry, names: list[str], now: float) -> dict[str, NameRow]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sqlalchemy import delete, func, select, tuple_, update
 
@@ -104,11 +104,7 @@ def count_deletable(snapshot: Snapshot, route: str, start: float, end: float) ->
     return (snapshot.transaction.scalar(kept) or 0) + requests_in(pruned)
 
 
-def delete_route(*arguments: Any) -> None:
-    _delete_route(*((arguments[0].store, *arguments[2:]) if isinstance(arguments[0], Database) else arguments))
-
-
-def _delete_route(store: "Store", route: str, start: float, end: float, now: float) -> None:
+def delete_route(store: "Store", route: str, start: float, end: float, now: float) -> None:
     """After each commit the totals still equal the calls, so a deletion that was cut short can be run again."""
     while True:
         with store.snapshot(now) as snapshot:

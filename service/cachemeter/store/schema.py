@@ -171,7 +171,6 @@ state = Table(
     "state",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
-    *_required(Double, "claimed_at"),
     *_required(BigInteger, "revision"),  # rises with each change to the alerts
     *_required(Text, "watch"),  # as JSON
 )

@@ -1,7 +1,6 @@
 """Reads. A window is made of the coarsest totals that fit, so it costs the same however many calls it holds."""
 
 import math
-from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -24,7 +23,6 @@ from cachemeter.store.schema import COUNTS, GRAINS, LONG_GRAIN, NO_RELEASE, STOR
 from cachemeter.store.stretches import Stretch, cover, in_lots
 from cachemeter.store.tariffs import all_tariffs
 from cachemeter.times import BUCKET, DAY, HOUR, ceil, floor
-from cachemeter.usage.call import Call
 
 FOREVER = 100_000 * DAY
 KEEP_FINEST = 8 * DAY
@@ -274,15 +272,12 @@ class Snapshot:
                     region=row.region,
                     ttft_ms=row.ttft_ms,
                     miss_reason=row.miss_reason,
-                    prefix=row.prefix and (b64encode(row.prefix[1:]).decode() if _TEXT_PREFIX else row.prefix),  # type: ignore[arg-type]
+                    prefix=row.prefix,
                 )
             if len(rows) < page:
                 return
             start, end = (start, rows[-1].at) if backwards else (rows[-1].at, end)
             key = rows[-1].key
-
-
-_TEXT_PREFIX = Call.__annotations__["prefix"] == str | None
 
 
 @lru_cache

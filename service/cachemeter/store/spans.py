@@ -47,33 +47,38 @@ class Revision(Struct):
     """How new spans change the calls that are stored."""
 
     superseded: list[Call]
-    calls: dict[int, list[Call]]  # to store, by group; some may be stored already
+    calls: list[list[Call]]  # to store, for each request; some may be stored already
     step: Step  # keeps the spans. It conflicts if a group has more of them than this revision knew.
     had_spans: bool  # whether any group did
 
 
-def revise(database: Database, arrived: Sequence[Call], now: float, look_first: bool) -> Revision:
+def revise(database: Database, requests: Sequence[Sequence[Call]], now: float, look_first: bool) -> Revision:
     """Unless it is to `look_first`, it takes every group to be new."""
     new = defaultdict[int, list[Call]](list)
-    for span in arrived:
-        assert span.sighting is not None
-        new[span.sighting.group].append(span)
+    calls: list[list[Call]] = [[] for _ in requests]
+    calls_of_group: dict[int, list[Call]] = {}  # those of the last request that has a span of it
+    for request, its_calls in zip(requests, calls, strict=True):
+        for span in request:
+            assert span.sighting is not None
+            new[span.sighting.group].append(span)
+            calls_of_group[span.sighting.group] = its_calls
+
     earlier, ends = defaultdict[int, list[Call]](list), defaultdict[int, int](int)
     for row in database.look_up(_SpansRow, _LATEST, [_Group(group) for group in new] if look_first else []):
         kept = _decode(row.spans)
         earlier[row.group] += kept
         ends[row.group] = max(ends[row.group], row.position + len(kept))
 
-    superseded, calls = [], {}
+    superseded = []
     for group, its_spans in new.items():
         if group not in earlier:
-            calls[group] = merge(its_spans)
+            calls_of_group[group] += merge(its_spans)
             continue
         before = {_facts(call): call for call in merge(earlier[group])}
         after = {_facts(call): call for call in merge(earlier[group] + its_spans)}
         superseded += [call for facts, call in before.items() if facts not in after]
         sent_again = {span.id for span in its_spans}  # such a call may have been deleted since
-        calls[group] = [call for facts, call in after.items() if facts not in before or call.id in sent_again]
+        calls_of_group[group] += [call for facts, call in after.items() if facts not in before or call.id in sent_again]
     rows = [_SpansRow(group, ends[group], now, _encode(its_spans)) for group, its_spans in new.items()]
     return Revision(superseded, calls, Step(_INSERT, rows), had_spans=bool(earlier))
 

@@ -73,7 +73,6 @@ def changing(
 
 @cache
 def _adding(dialect: Dialect, grains: tuple[int, ...]) -> Any:
-    """It locks rows in the order of their key, so that replicas queue for them and never deadlock."""
     buckets = given(Bucket).c
     grain = union_all(*(select(literal(grain).label("grain")) for grain in grains)).subquery("grains").c.grain
     key: dict[str, ColumnElement[Any]] = {
@@ -81,11 +80,13 @@ def _adding(dialect: Dialect, grains: tuple[int, ...]) -> Any:
         "start": type_coerce(buckets.start, Integer) // grain * grain,
         **{name: buckets[name] for name in ("route", "tariff", "release")},
     }
-    sums = {"oldest": func.min(buckets.oldest), "newest": func.max(buckets.newest)}
-    sums |= {name: func.sum(buckets[name]) for name in COUNTS}
-    rows = select(*key.values(), *sums.values()).where(true()).group_by(*key.values()).order_by(*key.values())
+    if dialect.writers == 1:
+        rows = select(*key.values(), buckets.oldest, buckets.newest, *buckets[COUNTS]).where(true())
+    else:  # each row is locked once, in the order of its key, so that writers queue and never deadlock
+        sums = func.min(buckets.oldest), func.max(buckets.newest), *map(func.sum, buckets[COUNTS])
+        rows = select(*key.values(), *sums).group_by(*key.values()).order_by(*key.values())
 
-    statement = dialect.upsert(totals).from_select([*key, *sums], rows)
+    statement = dialect.upsert(totals).from_select([*key, "oldest", "newest", *COUNTS], rows)
     old, new = totals.c, statement.excluded
     changes = {
         "oldest": case((new.oldest < old.oldest, new.oldest), else_=old.oldest),

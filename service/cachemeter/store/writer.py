@@ -9,9 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cachemeter.store.errors import Full, Unavailable
-from cachemeter.store.ledger import Ledger, Receipt
+from cachemeter.store.ledger import Ledger, Prepared, Receipt
 from cachemeter.times import Clock
-from cachemeter.usage.call import Call
 
 MAX_QUEUED = 100_000  # calls
 MAX_A_COMMIT = 20_000
@@ -24,7 +23,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(slots=True, eq=False)
 class _Job:
-    calls: list[Call]
+    calls: Prepared
     answer: asyncio.Future[Receipt]
     abandoned: bool = False
 
@@ -52,7 +51,7 @@ class Writer:
         if self.queued and self.queued + calls > MAX_QUEUED:
             raise Unavailable("calls are arriving faster than they can be stored")
 
-    def submit(self, calls: list[Call]) -> asyncio.Future[Receipt]:
+    def submit(self, calls: Prepared) -> asyncio.Future[Receipt]:
         self.check_room(len(calls))
         job = _Job(calls, asyncio.get_running_loop().create_future())
         self.queued += len(calls)
@@ -92,7 +91,7 @@ class Writer:
         # Senders that are told to retry must not find their calls stored, so the commit gives up before they are.
         deadline = self._due - SYNC_TIME
         try:
-            receipts = self._ledger.append([job.calls for job in jobs], self._clock(), deadline)
+            receipts = self._ledger.store([job.calls for job in jobs], self._clock(), deadline)
             self._on_commit(time.monotonic() - started)
             if size >= self.without_room:
                 self.without_room = 0

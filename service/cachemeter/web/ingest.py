@@ -3,6 +3,8 @@
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cachemeter.runtime.service import Reply, Service
 from cachemeter.usage.bodies import decode_records
@@ -11,6 +13,30 @@ from cachemeter.usage.records import read_records
 from cachemeter.web import openapi
 from cachemeter.web.intake import Intake
 from cachemeter.web.replies import PROTOBUF, TRACES_PATH, USAGE_PATH, json_reply, sent_json
+
+
+class Shortcut:
+    """Takes posts of usage straight to their handler. Routing one would cost as much as storing its call."""
+
+    def __init__(self, app: ASGIApp, sending: APIRouter) -> None:
+        self._app = app
+        routes = (route for route in sending.routes if isinstance(route, APIRoute))
+        self._post_usage = next(route.endpoint for route in routes if route.path == USAGE_PATH)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") != USAGE_PATH or scope.get("method") != "POST":
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            response = await self._post_usage(request)
+        except Exception as error:
+            handlers = request.app.exception_handlers
+            explain = next((handlers[kind] for kind in type(error).__mro__ if kind in handlers), None)
+            if explain is None:
+                raise
+            response = await explain(request, error)
+        await response(scope, receive, send)
 
 
 def router(service: Service) -> APIRouter:

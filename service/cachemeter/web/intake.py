@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from cachemeter.runtime.service import Reply, Service
+from cachemeter.store.ledger import Prepared
 from cachemeter.usage.bodies import TooLarge, inflate, is_gzip
 from cachemeter.usage.call import Batch
 
@@ -49,18 +50,18 @@ class Intake:
                     break
 
             if size <= SMALL and not is_gzip(body := b"".join(chunks)):
-                batch = self._read(body, read)
-            else:
-                batch = await asyncio.wrap_future(self._reader.submit(self._read_large, chunks, read))
-            return await self._service.accept(batch)
+                return await self._service.accept(self._read(body, read))
+            batch, prepared = await asyncio.wrap_future(self._reader.submit(self._read_large, chunks, read))
+            return await self._service.accept(batch, prepared)
         finally:
             self._held -= size
 
-    def _read_large(self, chunks: list[bytes], read: Callable[[bytes], Batch]) -> Batch:
+    def _read_large(self, chunks: list[bytes], read: Callable[[bytes], Batch]) -> tuple[Batch, Prepared]:
         self._service.writer.check_room(1)  # decoding is wasted on a full queue
         body = b"".join(chunks)
         chunks.clear()
-        return self._read(inflate(body, self._max_bytes), read)
+        batch = self._read(inflate(body, self._max_bytes), read)
+        return batch, self._service.store.ledger.prepare(batch.calls)
 
     def _read(self, body: bytes, read: Callable[[bytes], Batch]) -> Batch:
         batch = read(body)

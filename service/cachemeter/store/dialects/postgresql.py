@@ -1,8 +1,8 @@
 """PostgreSQL and Citus: many replicas, any of which may freeze at any moment.
 
 A commit is one message that holds all its statements. The server starts on it only once it has arrived whole, and
-then needs nothing more from the sender, so no lock is ever held across the network. Nothing outlives a transaction,
-so PgBouncer's transaction mode works.
+then needs nothing more from the sender, so no lock is ever held across the network. Behind a pooler nothing outlives
+a transaction, so PgBouncer's transaction mode works.
 """
 
 import math
@@ -20,6 +20,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Engine,
+    Insert,
     PoolProxiedConnection,
     Select,
     Table,
@@ -98,7 +99,7 @@ class PostgreSQL(Dialect):
     def commit(self, connection: PoolProxiedConnection, steps: Sequence[Step], deadline: float) -> None:
         driver = _driver(connection)
         statements = [f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_WRITE_SETTINGS}"]
-        statements += [_step(driver, step) for step in steps]
+        statements += [_step(connection, step) for step in steps]
         # A server that hung must not store, when it wakes, calls whose senders were told to retry.
         in_time = "true"
         if deadline < math.inf:
@@ -110,8 +111,7 @@ class PostgreSQL(Dialect):
     def look_up(
         self, connection: PoolProxiedConnection, query: Select[str], rows: Sequence[Struct] | None
     ) -> list[str]:
-        driver = _driver(connection)
-        return [answer for (answer,) in driver.execute(_step(driver, Step(query, rows)).encode())]
+        return [answer for (answer,) in _driver(connection).execute(_step(connection, Step(query, rows)).encode())]
 
     def failure(self, error: BaseException) -> Unavailable | None:
         import psycopg
@@ -141,8 +141,10 @@ def _inspect_server(driver: "psycopg.Connection[Any]", record: Any) -> None:
             "with CREATE DATABASE cachemeter ENCODING 'UTF8' TEMPLATE template0."
         )
     asked_at = time.time()
-    ((server_time,),) = driver.execute("SELECT date_part('epoch', clock_timestamp())")
+    ((server_time, pid),) = driver.execute("SELECT date_part('epoch', clock_timestamp()), pg_backend_pid()")
     record.info["clock_ahead"] = server_time - asked_at
+    # Planning is most of a small commit, but a pooler would lose what we prepare. It gives out a pid of its own.
+    record.info["prepared"] = {} if pid == driver.info.backend_pid else None
 
 
 def _drop_if_closed(driver: "psycopg.Connection[Any]", *_: object) -> None:
@@ -162,18 +164,29 @@ def _driver(connection: PoolProxiedConnection) -> "psycopg.Connection[Any]":
     return driver
 
 
-def _step(driver: "psycopg.Connection[Any]", step: Step) -> str:
-    sql = _compiled(step.statement)
+def _step(connection: PoolProxiedConnection, step: Step) -> str:
     if step.rows is None:
-        return sql
-    columns = columns_of(step.rows)
-    arrays = ", ".join(f"{_array(driver, column)}::{_ARRAY_TYPES[column.type]}[]" for column in columns)
+        return _compiled(step.statement)
+    driver, columns = _driver(connection), columns_of(step.rows)
+    arrays = [_array(driver, column) for column in columns]
+    prepared: dict[ClauseElement, str] | None = connection.info["prepared"]
+    if prepared is None or not isinstance(step.statement, Insert):  # the others' plans depend on the tables' sizes
+        return _with_given(step, columns, arrays)
+    if step.statement not in prepared:
+        name, parameters = f"step_{len(prepared)}", [f"${place}" for place in range(1, len(columns) + 1)]
+        driver.execute(f"PREPARE {name} AS {_with_given(step, columns, parameters)}".encode())
+        prepared[step.statement] = name
+    return f"EXECUTE {prepared[step.statement]}({', '.join(arrays)})"
+
+
+def _with_given(step: Step, columns: list[GivenColumn], arrays: list[str]) -> str:
     header = ", ".join(f'"{column.name}"' for column in columns)
-    given = f"WITH given ({header}) AS (SELECT * FROM unnest({arrays}))"
+    typed = (f"{array}::{_ARRAY_TYPES[column.type]}[]" for array, column in zip(arrays, columns, strict=True))
+    given, sql = f"WITH given ({header}) AS (SELECT * FROM unnest({', '.join(typed)}))", _compiled(step.statement)
     if not step.exact:
         return f"{given} {sql}"
     matched = sql if isinstance(step.statement, Select) else f"{sql} RETURNING 1"
-    check = f"cachemeter_require(count(*) = {len(step.rows)}, '{_STALE}')"
+    check = f"cachemeter_require(count(*) = {len(step.rows or ())}, '{_STALE}')"
     return f"{given}, matched AS ({matched}) SELECT {check} FROM matched"
 
 
