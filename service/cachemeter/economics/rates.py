@@ -84,7 +84,7 @@ class PricedCall(Struct, gc=False):
     release: str | None = None
     region: str | None = None
     ttft_ms: int | None = None
-    prefix: str | None = None
+    prefix: bytes | None = None
     miss_reason: str | None = None
     account: int | None = None  # a hash
 

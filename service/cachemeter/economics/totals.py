@@ -2,12 +2,22 @@
 
 from collections.abc import Iterable
 from operator import add, sub
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from cachemeter.economics.rates import PricedCall, Rates
-from cachemeter.usage.call import Call
+
+
+class Counted(Protocol):
+    """A call's input tokens. The long-lived writes are part of `write`."""
+
+    uncached: int
+    write: int
+    write_1h: int
+    write_12h: int
+    read: int
 
 
 class Totals(Struct, gc=False):
@@ -27,7 +37,7 @@ class Totals(Struct, gc=False):
     def requests(self) -> int:
         return self.hits + self.partials + self.misses + self.plain
 
-    def count(self, call: Call | PricedCall) -> None:
+    def count(self, call: Counted) -> None:
         read, write = call.read, call.write
         self.uncached += call.uncached
         if write:

@@ -50,10 +50,12 @@ def create_app(service: Service, by_itself: bool = True) -> FastAPI:
         exception_handlers=dict.fromkeys([*_STATUSES, Unavailable, HTTPException, RequestValidationError], _explain),
     )
     app.state.service = service
+    sending = ingest.router(service)
+    app.add_middleware(ingest.Shortcut, sending=sending)  # added first, so it sits inside the guard
     app.add_middleware(Guard, settings=service.settings)
     reads = Reads(service)
     reading = (part.router(service, reads) for part in (figures, savings, diagnosis, alerts))
-    for router in (ingest.router(service), *reading, changing.router(service), page.router()):
+    for router in (sending, *reading, changing.router(service), page.router()):
         app.include_router(router)
 
     @app.get("/metrics", tags=["Operating"], response_class=PlainTextResponse)
