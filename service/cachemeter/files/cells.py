@@ -60,8 +60,12 @@ class Spelling:
     def time(self, cell: str) -> object:
         if cell[1:2] in ".," and (short := _SCIENTIFIC.fullmatch(cell)) and len(short[1]) < _DIGITS_OF_A_MINUTE:
             raise Ambiguous(f"{cell} is a time that a spreadsheet has rounded. Give the file as it was exported")
-        with suppress(ValueError):
+        try:
             return parse_time(cell)
+        except ValueError:
+            return self._spreadsheet_time(cell)
+
+    def _spreadsheet_time(self, cell: str) -> object:
         with suppress(ValueError):
             if isinstance(number := self.number(cell), int | float):
                 return parse_time(round((number - _SERIAL_OF_1970) * DAY, 3) if int(number) in _SERIALS else number)

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple, TextIO
 
-from cachemeter.usage.bodies import TooLarge, decode_line
+import msgspec
+
+from cachemeter.usage.bodies import MAX_VALUES, TooLarge, decode_line
 from cachemeter.usage.call import Refused
 
 CHUNK = 2**18
@@ -17,6 +19,7 @@ _PAGE_OPENING = re.compile(r'\{(?:\s*"\w{1,40}"\s*:[^,{\[]{1,200},){0,9}\s*"(?:d
 _RECORD_KEYS = frozenset({"route", "model", "usage"})  # a record that has a list of `data` is no page
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]`]*")
+_decode_strictly = msgspec.json.Decoder().decode
 _decode_at = json.JSONDecoder(strict=False).raw_decode
 
 
@@ -55,9 +58,9 @@ def rows_of_pages(records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any
 def _in_lines(lines: Iterable[str], first: int) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, first):
         try:
-            value = decode_line(line.rstrip("\n").encode(errors="surrogateescape"))
-        except TooLarge:
-            value = Refused("the line holds too many values; write one record a line")
+            value = _decode_strictly(line) if len(line) <= MAX_VALUES else _decode_with_care(line)
+        except (ValueError, RecursionError):
+            value = _decode_with_care(line)
         if type(value) is dict:
             yield number, value
         elif type(value) is list:
@@ -66,6 +69,13 @@ def _in_lines(lines: Iterable[str], first: int) -> Iterator[tuple[int, Any]]:
             yield number, CutShort("the last line is cut short, so it was left out")
         elif line.strip() and not line.startswith("```"):
             yield number, value
+
+
+def _decode_with_care(line: str) -> Any:
+    try:
+        return decode_line(line.rstrip("\n").encode(errors="surrogateescape"))
+    except TooLarge:
+        return Refused("the line holds too many values; write one record a line")
 
 
 def _in_document(buffer: str, text: TextIO, line: int) -> Iterator[tuple[int, Any]]:

@@ -17,7 +17,6 @@ from cachemeter.files.totals import ExportedTotals
 from cachemeter.formats.replies import is_litellm_entry
 from cachemeter.store.staging import Staging
 from cachemeter.times import MINUTE
-from cachemeter.usage import otlp
 from cachemeter.usage.bodies import Undecodable
 from cachemeter.usage.call import Caveat, Code, Refused
 from cachemeter.usage.paths import Json
@@ -73,9 +72,10 @@ class FileReader:
 
     def rows(self, text: TextIO, only_exports: bool) -> Iterator[Row]:
         """Calls that may be logged again are left in the staging area. See `repeats`."""
+        has_no_signature = exports.SIGNATURE_KEYS.isdisjoint
         for line, record in json_text.rows_of_pages(self._records(text)):
             self._line = line
-            export = self._export_of(record) if type(record) is dict else None
+            export = None if type(record) is not dict or has_no_signature(record) else self._export_of(record)
             if only_exports and not self._last_export:
                 self._passed_over = True
                 break
@@ -184,7 +184,9 @@ class FileReader:
         return ()
 
     def _spans(self, export: Json) -> Iterator[Row]:
-        records, _ = otlp.export_records(export, self._options.route_attributes)
+        from cachemeter.usage.otlp import export_records  # protobuf is slow to load, and few files need it
+
+        records, _ = export_records(export, self._options.route_attributes)
         for record in records:
             try:
                 rows = self._calls(record, self._options.route or self._file_route)
@@ -216,6 +218,8 @@ class FileReader:
         for caveat in caveats:
             self._warn(caveat.reason)
         self.found += len(calls)
+        if len(calls) == 1:
+            return [Row(calls[0], self.name, self._line)]
         return [Row(call, self.name, self._line) for call in calls]
 
     def _finish(self) -> None:

@@ -48,7 +48,7 @@ def records(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> 
                 continue
             if _TOTAL.fullmatch(joined.lstrip("\0")):
                 yield line, Remark("a row of totals is not a call, so it was left out")
-            elif len(cells) < columns.width or any(map(str.strip, cells[len(header) :])):
+            elif len(cells) < columns.width or (len(cells) > len(header) and "".join(cells[len(header) :]).strip()):
                 cure = "fill it up" if len(cells) < columns.width else f"quote the cells that hold {delimiter!r}"
                 yield line, Refused(f"the row has {len(cells)} cells and the header {columns.width}; {cure}")
             else:
