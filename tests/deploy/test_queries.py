@@ -10,6 +10,7 @@ from cachemeter.times import DAY, HOUR
 from tests.deploy.files import ALERTS, DASHBOARD
 from tests.deploy.stack import Stack
 from tests.harness import call, traffic
+from tests.programs import until
 from tests.receiver import Receiver
 
 pytestmark = pytest.mark.xdist_group("stack")
@@ -107,6 +108,11 @@ def post_a_quarter(replica, ended):
     return records
 
 
+def settled_savings(stack):
+    listed = stack.replicas[0].http.get("/v1/savings").json()
+    return listed if {saving["requests"] for saving in listed["savings"]} == {80} and not listed["pending"] else None
+
+
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     with Stack() as stack, Receiver() as receiver:
@@ -128,7 +134,9 @@ def loaded(stack):
         records = post_a_quarter(replica, time.time())
         assert replica.http.post("/v1/usage", json=[*records[:3], {}, {}]).status_code == 207
         assert replica.http.post("/v1/usage", json=[], headers={"Authorization": "Bearer old"}).status_code == 401
+    listed = until(lambda: settled_savings(stack))
     return stack.moment_when(
+        f"count(abs(sum by (instance) (cachemeter_possible_saving_usd) - {listed['total_usd_per_month']}) < 1e-6) == 2",
         "min(count_over_time(cachemeter_requests_total[1h])) >= 7",
         "sum(cachemeter_deliveries_total) == 3",
         "sum(cachemeter_pending_deliveries) == 2",
@@ -138,9 +146,15 @@ def loaded(stack):
 
 
 def test_every_panel_shows_the_right_figures(stack, loaded):
-    assert QUERIES.keys() == PANELS.keys()
+    listed = settled_savings(stack)
+    panels = PANELS | {
+        "Could be saved a month": [total(listed["total_usd_per_month"])],
+        "Routes not examined": [total(len(listed["unexamined"]))],
+        "Dearest fixes": [approx({(saving["route"],): saving["gain_usd_per_month"] for saving in listed["savings"]})],
+    }
+    assert QUERIES.keys() == panels.keys()
     for title, queries in QUERIES.items():
-        assert [stack.query(fill(query), loaded) for query in queries] == PANELS[title], title
+        assert [stack.query(fill(query), loaded) for query in queries] == panels[title], title
 
 
 def test_the_variables_list_the_job_and_the_routes(stack, loaded):

@@ -11,7 +11,7 @@ CONFIG = """
 token = "full"
 read_token = "reader"
 evaluate_every = "0.5s"
-max_routes = 21
+max_routes = 20
 
 [[notify]]
 kind = "webhook"

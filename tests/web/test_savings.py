@@ -155,6 +155,15 @@ def test_a_route_that_waits_for_its_turn_is_never_an_all_clear(app, large_fleet)
     assert list(gains(listed(app))) == ["r"]
 
 
+@on_sqlite
+def test_a_busy_route_is_not_pending_for_every_few_seconds_of_calls(app, large_fleet, monkeypatch):
+    monkeypatch.setattr(savings, "CALLS_EXAMINED", 40)
+    app.ingest(healthy("r", NOW - 20 * MINUTE, calls=200, lines=100))
+    work(app)
+    app.ingest(healthy("r", NOW, lines=100)[1:])
+    assert listed(app)["pending"] == 0
+
+
 def test_replicas_share_the_work_and_repeat_none(start, examined, large_fleet):
     one, other = start(), start()
     one.ingest(unmarked("cheap", NOW, lines=100) + unmarked("dear", NOW))

@@ -14,7 +14,7 @@ from cachemeter.store.snapshot import FOREVER
 from cachemeter.times import DAY, MINUTE, WEEK, floor
 from cachemeter.usage.call import OTHER
 
-# How far a route's calls or cost have moved since it was examined, as a share of those that were examined.
+# How far a route's calls or cost have moved since it was examined, as a share of its totals at that time.
 DUE_DRIFT = 0.02
 MISLEADING_DRIFT = 0.5  # from here on, having found nothing is no longer evidence
 LESSER_DRIFT_WAITS = 15 * MINUTE
@@ -105,7 +105,8 @@ class StoredSavings:
     def _drift(self, route: str, found: StoredExamination) -> float:
         if route not in self._drifts:
             now = figures(self._snapshot.usage(found.counted_from).get(route, {}))
-            calls = abs(now.requests - found.requests) / max(found.examination.requests, 1)
-            cost = abs((now.input_cost_usd or 0) - found.input_cost_usd)
-            self._drifts[route] = max(calls, round(cost / (found.examination.input_cost_usd or cost or 1), 6))
+            calls, cost = abs(now.requests - found.requests), abs((now.input_cost_usd or 0) - found.input_cost_usd)
+            self._drifts[route] = max(
+                calls / max(found.requests, 1), round(cost / (found.input_cost_usd or cost or 1), 9)
+            )
         return self._drifts[route]
