@@ -8,7 +8,7 @@ from pytest import approx
 
 from cachemeter.times import DAY, HOUR
 from tests.deploy.files import ALERTS, DASHBOARD
-from tests.deploy.stack import Stack
+from tests.deploy.stack import TOKENS, Stack
 from tests.harness import call, traffic
 from tests.programs import until
 from tests.receiver import Receiver
@@ -109,7 +109,7 @@ def post_a_quarter(replica, ended):
 
 
 def settled_savings(stack):
-    listed = stack.replicas[0].http.get("/v1/savings").json()
+    listed = stack.replicas[0].http.get("/v1/savings", auth=("", TOKENS["CACHEMETER_READ_TOKEN"])).json()
     return listed if {saving["requests"] for saving in listed["savings"]} == {80} and not listed["pending"] else None
 
 
