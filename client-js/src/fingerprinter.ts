@@ -39,7 +39,7 @@ export class Fingerprinter {
   }
 }
 
-/** One thread for all meters, started by the first large request. It keeps the process alive only while it works. */
+/** One thread for all meters, started by the first large request. It does not keep the process alive. */
 class FingerprintThread {
   #worker: Worker | undefined;
   #broken = false;
@@ -54,11 +54,9 @@ class FingerprintThread {
   async describe(job: Job): Promise<Fields> {
     const worker = this.#worker ?? this.#start();
     worker.postMessage(job);
-    worker.ref();
     this.#backlog += job.json.length;
     const answer = await new Promise<Fields | undefined>((resolve) => this.#waiting.push(resolve));
     this.#backlog -= job.json.length;
-    if (this.#waiting.length === 0) worker.unref();
     if (!answer) throw new Error("The thread gave no fingerprint");
     return answer;
   }
@@ -68,13 +66,15 @@ class FingerprintThread {
     // The app's own options, such as --import of its instrumentation, are not for this thread.
     this.#worker = new Worker(WORKER_SCRIPT, { eval: true, execArgv: [], env: {} });
     this.#broken = false;
-    return this.#worker
+    this.#worker
       .on("message", (answer) => this.#waiting.shift()?.(answer))
       .on("error", () => {}) // "exit" follows
       .on("exit", () => {
         this.#broken = true;
         for (const resolve of this.#waiting.splice(0)) resolve();
-      });
+      })
+      .unref();
+    return this.#worker;
   }
 }
 

@@ -30,5 +30,5 @@ export function recordOf(reply: unknown, tags: Fields): Fields {
 /** One line of JSON. What the request showed fills in only what the record does not say. */
 export function encode(record: Fields, { model, ...evidence }: Fields): string {
   const namesModel = firstAt(record, data.fields.model) !== undefined;
-  return `${JSON.stringify({ ...evidence, ...record, ...(!namesModel && { model }) })}\n`;
+  return `${JSON.stringify({ ...evidence, ...record, ...(!namesModel && { model: label(model) }) })}\n`;
 }

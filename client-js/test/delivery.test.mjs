@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import http from "node:http";
 import { test } from "node:test";
+import { setImmediate } from "node:timers/promises";
 import { Meter } from "cachemeter-client";
 import { REPLY, REQUEST, runModule, setUp } from "./setup.mjs";
 import { hang, messages, READ, respond, SECRET, sse } from "./standin.mjs";
@@ -86,11 +88,7 @@ test("pauses double up to 30 seconds, honour Retry-After, and start over after a
   const { setTimeout } = globalThis;
   t.mock.method(Math, "random", () => 1);
   t.mock.method(globalThis, "setTimeout", (action, ms) => {
-    const isPause =
-      ms >= 250 &&
-      ms <= 30_000 &&
-      receiver.requests.length > pauses.length &&
-      !action.toString().includes("connecting");
+    const isPause = ms >= 250 && ms <= 30_000 && receiver.requests.length > pauses.length;
     if (isPause) pauses.push(ms);
     return setTimeout(action, isPause ? 0 : ms);
   });
@@ -106,6 +104,16 @@ test("pauses double up to 30 seconds, honour Retry-After, and start over after a
   assert.deepEqual(pauses, [250]);
   t.mock.restoreAll();
   assert.equal((await sent()).length, 2);
+});
+
+test("a full batch does not cut a pause short", async (t) => {
+  const { meter, receiver, warnings } = await setUp(t, { sendEveryMs: 1 });
+  const attempts = t.mock.method(http, "request");
+  receiver.script.push(respond(503, {}, { "retry-after": "30" }));
+  recordMany(meter, 1);
+  while (warnings.length === 0) await setImmediate();
+  recordMany(meter, 2000, { release: "r".repeat(500) });
+  assert.equal(attempts.mock.callCount(), 1);
 });
 
 test("a full queue keeps the oldest calls, and the overflow is counted and logged once", async (t) => {
@@ -181,18 +189,16 @@ test("a logger that throws does not reach the app", async (t) => {
   assert.equal(meter.dropped, 1);
 });
 
-test("close drops what could not be sent, and leaves no listener on the process", async (t) => {
-  const listeners = process.listenerCount("beforeExit");
+test("close drops what could not be sent, and the meter can be used again", async (t) => {
   const { meter, receiver, warnings, sent } = await setUp(t);
   receiver.script.push(hang);
   recordMany(meter, 2);
   await Promise.all([meter.flush(0), once(receiver, "request")]);
   await meter.close(0);
-  assert.match(warnings.join(), /dropped 2 call.*when the meter closed/);
-  assert.equal(process.listenerCount("beforeExit"), listeners);
 
   meter.record(REPLY, { route: "qa", id: "after" });
   assert.deepEqual(ids(await sent()), ["after"]);
+  assert.match(warnings.join(), /^cachemeter dropped 2 call.*when the meter closed$/);
 });
 
 // An hour for each wait, so that a process which sat one out would fail its test.
@@ -227,6 +233,16 @@ for (const [name, ending, warning] of [
     assert.match(stderr, warning);
   });
 }
+
+test("an idle meter leaves nothing on the process, and a flush may wait without limit", async (t) => {
+  const { receiver } = await setUp(t);
+  const { stdout, stderr } = await runModule(
+    `${APP} const meter = newMeter(); meter.record(reply, { route: "qa" });
+    console.log([process.listenerCount("beforeExit"), await meter.flush(Infinity), process.listenerCount("beforeExit")].join());`,
+    { CACHEMETER_URL: receiver.url },
+  );
+  assert.deepEqual([stdout, stderr], ["1,true,0\n", ""]);
+});
 
 test("a stream that is still open at exit is recorded", async (t) => {
   const { receiver, provider } = await setUp(t);
