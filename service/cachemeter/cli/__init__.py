@@ -1,5 +1,7 @@
 """The `cachemeter` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -42,6 +44,8 @@ def _about(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports and batches of rows make many objects and few cycles
+    atexit.register(gc.freeze)  # spares a last pass over every module
     try:
         app(prog_name="cachemeter")
     except UserError as error:
