@@ -209,7 +209,13 @@ def helicone_row(call, **more):
 
 def helicone():
     replayed = helicone_row(CALLS[0], request_id="h-8", cache_reference_id="4e1d")
-    return [*map(helicone_row, CALLS), replayed, helicone_row(CALLS[0], request_id="h-9", response_status=529)]
+    streamed = helicone_row(CALLS[2], response_body={"usage": {"input_tokens": CALLS[2].uncached}})
+    return [
+        *map(helicone_row, CALLS[:2]),
+        streamed,
+        replayed,
+        helicone_row(CALLS[0], request_id="h-9", response_status=529),
+    ]
 
 
 def openrouter(model="google/gemini-2.5-flash"):
@@ -300,8 +306,9 @@ def pi(with_ids=True):
         return {"type": "message", "message": message} | ({"id": f"e{call.number}"} if with_ids else {})
 
     user = {"type": "message", "message": {"role": "user", "content": "SECRET"}}
+    compaction = {"type": "compaction", "summary": "SECRET", "tokensBefore": 9}
     header = {"type": "session", "id": "p", "cwd": "/home/me/shop"}
-    return [header, {"type": "model_change"}, user, *map(line, CALLS), line(Counts(3, 0, 0, 0))]
+    return [header, {"type": "model_change"}, user, *map(line, CALLS), line(Counts(3, 0, 0, 0)), compaction]
 
 
 def console_row(call, **more):

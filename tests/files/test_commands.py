@@ -1,10 +1,12 @@
 import csv
 import json
+import sys
 import time
 from datetime import UTC, datetime
 
 import pytest
 
+from cachemeter.cli import pipeline
 from cachemeter.times import DAY, HOUR, format_time, parse_time
 from tests import data
 from tests.harness import call, traffic
@@ -35,6 +37,15 @@ def test_the_table_puts_the_worst_loss_first_and_says_what_to_do(write, run):
     assert long in "".join(lines)
     assert max(map(len, lines)) <= 100
     assert lines[-1] == "  cachemeter explain 'the worst' FILE..."
+
+
+def test_progress_shows_on_a_terminal_only(write, run, monkeypatch):
+    monkeypatch.setattr(pipeline, "QUIET_START", 0)
+    path = write("a.jsonl", a_day_of("r", 0.9))
+    assert run("report", path).err == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert "100% 60 rows read" in run("report", path).err
 
 
 def test_a_file_needs_no_warm_up(write, report):

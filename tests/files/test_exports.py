@@ -147,6 +147,11 @@ def test_a_codex_fork_counts_only_its_own_calls_whichever_file_comes_first(write
         assert found == [(0, "s1", "shop"), (60, "s1", "shop"), (1020, "s2", "shop")]
 
 
+def test_sessions_that_were_joined_into_one_stream_keep_their_names(write):
+    rows = rows_of(write("all.jsonl", [*exports.codex("s1", CALLS[:1]), *exports.codex("s2", CALLS[1:2])]))
+    assert sorted(row.call.session for row in rows) == ["s1", "s2"]
+
+
 def test_an_opencode_run_and_its_export_are_the_same_calls(write):
     export = exports.opencode_export()
     export["messages"][2]["parts"] = [exports.opencode_step(CALLS[2])]

@@ -21,9 +21,10 @@ def test_a_reply_counts_once_with_its_last_usage_and_its_first_time(write, run, 
         {"type": "summary", "summary": "SECRET", "leafUuid": "x"},
         {"type": "user", "message": {"content": "SECRET"}, "toolUseResult": {"usage": {"input_tokens": 5}}},
         {"type": "something-new"},
+        {"type": "system", "sessionId": "s", "preTokens": 5},
         line("notice", model="<synthetic>"),
     ]
-    write(f"{FOLDER}/1.jsonl", [*noise, first, last])
+    write(f"{FOLDER}/1.jsonl", [*noise, first, last, {"type": "result", "usage": first["message"]["usage"]}])
     write(f"{FOLDER}/2-fork.jsonl", [first, line("b", "2026-12-14T10:00:00Z")])
     write(f"{FOLDER}/3.jsonl", noise[:1])
     write(f"{FOLDER}/sessions-index.json", '{"entries": []}')

@@ -1,5 +1,6 @@
 """What a provider billed, beside what a service saw, by day and model."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -22,6 +23,8 @@ from cachemeter.usage.call import NO_MODEL
 from cachemeter.words import counted, percent
 
 TOLERANCE = 0.01  # calls near midnight fall on either side of it, since the two clocks differ
+
+_DATE_SUFFIX = re.compile(r"-20[0-9]{2}-?[0-9]{2}-?[0-9]{2}$")
 
 
 class DayAndModel(Struct):
@@ -97,7 +100,7 @@ class _BilledModels:
 
     def _find_identity(self, model: str, provider: str) -> tuple[str, str]:
         listing = Model(model, provider, self._catalogue, self._tables).listing
-        return (listing.provider, listing.id) if listing else ("", model.lower())
+        return (listing.provider, listing.id) if listing else ("", _DATE_SUFFIX.sub("", model.lower()))
 
 
 def _row(day: int, model: str, billed: Totals, seen: Totals) -> DayAndModel:

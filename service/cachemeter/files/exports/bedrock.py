@@ -18,13 +18,14 @@ from cachemeter.files.exports.base import (
     optional_object,
 )
 from cachemeter.files.json_text import MAX_RECORD
+from cachemeter.usage.call import Refused
 from cachemeter.usage.paths import Json
 
 _ROLE_OR_USER = re.compile(r":(?:assumed-role|user)/([^/]+)")
 _USAGE_IN_EVENT = ("usage", "message.usage", "metadata.usage", "amazon-bedrock-invocationMetrics")
 _INPUT_IN_REPLY = frozenset({"inputTokens", "input_tokens", "prompt_tokens"})
 _READ, _WRITE = "cacheReadInputTokenCount", "cacheWriteInputTokenCount"
-_NO_LIFETIMES = "the log lacks the reply, which states the lifetime of writes, so the route's cache_ttl applies"
+_NO_LIFETIMES = "the log lacks the reply, which states the lifetime of writes, so the request's or the route's applies"
 
 
 class BedrockLog(Export):
@@ -39,7 +40,10 @@ class BedrockLog(Export):
         if entry.get("errorCode") or "embed" in str(entry.get("modelId")):
             return
         sent = as_object(entry.get("input"))
-        events = as_objects(self._body(as_object(entry.get("output")), "output"))
+        try:
+            events = as_objects(self._body(as_object(entry.get("output")), "output"))
+        except Refused:  # a reply that was cut off costs only its lifetimes
+            events = []
         reply_usage = _merged_usage(events)
         if sent.get("inputTokenCount") is None and not reply_usage:
             raise self.lacks("input.inputTokenCount")
@@ -82,7 +86,7 @@ def _merged_usage(events: list[Json]) -> Json:
 
 def _usage(sent: Json, reply_usage: Json) -> Json:
     """The log's own counts, with the lifetimes that only the reply gives. Older logs leave the cache to the reply."""
-    if _READ not in sent and _WRITE not in sent and not _INPUT_IN_REPLY.isdisjoint(reply_usage):
+    if sent.get(_READ) is None and sent.get(_WRITE) is None and not _INPUT_IN_REPLY.isdisjoint(reply_usage):
         return reply_usage
     counts = reply_usage | sent
     usage = {

@@ -10,7 +10,7 @@ from cachemeter.files.exports.transcript import Transcript, may_hold_counts
 from cachemeter.usage.paths import Json
 
 _BOOKKEEPING_KEYS = frozenset({"sessionId", "agentId", "leafUuid", "messageId"})
-_BOOKKEEPING_TYPES = ("summary", "file-history-snapshot", "result")  # a result repeats the sum of its replies
+_BOOKKEEPING_TYPES = ("summary", "file-history-snapshot")
 
 
 class ClaudeCode(Transcript):
@@ -18,15 +18,18 @@ class ClaudeCode(Transcript):
     a_call_is = "assistant line with message.usage"
     signatures = ("type",)
 
-    _has_replies = False
+    _has_lines = _has_replies = False
 
     def claims(self, line: Json) -> bool:
         if line["type"] in ("user", "assistant") and type(line.get("message")) is dict:
             return True
+        if line["type"] == "result":  # it repeats the sum of the replies, unless they were logged without counts
+            return self._has_replies or not may_hold_counts(line)
         keeps_books = line["type"] in _BOOKKEEPING_TYPES or not _BOOKKEEPING_KEYS.isdisjoint(line)
-        return keeps_books and (self._has_replies or not may_hold_counts(line))
+        return keeps_books and (self._has_lines or not may_hold_counts(line))
 
     def read(self, line: Json) -> Iterator[Finding]:
+        self._has_lines = True
         if self.project is None and type(line.get("cwd")) is str:
             self.note_folder(_started_in(line["cwd"], self.file))
         if line["type"] != "assistant" or not first(line, "message.usage"):

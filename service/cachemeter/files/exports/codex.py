@@ -25,8 +25,10 @@ class Codex(Transcript):
 
     def read(self, line: Json) -> Iterator[Finding]:
         payload = as_object(line["payload"])
-        if line["type"] == "session_meta":  # a fork repeats its parent's after its own
-            self._session = self._session or payload.get("id")
+        if line["type"] == "session_meta":
+            if self._running_total:  # several files were joined
+                self._session = self._running_total = self.project = None
+            self._session = self._session or payload.get("id")  # a fork repeats its parent's line after its own
             self.note_folder(payload.get("cwd"))
         elif line["type"] == "turn_context":
             self._model = payload.get("model") or self._model

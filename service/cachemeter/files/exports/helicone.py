@@ -17,6 +17,7 @@ from cachemeter.files.exports.base import (
 from cachemeter.usage.paths import Json
 
 _READ, _WRITE = "prompt_cache_read_tokens", "prompt_cache_write_tokens"
+_DETAILS = ("prompt_tokens_details", "input_tokens_details")
 _UNSETTLED = Remark(
     "Helicone does not say whether this model's prompt_tokens contain the cache counts. They were taken to; "
     "export response_body too, and the provider's own counts are used"
@@ -48,7 +49,7 @@ class Helicone(Export):
 
         model = first(row, "request_model", "response_model", "model")
         usage = as_object(optional_object(row.get("response_body")).get("usage"))
-        if usage.keys().isdisjoint(("input_tokens", "prompt_tokens")):
+        if not any("cache" in key or key in _DETAILS for key in usage):
             is_claude = "claude" in str(model).lower() or str(row.get("provider")).upper() == "ANTHROPIC"
             if not is_claude and 0 < read + write <= sent:
                 sent -= read + write

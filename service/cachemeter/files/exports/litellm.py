@@ -28,7 +28,7 @@ class SpendLog(Export):
         counts="prompt_tokens",
         times="startTime endTime completionStartTime",
         texts="request_id call_type spend model model_group custom_llm_provider session_id cache_hit status"
-        " metadata request_tags proxy_server_request",
+        " metadata request_tags proxy_server_request response",
     )
 
     def read(self, row: Json) -> Iterator[Finding]:
@@ -41,6 +41,7 @@ class SpendLog(Export):
             "cache_hit": is_true(row.get("cache_hit")),
             "status": status,
             "metadata": metadata,
+            "response": optional_object(row.get("response")),
             "request_tags": decoded(row.get("request_tags")),
         }
         was_answered = status == "success" and not entry["cache_hit"]

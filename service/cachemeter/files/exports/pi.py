@@ -11,23 +11,22 @@ from cachemeter.usage.paths import Json
 class Pi(Transcript):
     name = "a pi session"
     a_call_is = "assistant message with usage"
-    signatures = ("type message", "type cwd")
+    signatures = ("type message", "type cwd", "type tokensBefore")
 
     _session: Any = None
 
     def claims(self, line: Json) -> bool:
         if line["type"] != "message":
-            return bool(line["type"] == "session")
+            return line["type"] in ("session", "compaction")
         message = as_object(line.get("message"))
         return "role" in message and ("usage" not in message or "input" in as_object(message["usage"]))
 
     def read(self, line: Json) -> Iterator[Finding]:
         if line["type"] == "session":
-            self._session = line.get("id")
+            self._session, self.project = line.get("id"), None
             self.note_folder(line.get("cwd"))
-            return
-        message = as_object(line["message"])
-        if message["role"] == "assistant" and (usage := as_object(message.get("usage"))):
+        message = as_object(line.get("message"))
+        if message.get("role") == "assistant" and (usage := as_object(message.get("usage"))):
             sent_at = message.get("timestamp") or line.get("timestamp")
             record = {
                 # An entry's id is short and unique only in its session, and a fork copies it with its time.
@@ -36,7 +35,7 @@ class Pi(Transcript):
                 "model": message.get("model"),
                 "provider": message.get("provider"),
                 "usage": {
-                    "uncached_tokens": usage["input"],
+                    "uncached_tokens": usage.get("input"),
                     "cache_creation_tokens": usage.get("cacheWrite"),
                     "cache_creation_1h_tokens": usage.get("cacheWrite1h"),
                     "cache_read_tokens": usage.get("cacheRead"),
