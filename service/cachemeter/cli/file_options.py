@@ -58,12 +58,6 @@ class FileOptions:
     decimal_comma: bool
     encoding: str | None
 
-    def settings(self) -> "Settings":
-        from cachemeter.config import load
-
-        # The service's own file will do, without the secrets that it names.
-        return load(self.config, ignoring=("notify", "database_url", "token", "ingest_token", "read_token", "salt"))
-
     def reader(self, settings: "Settings", route_by_file: bool = True) -> "Reader":
         from cachemeter.files.one_file import ReadOptions
         from cachemeter.files.reader import Reader
@@ -80,6 +74,13 @@ class FileOptions:
         except LookupError:
             raise UserError("--encoding must be the name of one, such as utf-16 or cp1252") from None
         return self.encoding if self.encoding and codecs.lookup(self.encoding).name != "utf-8" else Spelling.encoding
+
+
+def offline_settings(config: Path | None) -> "Settings":
+    """For a command that runs no service. The service's own file will do, without the secrets that it names."""
+    from cachemeter.config import load
+
+    return load(config, ignoring=("notify", "database_url", "token", "ingest_token", "read_token", "salt"))
 
 
 def route_name(text: str, what: str) -> str:
@@ -107,4 +108,4 @@ def Stretch(start=None, end=None):  # type: ignore[no-untyped-def]  # noqa: N802
 
 def reader(files, route, dates, decimal_comma, encoding):  # type: ignore[no-untyped-def]
     options = FileOptions(files, route, None, dates, decimal_comma, encoding)
-    return options.reader(options.settings())
+    return options.reader(offline_settings(None))

@@ -2,7 +2,7 @@
 
 import typer
 
-from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, FileOptions, Files, Route
+from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, FileOptions, Files, Route, offline_settings
 from cachemeter.cli.options import DEFAULT_URL, Config, Token, Url
 
 
@@ -27,7 +27,7 @@ def import_files(
 
     options = FileOptions(files, route, config, dates, decimal_comma, encoding)
     # A file's name is no route to keep for good: renaming the file would count its calls again.
-    reader = options.reader(options.settings(), route_by_file=False)
+    reader = options.reader(offline_settings(config), route_by_file=False)
     upload = Upload(Remote(url, token), reader.remarks)
     try:
         for answers in pipeline(reader, upload.send):

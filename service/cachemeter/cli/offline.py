@@ -8,7 +8,7 @@ from itertools import count
 import typer
 
 from cachemeter import UserError
-from cachemeter.cli.file_options import FileOptions
+from cachemeter.cli.file_options import FileOptions, offline_settings
 from cachemeter.cli.output import no_calls, some_of
 from cachemeter.cli.pipeline import pipeline, show_remarks
 from cachemeter.cli.source import RouteReport
@@ -35,7 +35,7 @@ class FileSource:
     arguments = " FILE..."
 
     def __init__(self, files: FileOptions, window: Window) -> None:
-        self.settings = files.settings()
+        self.settings = offline_settings(files.config)
         self._reader = files.reader(self.settings)
         self._window = window
         self._start, self._end = window.bounds(self._reader.options.now, default_length=None)
@@ -148,7 +148,7 @@ class FileSource:
 
 # Until backtest has moved.
 def settings(config):  # type: ignore[no-untyped-def]
-    return FileOptions(None, None, config, None, False, None).settings()
+    return offline_settings(config)
 
 
 def history(reader, settings, stretch):  # type: ignore[no-untyped-def]
