@@ -27,7 +27,7 @@ def test_a_losing_route_pages_once_with_its_rate_threshold_and_loss(start, confi
     assert alert["labels"] == {"alertname": "CacheBelowBreakEven", "route": "contract-qa", "severity": "warning"}
     # 87 writes cost $0.0375 extra each and 13 reads save $0.135 each, in one day.
     assert all(part in alert["annotations"]["summary"] for part in ("13%", "21.7%", "$1.51 a day"))
-    assert alert["generatorURL"] == "http://127.0.0.1:8722/?route=contract-qa"
+    assert alert["generatorURL"] == "http://127.0.0.1:8722/?route=contract-qa&from=2027-01-01T12:02:00Z"
     assert app.metrics()["cachemeter_alert_firing"] == {("CacheBelowBreakEven", "contract-qa", "warning"): 1}
     assert app.routes()["contract-qa"]["verdict"] == "losing"
 
@@ -141,7 +141,7 @@ def test_an_open_alert_keeps_its_identity_when_the_labels_change(start, config, 
 
 
 def test_a_failed_diagnosis_does_not_hold_the_page_back(start, config, receiver, monkeypatch):
-    monkeypatch.setattr("cachemeter.reports.diagnosis.diagnose", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("cachemeter.runtime.evaluator.diagnosis", lambda *_, **__: 1 / 0)
     app = start(config)
     app.ingest(LOSING)
     app.tick(2)

@@ -3,6 +3,7 @@
 import logging
 import re
 from datetime import datetime
+from urllib.parse import urlsplit
 
 import httpx2
 import pytest
@@ -161,6 +162,106 @@ def test_severity_and_labels_choose_the_channels(start, receiver):
     slack, pagerduty = (post.json for post in receiver.taken)
     assert "on a" in slack["text"]
     assert (pagerduty["payload"]["component"], pagerduty["payload"]["severity"]) == ("b", "critical")
+
+
+@sqlite_only
+def test_a_storm_goes_dearest_first_and_to_slack_as_one_digest(start, receiver):
+    app = start(channel("slack", receiver.url) + channel("webhook", receiver.url))
+    routes = [f"{n:02} {ROUTE}" for n in range(40)]
+    app.ingest([record for n, route in enumerate(routes) for record in losing(route, 40 + 10 * n)] + losing("z", 4000))
+    app.tick(2)
+    digest, *webhooks = (post.json for post in receiver.taken)
+    assert [post["commonLabels"]["route"] for post in webhooks] == ["z", *reversed(routes)]
+    assert digest["text"].startswith("41 alerts: 1 critical, 40 warning, $") and len(digest["blocks"]) <= 50
+    assert digest["blocks"][1]["text"]["text"].startswith("Critical: CacheBelowBreakEven on z")
+    assert "And 31 more" in str(digest) and "cachemeter_pending_deliveries" in app.metrics()
+    assert not any(app.metrics()["cachemeter_pending_deliveries"].values())
+
+
+@sqlite_only
+def test_a_critical_alert_overtakes_the_warnings_that_are_waiting(start, receiver, clock):
+    app = start(channel("webhook", receiver.url))
+    receiver.answers = [429]
+    app.ingest(losing("a") + losing("b"))
+    app.tick(2)
+    app.ingest(losing("z", 4000))
+    app.tick(4)
+    assert [post.json["commonLabels"]["route"] for post in receiver.taken] == ["z", "a", "b"]
+
+
+@sqlite_only
+def test_a_rise_opens_a_new_alert_in_pagerduty_and_the_resolution_closes_all(start, receiver):
+    app = start(channel("pagerduty", receiver.url))
+    app.ingest(losing())
+    app.tick(2)
+    app.ingest(losing(calls=4000))
+    app.tick(3)
+    app.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})
+    app.deliver()
+    still_open, paged = set(), []
+    for event in (post.json for post in receiver.taken):
+        if event["event_action"] == "resolve":
+            still_open.discard(event["dedup_key"])
+        elif event["dedup_key"] not in still_open:
+            still_open.add(event["dedup_key"])
+            paged.append(event["payload"]["severity"])
+    assert (paged, still_open) == (["warning", "critical"], set())
+
+
+@sqlite_only
+@pytest.mark.parametrize("old_answer", [200, 404, 503])
+def test_an_open_alert_reaches_a_corrected_channel_once(start, receiver, clock, old_answer):
+    receiver.judge = lambda path, _: old_answer if path.startswith("/typo") else 200
+    app = start(channel("webhook", f"{receiver.url}/typo"))
+    app.ingest(losing())
+    app.tick(2)
+    start(channel("webhook", receiver.url)).tick(3)
+    app.tick()  # a replica that still has the old settings
+    start(channel("webhook", receiver.url)).tick()
+    assert [post.path.split("/")[1] for post in receiver.attempts] == ["typo", "webhook"]
+
+
+@sqlite_only
+def test_an_added_channel_hears_the_open_alert_and_one_that_it_renames_does_not_again(start, receiver):
+    first, added = (channel("slack", f"{receiver.url}/{name}") for name in ("first", "added"))
+    app = start(first)
+    app.ingest(losing())
+    app.tick(2)
+    app = start(added + first)  # the first is now slack-2
+    app.tick(2)
+    assert [post.path.split("/")[1] for post in receiver.taken] == ["first", "added"]
+    app.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})
+    app.deliver()
+    assert sorted(post.path.split("/")[1] for post in receiver.taken if is_resolution(post)) == ["added", "first"]
+
+
+def test_a_removed_channels_deliveries_are_given_up(start, receiver):
+    receiver.judge = lambda *_: 503
+    app = start(channel("slack", receiver.url))
+    app.ingest(losing())
+    app.tick(2)
+    app = start()
+    app.tick()
+    assert [row["state"] for row in app.get("/v1/deliveries").json()["deliveries"]] == [
+        "pending"
+    ]  # a replica may have it
+    app.tick(2)
+    (given_up,) = app.get("/v1/deliveries").json()["deliveries"]
+    assert (given_up["state"], given_up["answer"]) == ("refused", "the channel is no longer configured")
+
+
+@sqlite_only
+def test_the_link_in_each_channels_message_opens_the_routes_page_and_its_figures(start, receiver):
+    app = start("".join(channel(kind, receiver.url) for kind in KINDS))
+    app.ingest(losing())
+    app.tick(2)
+    webhook, alertmanager, slack, pagerduty = (post.json for post in receiver.taken)
+    in_slack = re.fullmatch(r"<(.*)\|.*>", slack["blocks"][-1]["text"]["text"])[1].replace("&amp;", "&")
+    (link,) = {webhook["alerts"][0]["generatorURL"], alertmanager[0]["generatorURL"], in_slack, pagerduty["client_url"]}
+    query = urlsplit(link).query
+    assert "<html" in app.get(f"/?{query}").text
+    (row,) = app.get(f"/v1/routes?{query}").json()["routes"]
+    assert (row["route"], row["verdict"], row["requests"]) == (ROUTE, "losing", 100)
 
 
 def test_a_dead_channel_delays_no_other(serve, receiver, clock):

@@ -1,10 +1,13 @@
 import pytest
 
-from cachemeter.times import DAY, HOUR, MINUTE
+from cachemeter.times import DAY, HOUR
+from cachemeter.usage import records
 from tests.harness import NOW, call, traffic
 
 LOSING = traffic("r", 0.13, 100, NOW - DAY, NOW - HOUR)
 WAIVED = '[routes.r]\nwaiver = { reason = "first-token time", owner = "legal", until = 2027-01-03 }'
+
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 @pytest.fixture
@@ -102,23 +105,61 @@ def test_a_route_that_never_sends_is_silent_too(start):
     assert "no usage at all" in app.alerts()[0]["summary"]
 
 
-def test_a_regression_names_its_release_and_cause_in_the_service_too(start_with_webhook, receiver, clock):
-    def prefix(changing):
-        return [{"name": "system[0]", "hash": changing, "bytes": 99}, {"name": "system[1]", "hash": "d", "bytes": 2e5}]
+@sqlite_only
+def test_silence_is_still_noticed_after_a_clock_that_jumped_ahead_is_corrected(start, clock):
+    app = start('[routes."r*"]\nmax_silence = "2m"')
+    for jump in (0, 30 * DAY, -30 * DAY):
+        clock.now += jump
+        for _ in range(6):
+            app.ingest(call(read=1))
+            app.tick()
+        assert app.alerts() == []
+    app.tick(5)
+    assert [(alert["alertname"], alert["state"]) for alert in app.alerts()] == [("RouteSilent", "firing")]
 
-    app = start_with_webhook()
-    app.ingest(traffic("r", 0.92, 2157, NOW - 6 * HOUR, NOW - 30, release="v1", prefix=prefix("same")))
-    while not receiver.taken and clock.now < NOW + 10 * MINUTE:
-        times = [clock.now - 20, clock.now - 10, clock.now]
-        app.ingest([call("r", 300, 50_000, 0, at, release="v2", prefix=prefix(str(at))) for at in times])
+
+@sqlite_only
+def test_silence_starts_afresh_after_a_delete(start):
+    app = start('[routes.r]\nmax_silence = "5m"')
+    for _ in range(12):
+        app.ingest(call(read=1))
         app.tick()
-    assert heard(receiver) == [("CacheRegression", "firing")]
-    assert all(part in app.alerts()[0]["summary"] for part in ("release v2", "system[0]", "to 0%"))
-    # Six calls a minute now write 50,000 tokens, of which 92% used to be read.
-    assert float(receiver.taken[0].json["commonAnnotations"]["cost_per_day"][1:].replace(",", "")) == pytest.approx(
-        6 * 1440 * 50_000 * 0.92 * 1.15 * 3e-6, rel=0.1
-    )
+    app.delete("/v1/calls?route=r")
+    app.tick(10)
+    assert app.alerts() == []
+    app.tick(2)
+    assert len(app.alerts()) == 1
 
-    app.ingest([call("r", 300, 0, 50_000)] * 12)
-    app.tick()
-    assert app.alerts()[0]["state"] == "firing" and "is recovering" in app.alerts()[0]["summary"]
+
+@sqlite_only
+def test_a_route_whose_writes_are_hidden_gets_no_alert_and_no_all_clear(app):
+    def ingest_hiding_writes(given):
+        calls = records.read_records(given, None, app.clock.now).calls
+        for hiding in calls:
+            hiding.writes_hidden, hiding.uncached, hiding.write = True, hiding.uncached + hiding.write, 0
+        app.service.store.ledger.append([calls], app.clock.now)
+
+    ingest_hiding_writes(traffic("hidden", 0.13, 100, NOW - DAY, NOW - HOUR))
+    app.ingest(LOSING)
+    app.tick(2)
+    ingest_hiding_writes(traffic("r", 0.1, 300, NOW - DAY, NOW - HOUR))
+    app.tick(2)
+    assert {row["verdict"] for row in app.routes().values()} == {"unknown"}
+    assert [(alert["route"], alert["state"]) for alert in app.alerts()] == [("r", "firing")]
+
+
+@sqlite_only
+def test_a_route_is_not_paged_for_while_the_routes_that_read_its_writes_repay_them(app, clock):
+    def uses_of_documents(route, kind, delay, documents):
+        return [call(route, 25, at=NOW - DAY + 600 * n + delay, prefix=[block(n)], **{kind: 20_000}) for n in documents]
+
+    def block(document):
+        return {"name": "system[0]", "hash": f"document {document}", "bytes": 80_000}
+
+    app.ingest(uses_of_documents("writer", "write", 0, range(60)) + uses_of_documents("reader", "read", 20, range(10)))
+    app.tick(3)
+    assert [(alert["route"], alert["state"]) for alert in app.alerts()] == [("writer", "firing")]
+    app.ingest(uses_of_documents("reader", "read", 20, range(10, 60)))
+    app.tick(4)
+    (alert,) = app.alerts()
+    assert alert["resolution"] == "its writes are read by reader, and together they pay"

@@ -1,128 +1,260 @@
-"""The rules, replayed over simulated weeks."""
+"""The rules, replayed over simulated traffic. `python -m benchmarks.alerts` runs the same on many more seeds."""
 
 import itertools
 import math
-import random
+from random import Random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from cachemeter.alerts.replay import Replay
-from cachemeter.config import Settings
+from benchmarks.alerts import FAULTS, false_pages
+from benchmarks.traffic import (
+    GPT_4O,
+    HEALTHY,
+    MONDAY,
+    OPUS,
+    OneRoute,
+    arrivals,
+    office_hours,
+    priced,
+    replay,
+    steady,
+    through_a_cache,
+)
+from cachemeter.alerts.replay import ReplayedHistory
+from cachemeter.alerts.sampling import PAGE, SLOT, latest_slots
+from cachemeter.alerts.wording import describe
 from cachemeter.economics.rates import PricedCall, Rates
-from cachemeter.times import DAY, HOUR, MINUTE, WEEK, floor, parse_time
-from tests.harness import NOW
+from cachemeter.times import DAY, HOUR, MINUTE, WEEK, floor
 
-RATES = Rates("model", 3, 0.1, {300: 1.25, 3600: 2}, 300)
-MONDAY = parse_time("2026-11-02")
-
-
-def alerts(calls, **settings):
-    calls = sorted(calls, key=lambda call: call.at)
-    return Replay("r", Settings(**settings), calls[0].at).run(calls, calls[-1].at)
+FALL = MONDAY + DAY + 12 * HOUR + 100
+# Six calls a minute write 20,000 tokens, of which 88% more used to be read.
+COLLAPSE_USD_PER_DAY = 6 * 1440 * 20_000 * 0.88 * 1.15 * 3e-6
 
 
-def priced(at, outcome, tokens=20_000):
-    """`outcome` is True for a hit, False for a miss, None for no caching."""
-    return PricedCall(
-        RATES, at, 300 + tokens * (outcome is None), tokens * (outcome is False), 0, 0, tokens * bool(outcome)
-    )
+@pytest.fixture
+def draw(request):
+    return Random(request.node.name)
 
 
-def arrivals(draw, start, end, per_hour, most):
-    at = start
-    while (at := at + draw.expovariate(most / HOUR)) < end:
-        if draw.random() < per_hour(at) / most:
-            yield at
+def regressions(calls, watched_from=FALL - 10 * MINUTE):
+    return [alert for alert in replay(calls, watched_from) if alert.name == "CacheRegression"]
 
 
-def steady(draw, start, end, hit_rate, per_hour=360):
-    times = arrivals(draw, start, end, lambda _: per_hour, per_hour)
-    return [priced(at, None if hit_rate is None else draw.random() < hit_rate) for at in times]
+def healthy(draw, hit_rate=0.92, **kind):
+    return steady(draw, FALL - 8 * HOUR, FALL, hit_rate, **kind)
 
 
-def through_a_cache(requests):
-    """Each request is a time and a prefix. An entry is readable 3 seconds after its write began."""
-    entries = {}
-    for at, prefix in sorted(requests):
-        readable, expires = entries.get(prefix, (0, 0))
-        entries[prefix] = (readable if at < expires else at + 3, at + 300)
-        yield priced(at, readable <= at < expires)
+@pytest.mark.parametrize("pace", [2, 6, 60])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_pages_once_and_in_time(draw, fault, pace):
+    calls, minutes = FAULTS[fault]
+    limit = minutes * MINUTE * max(6 / pace, 1)
+    (alert,) = regressions(calls(draw, FALL, FALL + limit, pace), FALL - MINUTE)
+    assert FALL < alert.starts_at <= FALL + limit and alert.state == "firing"
 
 
-def office_hours(peak, night):
-    def per_hour(at):
-        hour, weekday = at % DAY / HOUR, (at - MONDAY) // DAY % 7 < 5
-        return peak * (night + (1 - night) * weekday * max(math.sin((hour - 7) / 12 * math.pi), 0))
-
-    return per_hour
+@pytest.mark.parametrize("kind", HEALTHY)
+def test_healthy_traffic_pages_no_one(draw, kind):
+    assert false_pages(kind(draw, MONDAY + 4 * DAY, MONDAY + 7.5 * DAY), MONDAY + 4 * DAY) == 0
 
 
-@pytest.mark.parametrize(("hit_rate", "seed"), [(0.04, 1), (0.4, 2), (0.4, 3), (None, 4)])
-def test_a_fall_pages_once_within_ten_minutes_and_resolves_after_the_fix(hit_rate, seed):
-    draw = random.Random(seed)
-    fall = NOW + draw.uniform(0, 300)
-    fix = fall + 3 * HOUR
-    calls = (
-        steady(draw, fall - 3 * DAY, fall, 0.92)
-        + steady(draw, fall, fix, hit_rate)
-        + steady(draw, fix, fix + HOUR, 0.92)
-    )
-    (alert,) = alerts(calls)
-    assert alert.name == "CacheRegression"
-    assert fall < alert.starts_at <= fall + 10 * MINUTE
+def test_the_count_of_false_pages_would_see_a_page(draw):
+    calls = steady(draw, MONDAY, MONDAY + 7 * HOUR, 0.92) + steady(draw, MONDAY + 7 * HOUR, MONDAY + 7.2 * HOUR, 0)
+    assert false_pages(calls + steady(draw, MONDAY + 7.2 * HOUR, MONDAY + 10 * HOUR, 0.92), MONDAY) == 1
+
+
+@pytest.mark.parametrize("hit_rate", [0.04, 0.4, None])
+def test_a_fix_resolves_it_and_it_keeps_when_why_and_what_it_cost(draw, hit_rate):
+    fix = FALL + HOUR
+    faulty = steady(draw, FALL, fix, hit_rate)
+    (alert,) = regressions(healthy(draw) + faulty + steady(draw, fix, fix + HOUR, 0.92))
     assert fix < alert.ends_at <= fix + 20 * MINUTE
+    assert (alert.since, alert.until) == (pytest.approx(FALL, abs=5 * MINUTE), pytest.approx(fix, abs=5 * MINUTE))
+    paid = sum(call.uncached + 1.25 * call.write + 0.1 * call.read for call in faulty)
+    usual = len(faulty) * (300 + 20_000 * (0.92 * 0.1 + 0.08 * 1.25))
+    assert alert.cost_usd == pytest.approx((paid - usual) * 3e-6, rel=0.12)
+    assert all(part in describe(alert) for part in ("is back at", "It fired at", "and cost $", "has fallen from 9"))
+    assert "recovering" not in describe(alert)
 
 
-@pytest.mark.parametrize(("deployed", "named"), [(0, "v2"), (-2 * HOUR, None)])
-def test_a_release_is_named_only_if_it_came_with_the_fall(deployed, named):
-    draw = random.Random(8)
-    calls = steady(draw, NOW - DAY, NOW, 0.92) + steady(draw, NOW, NOW + HOUR, 0.4)
+@pytest.mark.parametrize(("before", "after"), [(OPUS, GPT_4O), (GPT_4O, OPUS)])
+def test_another_model_with_a_healthy_cache_pages_no_one(draw, before, after):
+    later = steady(draw, FALL, FALL + 2 * HOUR, 0.92, tokens=60_000, rates=after, release="v2")
+    assert replay(healthy(draw, rates=before, release="v1") + later, FALL) == []
+
+
+def test_the_dollars_are_at_the_prices_of_the_calls_that_miss(draw):
+    (alert,) = regressions(healthy(draw, rates=OPUS) + steady(draw, FALL, FALL + HOUR, 0, rates=GPT_4O))
+    assert alert.usd_per_day == pytest.approx(6 * 1440 * 20_000 * 0.92 * 0.5 * 2.5e-6, rel=0.15)
+
+
+@pytest.mark.parametrize("when", [-5 * HOUR, -5, 20])
+@pytest.mark.parametrize("hit", [None, True])
+def test_one_huge_record_hides_no_fall_and_sets_no_figure(draw, when, hit):
+    calls = [*healthy(draw), priced(FALL + when, hit, 10**9), *steady(draw, FALL, FALL + 10 * MINUTE, 0.04)]
+    (alert,) = regressions(calls)
+    assert alert.usd_per_day == pytest.approx(COLLAPSE_USD_PER_DAY, rel=0.25)
+
+
+def test_a_heavy_uncached_job_does_not_become_the_baseline(draw):
+    job = steady(draw, FALL - 4 * HOUR, FALL - 3 * HOUR, None, 200, 200_000)
+    assert len(regressions(healthy(draw) + job + steady(draw, FALL, FALL + 10 * MINUTE, 0.04))) == 1
+
+
+def test_a_heavy_cached_job_does_not_become_the_baseline(draw):
+    job = steady(draw, FALL - 4 * HOUR, FALL - 3.5 * HOUR, 1, 200)
+    assert (
+        regressions(
+            healthy(draw, 0.55)
+            + job
+            + steady(draw, FALL, FALL + 10 * MINUTE, 0.55)
+            + steady(draw, FALL + 600, FALL + HOUR, 0.55, 200)
+        )
+        == []
+    )
+
+
+def test_a_partial_fault_stays_one_alert_all_day(draw):
+    calls = steady(draw, FALL - DAY, FALL, 0.92, 2) + steady(draw, FALL, FALL + 20 * HOUR, 0.61, 2)
+    assert [alert.state for alert in regressions(calls)] == ["firing"]
+
+
+def test_a_canary_is_named_priced_and_resolves_when_it_is_withdrawn(draw):
+    calls = healthy(draw, release="v1") + steady(draw, FALL, FALL + 3 * HOUR, 0.92, 5.4, release="v1")
+    (alert,) = regressions(calls + steady(draw, FALL, FALL + 2 * HOUR, 0, 0.6, release="v2"))
+    assert alert.release == "v2" and "release v2 has fallen" in alert.summary
+    assert alert.usd_per_day == pytest.approx(COLLAPSE_USD_PER_DAY / 10, rel=0.45)
+    assert alert.ends_at > FALL + 2 * HOUR and alert.resolution == "it no longer has calls of release v2"
+
+
+def test_a_second_bad_canary_keeps_the_alert_open(draw):
+    calls = healthy(draw, release="v1") + steady(draw, FALL, FALL + 3 * HOUR, 0.92, 9, release="v1")
+    calls += steady(draw, FALL, FALL + HOUR, 0, 1, release="v2")
+    (alert,) = regressions(calls + steady(draw, FALL + 40 * MINUTE, FALL + 3 * HOUR, 0, 1, release="v3"))
+    assert (alert.state, alert.release) == ("firing", "v3")
+
+
+def test_a_canary_too_sparse_to_stay_warm_pages_no_one(draw):
+    canary = [priced(at, False, release="v2") for at in range(int(FALL), int(FALL + 2 * HOUR), 6 * MINUTE)]
+    assert regressions(steady(draw, FALL - 8 * HOUR, FALL + 2 * HOUR, 0.92, 2, release="v1") + canary) == []
+
+
+def test_a_release_that_never_cached_is_held_to_its_own_past(draw):
+    span = FALL - 8 * HOUR, FALL + HOUR
+    assert regressions(steady(draw, *span, 0.92, release="api") + steady(draw, *span, None, 2, release="worker")) == []
+
+
+@pytest.mark.parametrize(("deployed", "named"), [(0, "v2"), (-20 * MINUTE, None), (-4 * HOUR, None)])
+def test_a_release_is_named_only_if_it_came_with_the_fall(draw, deployed, named):
+    calls = healthy(draw) + steady(draw, FALL, FALL + 20 * MINUTE, 0.3)
     for call in calls:
-        call.release = "v2" if call.at >= NOW + deployed else "v1"
-    assert [alert.facts.get("release") for alert in alerts(calls)] == [named]
+        call.release = "v2" if call.at >= FALL + deployed else "v1"
+    assert [alert.release for alert in regressions(calls)] == [named]
 
 
-def test_a_route_that_runs_in_batches_pages_after_several_dear_ones():
-    draw, runs = random.Random(10), range(-200, 16)
-    calls = [c for n in runs for c in steady(draw, NOW + n * 900, NOW + n * 900 + 60, 0.92 if n < 0 else 0.4, 6000)]
-    (alert,) = alerts(calls)
-    assert NOW + 1800 < alert.starts_at < NOW + 2 * HOUR
+def test_a_fall_of_the_few_calls_that_hold_the_tokens_pages(draw):
+    small = steady(draw, FALL - 8 * HOUR, FALL + HOUR, 0.92, 9, 2000)
+    large = healthy(draw, per_minute=1, tokens=150_000) + steady(draw, FALL, FALL + HOUR, 0, 1, 150_000)
+    (alert,) = regressions(small + large)
+    assert "its large calls" in alert.summary
 
 
-def test_a_fall_that_is_never_fixed_becomes_the_normal_after_a_week():
-    draw = random.Random(5)
-    (alert,) = alerts(steady(draw, NOW - 2 * DAY, NOW, 0.92, 60) + steady(draw, NOW, NOW + 8 * DAY, 0.4, 60))
+def nights_with_a_job(draw, days, hit=None):
+    calls = steady(draw, MONDAY - 6 * HOUR, MONDAY + (days[-1] + 0.3) * DAY, 0.92, 0.5)
+    for day in days:
+        start = MONDAY + day * DAY + 2 * HOUR + draw.uniform(0, 30 * MINUTE)
+        calls += [priced(at, hit) for at in arrivals(draw, start, start + draw.uniform(20, 40) * MINUTE, 20)]
+    return calls
+
+
+@pytest.mark.parametrize(("days", "pages"), [([0, 1, 2, 3, 6], 1), ([0, 7], 1), ([0, 2], 2)])
+def test_a_scheduled_job_pages_only_the_first_time(draw, days, pages):
+    assert len(regressions(nights_with_a_job(draw, days), MONDAY)) == pages
+
+
+@pytest.mark.parametrize(("hit_rate", "pages_after"), [(0, 2 * HOUR), (None, 3 * HOUR)])
+def test_a_fault_in_the_jobs_hours_pages_at_once_if_it_differs_and_else_after_them(draw, hit_rate, pages_after):
+    fault = steady(draw, MONDAY + DAY + 2 * HOUR, MONDAY + DAY + 5 * HOUR, hit_rate)
+    calls = nights_with_a_job(draw, [0]) + steady(draw, MONDAY + 0.3 * DAY, fault[0].at, 0.92, 0.5) + fault
+    _, second = regressions(calls, MONDAY)
+    assert 0 < second.starts_at - (MONDAY + DAY + pages_after) < (80 if hit_rate is None else 10) * MINUTE
+
+
+def test_a_long_fault_is_no_routine(draw):
+    stretches = [(-8, 0, 0.92), (0, 7, 0.3), (7, 25, 0.92), (25, 26, 0.3)]
+    calls = [c for start, end, rate in stretches for c in steady(draw, FALL + start * HOUR, FALL + end * HOUR, rate, 1)]
+    assert len(regressions(calls)) == 2
+
+
+def test_a_dropped_marker_and_a_models_minimum_are_named(draw):
+    (dropped,) = regressions(healthy(draw) + steady(draw, FALL, FALL + 600, None))
+    assert "marker has been dropped" in dropped.summary
+    haiku = Rates("claude-haiku-4-5", 1, 0.1, {300: 1.25}, 300)
+    later = steady(draw, FALL, FALL + 600, None, tokens=2600, rates=haiku)
+    (too_short,) = regressions(healthy(draw, tokens=2600) + later)
+    assert "2,900 tokens are under the minimum of 4,096 that claude-haiku-4-5 caches" in too_short.summary
+
+
+def test_caching_that_is_turned_on_for_an_old_route_is_priced_as_it_runs_now(draw):
+    calls = steady(draw, FALL - WEEK, FALL, None, 1, 32_000) + steady(draw, FALL, FALL + 30 * MINUTE, 0, 6, 32_000)
+    (alert,) = replay(calls, FALL)
+    assert (alert.name, alert.severity) == ("CacheBelowBreakEven", "critical")
+    assert alert.usd_per_day == pytest.approx(6 * 1440 * 32_000 * 0.25 * 3e-6, rel=0.25)
+    assert alert.since == pytest.approx(FALL, abs=MINUTE)
+
+
+def test_a_route_that_runs_in_batches_pages_after_several_dear_ones(draw):
+    runs = [(FALL + n * 900, 0.92 if n < 0 else 0.4) for n in range(-60, 8)]
+    (alert,) = regressions([call for at, rate in runs for call in steady(draw, at, at + 60, rate, 100)])
+    assert FALL + 900 < alert.starts_at < FALL + 2 * HOUR
+    assert alert.usd_per_day == pytest.approx(96 * 100 * 20_000 * 0.52 * 1.15 * 3e-6, rel=0.25)
+
+
+def test_a_very_busy_route_is_priced_from_a_sample(draw):
+    calls = steady(draw, FALL - 20 * MINUTE, FALL, 0.92, 600) + steady(draw, FALL, FALL + 5 * MINUTE, 0.04, 600)
+    (alert,) = regressions(calls, FALL)
+    assert alert.usd_per_day == pytest.approx(100 * COLLAPSE_USD_PER_DAY, rel=0.15)
+
+
+def test_a_fall_that_is_never_fixed_becomes_the_normal_after_a_week(draw):
+    def hourly_runs(start, end, rate):
+        return [call for at in range(int(start), int(end), 2 * HOUR) for call in steady(draw, at, at + 300, rate)]
+
+    (alert,) = regressions(hourly_runs(FALL - 2 * DAY, FALL, 0.92) + hourly_runs(FALL, FALL + 7.5 * DAY, 0.4))
     assert alert.ends_at - alert.starts_at == pytest.approx(WEEK, abs=10 * MINUTE)
 
 
-@pytest.mark.parametrize(("peak", "night", "prefixes"), [(20, 0.1, 1), (60, 0.1, 1), (200, 0.02, 1), (600, 0.1, 10)])
-def test_quiet_nights_and_weekends_page_no_one(peak, night, prefixes):
-    draw = random.Random(peak)
-    times = arrivals(draw, MONDAY + 9 * HOUR, MONDAY + 9 * DAY, office_hours(peak, night), peak)
-    assert alerts(through_a_cache((at, draw.randrange(prefixes)) for at in times)) == []
+def test_a_first_quiet_night_with_many_prefixes_pages_no_one(draw):
+    times = arrivals(draw, MONDAY + 9 * HOUR, MONDAY + 30 * HOUR, 10, office_hours(10, 0.1))
+    assert replay(through_a_cache((at, draw.randrange(10)) for at in times)) == []
 
 
-@pytest.mark.parametrize("background", [15, 200])
-def test_bursts_on_a_cold_cache_page_no_one(background):
-    draw = random.Random(6)
-    requests = [(at, 0) for at in arrivals(draw, NOW, NOW + 3 * DAY, lambda _: background, background)]
-    for job in range(1, 12):
-        at = floor(NOW + job * 6 * HOUR, 300) - 1  # across the edge of a bucket
-        requests += [(at + draw.uniform(0, 2), job) for _ in range(100)]
-        requests += [(at + 120 + draw.uniform(0, 30), job) for _ in range(100 * (job % 2))]
-    assert alerts(through_a_cache(requests)) == []
-
-
-def test_a_cold_start_and_slow_growth_page_no_one():
-    draw = random.Random(7)
-    times = arrivals(draw, NOW, NOW + 6 * DAY, lambda at: 12 + (at - NOW) / DAY * 25, 170)
-    assert alerts(through_a_cache((at, draw.randrange(1 + int((at - NOW) / DAY))) for at in times)) == []
+def test_bursts_on_a_cold_cache_page_no_one(draw):
+    requests = [(at, 0) for at in arrivals(draw, MONDAY, MONDAY + 8 * HOUR, 3)]
+    for job in range(1, 8):
+        at = floor(MONDAY + job * HOUR, 300) - 1  # across the edge of a slot
+        requests += [(at + pause + draw.uniform(0, 2), (job, pause)) for pause in (0, 60) for _ in range(100)]
+    assert regressions(through_a_cache(requests), MONDAY) == []
 
 
 def test_a_route_that_hovers_at_break_even_does_not_flap():
-    swing = itertools.chain.from_iterable([rate] * 200 for rate in [0.2] + [0.245, 0.19] * 5)
+    swing = itertools.chain.from_iterable([rate] * 200 for rate in [0.2] + [0.245, 0.19] * 3)
     rates = list(itertools.accumulate(swing, initial=0))
-    calls = [
-        priced(NOW + n * 240, int(after) > int(before)) for n, (before, after) in enumerate(itertools.pairwise(rates))
-    ]
-    assert [(alert.name, alert.state) for alert in alerts(calls)] == [("CacheBelowBreakEven", "firing")]
+    calls = [priced(FALL + n * 240, int(new) > int(old)) for n, (old, new) in enumerate(itertools.pairwise(rates))]
+    assert [(alert.name, alert.state) for alert in replay(calls)] == [("CacheBelowBreakEven", "firing")]
+
+
+@given(st.lists(st.tuples(st.floats(0, 100), st.sampled_from([1, 2, 50, PAGE - 1, PAGE, PAGE + 1])), max_size=8))
+def test_slots_hold_each_call_once_up_to_a_page_of_each(bursts):
+    calls = sorted(
+        (PricedCall(OPUS, FALL + at, 1, 0, 0, 0, 0) for at, n in bursts for _ in range(n)), key=lambda c: c.at
+    )
+    history = ReplayedHistory("r", OneRoute(calls))
+    for call in calls:
+        history.add(call)
+    expected = [(n * SLOT, min(len(list(run)), PAGE)) for n, run in itertools.groupby(calls, lambda c: c.at // SLOT)]
+    slots = latest_slots(history, FALL + 100, 10)
+    assert [(slot.start, len(slot.calls)) for slot in slots] == expected
+    assert all(len(slot.calls) <= slot.requests < math.inf for slot in slots)

@@ -59,6 +59,7 @@ class Alert(Struct):
     until: float | None = None
 
     summary: str = ""
+    first_summary: str = ""  # why it fired
     advice: str = ""  # the likely cause and its fix
     advised_at: float = 0
     muted_because: str = ""  # while it is silenced or waived

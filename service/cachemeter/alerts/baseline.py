@@ -35,17 +35,26 @@ class _Period(NamedTuple):
     reading: int  # the calls that read from the cache
 
 
-def baselines(route: RouteView) -> dict[Group, Baseline]:
-    """Of the whole route, its large calls and its older releases. Empty if the route is too young to have any."""
+def baselines(route: RouteView) -> BaselineCache | None:
+    """Of the whole route, its large calls and its older releases, unless it is too young or has had no hits."""
     history, requests = route.history, requests_in(route.week)
     if requests < max(MIN_HISTORY, route.limits.min_requests):
-        return {}
+        return None
     # They are measured again as time passes, and when an import, a deletion or a rebaseline changes the week.
     version = history.first_call_at, history.last_call_at // MEASURE_EVERY, round(math.log(requests, 1.2))
     cached = route.baseline_cache.get(route.name)
     if cached is None or cached.version != version:
         cached = route.baseline_cache[route.name] = BaselineCache(version, measure(history, history.last_call_at))
-    return cached.baselines
+    return cached if WHOLE_ROUTE in cached.baselines else None
+
+
+def groups_to_test(slots: Sequence[Slot], usual: dict[Group, Baseline]) -> dict[Group, Baseline]:
+    """The whole route comes first. A release that has no baseline of its own is held to the route's."""
+    groups = {group: baseline for group, baseline in usual.items() if group.release is None}
+    releases = dict.fromkeys(call.release for slot in slots for call in slot.calls)
+    if len(releases) > 1 and WHOLE_ROUTE in usual:
+        groups |= {Group(name): usual.get(Group(name), usual[WHOLE_ROUTE]) for name in releases if name is not None}
+    return {group: baseline for group, baseline in groups.items() if baseline.hit_rate >= MIN_HIT_RATE}
 
 
 def measure(history: CallHistory, end: float) -> dict[Group, Baseline]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from cachemeter.alerts.alert import Baseline, Group
 from cachemeter.alerts.sampling import SLOT, Slot, calls_in, mean_hit_rate
+from cachemeter.times import MINUTE
 
 THRESHOLD = 16
 RECOVERY_THRESHOLD = 12
@@ -19,7 +20,7 @@ CEILING = 20  # so that the sum falls soon after a fix, however long the fault l
 
 # Calls that are sent together miss together, so one slot says only so much.
 CALLS_PER_SLOT = 4
-EVIDENCE_PER_SLOT = THRESHOLD / 7
+EVIDENCE_PER_SLOT = 3
 
 
 class Hypotheses(NamedTuple):
@@ -31,6 +32,7 @@ class Hypotheses(NamedTuple):
 
 # One release among others has few calls to keep its entries warm, so only a far deeper fall counts against it.
 ROUTE, RELEASE = Hypotheses(healthy=0.95, faulty=0.65), Hypotheses(healthy=0.85, faulty=0.05)
+WARM_UP = 5 * MINUTE  # of a release
 MAX_HEALTHY = 0.9  # above this, a few misses would prove too much
 
 
@@ -44,10 +46,9 @@ class Observation(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The cumulative sum, and the start of the slot in which it last rose from 0."""
-
-    evidence: float
-    onset: int
+    evidence: float  # the cumulative sum
+    onset: int  # the start of the slot in which it last rose from 0
+    peak: float
 
 
 def observe(slots: Sequence[Slot], group: Group, lifetime: float) -> Iterator[Observation]:
@@ -65,10 +66,10 @@ def observe(slots: Sequence[Slot], group: Group, lifetime: float) -> Iterator[Ob
             yield Observation(slot.start, min(len(calls), CALLS_PER_SLOT), mean_hit_rate(calls), pace)
 
 
-def fall(slots: Sequence[Slot], group: Group, baseline: Baseline) -> Run:
+def fall(slots: Sequence[Slot], group: Group, baseline: Baseline, excuse_cold_calls: bool = True) -> Run:
     """The evidence that the group's hit rate has fallen from its baseline."""
     observations: Iterable[Observation] = observe(slots, group, baseline.lifetime)
-    if group.release is not None:
+    if group.release is not None and excuse_cold_calls:
         observations = _warm(observations, baseline.lifetime)
     usual = _hit_rates(group, baseline)
 
@@ -102,7 +103,7 @@ def _warm(observations: Iterable[Observation], lifetime: float) -> Iterator[Obse
     first = previous = None
     for seen in observations:
         first = first or seen.slot_start
-        if previous and seen.slot_start - previous < lifetime and seen.slot_start - first >= 10 * SLOT:
+        if previous and seen.slot_start - previous < lifetime and seen.slot_start - first >= WARM_UP:
             yield seen
         previous = seen.slot_start
 
@@ -112,9 +113,10 @@ def _log_ratio(hit_rate: float, suspected: float, assumed: float) -> float:
 
 
 def _accumulate(steps: Iterable[tuple[Observation, float]]) -> Run:
-    total, onset = 0.0, 0
+    total, onset, peak = 0.0, 0, 0.0
     for seen, evidence in steps:
         if total == 0:
             onset = seen.slot_start
         total = min(max(total + min(seen.weight * evidence, EVIDENCE_PER_SLOT), 0), CEILING)
-    return Run(total, onset)
+        peak = max(peak, total)
+    return Run(total, onset, peak)

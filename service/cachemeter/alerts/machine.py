@@ -101,6 +101,7 @@ class Machine:
         if not alert and not confirmed:
             return None, True
         updated = replace(alert or Alert(rule.name, route.name, "warning", "firing", route.now), **vars(finding))
+        updated.first_summary = updated.first_summary or finding.summary
         if critical and confirmed:
             updated.severity = "critical"
         return updated, critical and updated.severity != "critical"

@@ -10,8 +10,8 @@ import msgspec
 
 from cachemeter.alerts import cusum, routine
 from cachemeter.alerts.alert import Alert, Baseline, Fall, Group
-from cachemeter.alerts.baseline import MIN_HIT_RATE, WHOLE_ROUTE, baselines, measure
-from cachemeter.alerts.rule import Finding, Resolution, RouteView, Rule, a_day, price_of
+from cachemeter.alerts.baseline import WHOLE_ROUTE, baselines, groups_to_test, measure
+from cachemeter.alerts.rule import BaselineCache, Finding, Resolution, RouteView, Rule, a_day, price_of
 from cachemeter.alerts.sampling import (
     SLOT,
     Slot,
@@ -33,6 +33,7 @@ LATEST_ARRIVAL = 7 * HOUR  # a fault whose last call is older than this is histo
 # How many slots are read: at first, once those look doubtful, and to find the onset of a fault that arrived late.
 GLANCE, HORIZON, FAR_HORIZON = 20, 160, 960
 DOUBTFUL = cusum.THRESHOLD / 8
+CALM_FOR = 4 * SLOT  # from below doubtful, the evidence cannot reach the threshold sooner
 
 
 class Suspect(NamedTuple):
@@ -47,46 +48,53 @@ def _judge(route: RouteView, alert: Alert | None) -> Finding | Resolution | None
     if route.now - alert.starts_at >= WEEK:
         return Resolution("it has lasted 7 days, and is now the route's normal")
     outcome = _follow(route, alert)
-    if isinstance(outcome, Resolution) and (other := _detect(route)):
+    if isinstance(outcome, Resolution) and (other := _detect(route, alerting=True)):
         return replace(other, since=alert.since, cost_usd=alert.cost_usd)  # such as the next release, no better
     return outcome
 
 
-def _detect(route: RouteView) -> Finding | None:
+def _detect(route: RouteView, alerting: bool = False) -> Finding | None:
     if route.history.last_call_at < route.now - LATEST_ARRIVAL:
         return None
-    usual = baselines(route)
-    if WHOLE_ROUTE not in usual:
+    measured = baselines(route)
+    if not measured or not (alerting or REGRESSION.name in route.state.unconfirmed or _in_doubt(route, measured)):
         return None
-    glance = latest_slots(route.history, route.now, GLANCE)
-    if not _suspect(glance, usual, DOUBTFUL):
-        return None
+    usual = measured.baselines
     slots = latest_slots(route.history, route.now, HORIZON)
-    suspect = _suspect(slots, usual, cusum.THRESHOLD)
+    suspect = _suspect(slots, usual)
     if suspect and len(slots) == HORIZON and suspect.run.onset < slots[2 * GLANCE].start:
         slots = latest_slots(route.history, route.now, FAR_HORIZON)
-        suspect = _suspect(slots, usual, cusum.THRESHOLD)
+        suspect = _suspect(slots, usual)
     if not suspect:
         return None
 
     release = _release_to_blame(slots, suspect)
     _remember_dip(route, slots, suspect.group, suspect.run.onset, release)
     unexplained = routine.without_routine(slots, route.state.dips)
-    if not (suspect := _suspect(unexplained, usual, cusum.THRESHOLD)):
+    if not (suspect := _suspect(unexplained, usual)):
         return None
     stretch = [slot for slot in slots if slot.start >= suspect.run.onset]
     finding = _describe(route, slots, stretch, suspect.group, suspect.baseline, release)
     return finding if finding and finding.usd_per_day else None
 
 
-def _suspect(slots: Sequence[Slot], usual: dict[Group, Baseline], threshold: float) -> Suspect | None:
-    """The first group whose evidence reaches the threshold. The whole route comes first."""
-    groups = {group: baseline for group, baseline in usual.items() if group.release is None}
-    releases = dict.fromkeys(call.release for slot in slots for call in slot.calls)
-    if len(releases) > 1:
-        groups |= {Group(name): usual.get(Group(name), usual[WHOLE_ROUTE]) for name in releases if name is not None}
-    for group, baseline in groups.items():
-        if baseline.hit_rate >= MIN_HIT_RATE and (run := cusum.fall(slots, group, baseline)).evidence >= threshold:
+def _in_doubt(route: RouteView, measured: BaselineCache) -> bool:
+    """A cheap look at the last few minutes, which is all that a healthy route usually needs."""
+    clocks = route.now, route.history.last_call_at
+    if all(0 <= now - then < CALM_FOR for now, then in zip(clocks, measured.calm_at, strict=True)):
+        return False
+    slots = latest_slots(route.history, route.now, GLANCE)
+    for group, baseline in groups_to_test(slots, measured.baselines).items():
+        if cusum.fall(slots, group, baseline, excuse_cold_calls=False).evidence >= DOUBTFUL:
+            return True
+    measured.calm_at = clocks
+    return False
+
+
+def _suspect(slots: Sequence[Slot], usual: dict[Group, Baseline]) -> Suspect | None:
+    """The first group whose evidence reaches the threshold."""
+    for group, baseline in groups_to_test(slots, usual).items():
+        if (run := cusum.fall(slots, group, baseline)).evidence >= cusum.THRESHOLD:
             return Suspect(group, baseline, run)
     return None
 
@@ -178,9 +186,8 @@ def _describe(
     if not calls:
         return None
     share_of_calls = len(calls) / sum(len(slot.calls) for slot in stretch)
-    # One huge record must not set the figures, and a few minutes are too few to measure the pace by.
-    typical = sorted(calls, key=prompt_tokens)[:-1] or calls
-    pace = calls_per_second(stretch if len(stretch) >= 3 * GLANCE else slots) * share_of_calls
+    typical = sorted(calls, key=prompt_tokens)[:-1] or calls  # one huge record must not set the figures
+    pace = calls_per_second(stretch, slots) * share_of_calls
     usd_per_day = max(sum(_excess(call, baseline) for call in typical) / len(typical) * pace * DAY, 0)
 
     shown = figures(usage_of(typical))

@@ -50,6 +50,8 @@ class BaselineCache:
 
     version: object
     baselines: dict[Group, Baseline]
+    # When the latest calls last matched them, by the service's clock and by the route's.
+    calm_at: tuple[float, float] = (0, 0)
 
 
 @dataclass

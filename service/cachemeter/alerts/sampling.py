@@ -1,5 +1,6 @@
 """Reads a route's calls as half-minute slots, at a cost that does not grow with the route's traffic."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, pairwise
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from cachemeter.times import floor
 
 SLOT = 30  # seconds
 PAGE = 128  # calls; of a slot that has more, only these are read
+MIN_SLOTS_FOR_PACE = 6
 
 
 class Slot(NamedTuple):
@@ -40,7 +42,15 @@ def _slots_backwards(history: CallHistory, start: float, end: float) -> Iterator
             end = oldest.start
 
 
-def calls_per_second(slots: Sequence[Slot]) -> float:
+def calls_per_second(stretch: Sequence[Slot], slots: Sequence[Slot]) -> float:
+    """The pace of a stretch. A few minutes measure it poorly, so it is that of all the slots unless it clearly differs."""
+    own, overall = _pace(stretch), _pace(slots)
+    expected = overall / own * sum(slot.requests for slot in stretch) if own else 0
+    differs = abs(own / overall - 1) * math.sqrt(expected) > 3 if overall else False  # standard deviations
+    return own if differs and len(stretch) >= MIN_SLOTS_FOR_PACE else overall
+
+
+def _pace(slots: Sequence[Slot]) -> float:
     """One long pause, such as an outage, is taken to be only as long as the next longest."""
     gaps = sorted(later.start - earlier.start for earlier, later in pairwise(slots))
     if len(gaps) < 2:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cachemeter.alerts.alert import Alert
 from cachemeter.alerts.rule import Finding, Resolution, RouteView, Rule, a_day, price_of
-from cachemeter.alerts.sampling import calls_per_second, latest_slots
+from cachemeter.alerts.sampling import SLOT, calls_per_second, latest_slots
 from cachemeter.economics.figures import figures, settled
 from cachemeter.economics.totals import Usage, plus, usage_of
 from cachemeter.times import DAY, HOUR, WEEK, floor
@@ -103,7 +103,8 @@ def _running_loss(route: RouteView, alert: Alert | None, loss_of: Callable[[Usag
     usage = usage_of(latest)
     lost, tokens = loss_of(usage), figures(usage).prompt_tokens
     if lost * route.figures.prompt_tokens > MUCH_WORSE * weekly * tokens and history.last_call_at > route.now - DAY:
-        pace = calls_per_second(latest_slots(history, route.now, 2 * LATEST_CALLS))
+        slots = latest_slots(history, route.now, LATEST_CALLS)
+        pace = calls_per_second([slot for slot in slots if slot.start + SLOT > latest[0].at], slots)
         return Loss(lost / len(latest) * pace * DAY, max(alert.since if alert else latest[0].at, week_start), True)
     days = min(max(route.now - history.first_call_at, HOUR), WEEK) / DAY
     return Loss(weekly / days, max(alert.since if alert else 0, week_start), False)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cachemeter import UserError
-from cachemeter.cli import file_options
-from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, Files, Route, Stretch
+from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, FileOptions, Files, Route
 from cachemeter.cli.options import AsJson, Config
 from cachemeter.words import counted
 
@@ -26,13 +25,14 @@ def backtest(
     encoding: Encoding = None,
 ) -> None:
     """Replay files through the alert rules, on their own clock. Nothing is sent."""
-    from cachemeter.cli import offline, output
+    from cachemeter.cli import output
+    from cachemeter.cli.offline import FileSource
     from cachemeter.economics.totals import requests_in
     from cachemeter.reports import alerts as reports
+    from cachemeter.reports.window import Window
 
-    settings = offline.settings(config)
-    reader = file_options.reader(files, route, dates, decimal_comma, encoding)
-    with offline.history(reader, settings, Stretch()) as history:
+    source = FileSource(FileOptions(files, route, config, dates, decimal_comma, encoding), Window())
+    with source.history(needs_times=True) as history:
         starts = history.first_calls(0)
         alerts = reports.backtest(history)
         calls = sum(map(requests_in, history.usage(0).values()))
@@ -41,12 +41,12 @@ def backtest(
         output.show_json({"alerts": alerts})
     else:
         scope = f"{counted(calls, 'call')} on {counted(len(starts), 'route')}"
-        replayed = output.paragraph(f"Replayed {scope}, {Stretch(min(starts.values()), history.now)}.")
+        replayed = output.paragraph(f"Replayed {scope}, {Window(min(starts.values()), history.now)}.")
         verdict = f"{counted(len(alerts), 'alert') if alerts else 'No alert'} would have been raised."
         typer.echo("\n\n".join([f"{replayed}\n{verdict}", *_described(alerts)]))
     if fail_on and any(alert.state != "waived" for alert in alerts):
         raise typer.Exit(1)
-    if fail_on and reader.remarks.refused:
+    if fail_on and source.refused:
         raise UserError("--fail-on cannot pass while rows are refused, since they may hold the fault")
 
 

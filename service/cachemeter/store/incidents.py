@@ -45,9 +45,6 @@ def load_state(transaction: Transaction) -> tuple[EvaluatorState, int]:
     return msgspec.json.decode(kept, type=EvaluatorState), revision
 
 
-load_watch = load_state
-
-
 def last_evaluation(transaction: Transaction) -> float:
     """When any replica last ran the rules, or 0."""
     kept = transaction.execute(select(state.c.watch)).scalar_one()

@@ -1,0 +1,146 @@
+"""How often `CacheRegression` pages on healthy traffic, how soon it pages on a fault, and what an evaluation costs.
+
+python -m benchmarks.alerts [false-pages ROUTE_DAYS | delays RUNS | fleet ROUTES] [SEED]
+"""
+
+import asyncio
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from random import Random
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from pydantic import SecretStr
+
+from benchmarks.traffic import GPT_4O, HEALTHY, MONDAY, OneRoute, replay, steady
+from cachemeter.alerts import cusum
+from cachemeter.alerts.alert import Alert
+from cachemeter.alerts.baseline import MEASURE_EVERY, groups_to_test, measure
+from cachemeter.alerts.regression import REGRESSION
+from cachemeter.alerts.replay import ReplayedHistory
+from cachemeter.alerts.sampling import SLOT, latest_slots
+from cachemeter.config import Settings
+from cachemeter.economics.rates import PricedCall
+from cachemeter.runtime.evaluator import Evaluator
+from cachemeter.store import Store
+from cachemeter.times import DAY, HOUR, MINUTE
+from cachemeter.usage.records import read_records
+
+DAYS_A_ROUTE = 10
+NEAR = 0.7 * cusum.THRESHOLD
+
+
+def regressions(calls: list[PricedCall], watched_from: float) -> list[Alert]:
+    return [alert for alert in replay(calls, watched_from) if alert.name == REGRESSION.name]
+
+
+def false_pages(calls: list[PricedCall], start: float) -> int:
+    """Replaying each evaluation is slow. So after the first hours the test is run once over each stretch that has one
+    baseline, and only a stretch in which the evidence comes near the threshold is replayed."""
+    history, seen, pages = ReplayedHistory("r", OneRoute(calls)), 0, 0
+    for begin in range(int(start), int(calls[-1].at), MEASURE_EVERY):
+        usual = measure(history, history.last_call_at) if begin > start else {}
+        history.now = end = begin + MEASURE_EVERY
+        while seen < len(calls) and calls[seen].at < end:
+            history.add(calls[seen])
+            seen += 1
+        slots = latest_slots(history, end - SLOT, MEASURE_EVERY, start=begin - 30 * MINUTE)
+        peaks = (cusum.fall(slots, *tested).peak for tested in groups_to_test(slots, usual).items())
+        if seen and (not usual or max(peaks, default=0) >= NEAR):
+            pages += sum(alert.starts_at >= begin for alert in regressions(calls[:seen], begin - 5 * MINUTE))
+    return pages
+
+
+def count_false_pages(route_days: int, seed: str) -> None:
+    pages, days = Counter[str](), Counter[str]()
+    for number in range(max(route_days // DAYS_A_ROUTE, len(HEALTHY))):
+        kind, random = HEALTHY[number % len(HEALTHY)], Random(f"{seed} {number}")
+        start = MONDAY + random.randrange(56) * MEASURE_EVERY
+        if paged := false_pages(kind(random, start, start + DAYS_A_ROUTE * DAY), start):
+            print(f"  route {number} ({kind.__name__}) paged {paged} times", flush=True)
+        pages[kind.__name__] += paged
+        days[kind.__name__] += DAYS_A_ROUTE
+    for name in days:
+        print(f"{name}: {pages[name]} false pages in {days[name]:,} route-days")
+
+
+def _fall(before: float, after: float, **kind: object) -> Callable[[Random, float, float, float], list[PricedCall]]:
+    def calls(random: Random, onset: float, end: float, pace: float) -> list[PricedCall]:
+        healthy = steady(random, onset - 36 * HOUR / pace, onset, before, pace, **kind)
+        return healthy + steady(random, onset, end, after, pace, **kind)
+
+    return calls
+
+
+def _canary(random: Random, onset: float, end: float, pace: float) -> list[PricedCall]:
+    healthy = steady(random, onset - 36 * HOUR / pace, onset, 0.92, pace, release="v1")
+    healthy += steady(random, onset, end, 0.92, 0.9 * pace, release="v1")
+    return healthy + steady(random, onset, end, 0, 0.1 * pace, release="v2")
+
+
+# Each with the minutes in which it must page at 6 calls a minute.
+FAULTS = {
+    "92% to 4%": (_fall(0.92, 0.04), 10),
+    "92% to 4%, log-normal sizes": (_fall(0.92, 0.04, sigma=1.5, tokens=5000), 10),
+    "92% to 40%": (_fall(0.92, 0.4), 15),
+    "GPT-4o from 80% to 0": (_fall(0.8, 0, rates=GPT_4O), 15),
+    "55% to 5%": (_fall(0.55, 0.05), 20),
+    "a third of the pods miss": (_fall(0.92, 0.92 * 2 / 3), 60),
+    "a canary on a tenth never hits": (_canary, 45),
+}
+
+
+def time_delays(runs: int, seed: str) -> None:
+    for name, (fault, minutes) in FAULTS.items():
+        cells = []
+        for pace in (2, 6, 60):
+            limit, delays = minutes * max(6 / pace, 1), []
+            for run in range(runs):
+                random = Random(f"{seed} {name} {pace} {run}")
+                onset = MONDAY + random.uniform(0, DAY)
+                found = regressions(fault(random, onset, onset + minutes * MINUTE * max(6 / pace, 0.5), pace), onset)
+                delays.append((found[0].starts_at - onset) / MINUTE if found else float("inf"))
+            late = sum(delay > limit for delay in delays)
+            cells.append(f"{pace}/min: median {median(delays):.1f} min, {late} of {runs} over {limit:g}")
+        print(f"{name}. {'; '.join(cells)}", flush=True)
+
+
+def time_fleet(routes: int, seed: str) -> None:
+    """Every route has had a call an hour for two days, and 6 a minute for the last 20 minutes."""
+    now, random = MONDAY + 2 * DAY, Random(seed)
+    times = [*range(int(MONDAY), int(now), HOUR), *range(int(now - 20 * MINUTE), int(now), 10)]
+    with TemporaryDirectory() as folder:
+        settings = Settings(database_url=SecretStr(f"sqlite:///{folder}/fleet.db"), max_routes=routes)
+        store = Store(settings)
+        for route in range(routes):
+            kinds = random.choices(["cache_read_input_tokens", "cache_creation_input_tokens"], [92, 8], k=len(times))
+            records = [
+                {"route": f"r{route}", "model": "claude-sonnet-4-6", "timestamp": at}
+                | {"usage": {"input_tokens": 300, kind: 20_000}}
+                for at, kind in zip(times, kinds, strict=True)
+            ]
+            store.ledger.append([read_records(records, None, now).calls], now)
+        evaluator, seconds = Evaluator(store, settings, lambda: now), []
+        for _ in range(5):
+            started = time.process_time()
+            asyncio.run(evaluator.evaluate())
+            seconds.append(time.process_time() - started)
+            now += settings.evaluate_every
+        store.close()
+    share = max(seconds) / settings.evaluate_every
+    print(
+        f"{routes:,} routes: the slowest of 5 evaluations took {max(seconds):.2f} s of CPU, {share:.1%} of the interval"
+    )
+
+
+def main() -> None:
+    parts = {"false-pages": (count_false_pages, 60), "delays": (time_delays, 10), "fleet": (time_fleet, 2000)}
+    name, size, seed = [*sys.argv[1:], None, None, None][:3]
+    for part, default in [parts[name]] if name else parts.values():
+        part(int(size or default), seed or "0")
+
+
+if __name__ == "__main__":
+    main()

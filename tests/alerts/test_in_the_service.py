@@ -1,0 +1,173 @@
+"""Regressions through the HTTP API, where calls arrive late and routes take turns, and through `backtest`."""
+
+import json
+from random import Random
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from cachemeter.store import incidents
+from cachemeter.times import DAY, HOUR, MINUTE, parse_time
+from tests import data
+from tests.harness import NOW, call, traffic
+from tests.programs import cachemeter
+
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+# Six calls a minute write 50,000 tokens, of which 88% more used to be read.
+USD_PER_DAY = 6 * 1440 * 50_000 * 0.88 * 1.15 * 3e-6
+
+
+def steady(hit_rate, start, end, route="r", **fields):
+    return traffic(route, hit_rate, round((end - start) / 10), start, end, **fields)
+
+
+def live(app, hit_rate, minutes, late=0, route="r", **fields):
+    """Three calls before each evaluation."""
+    records = steady(hit_rate, app.clock.now - late, app.clock.now - late + minutes * MINUTE, route, **fields)
+    for first in range(0, len(records), 3):
+        app.ingest(records[first : first + 3])
+        app.tick()
+
+
+def regressions(app):
+    return [alert for alert in app.alerts() if alert["alertname"] == "CacheRegression"]
+
+
+@pytest.mark.parametrize("late", [0, 30 * MINUTE, 6 * HOUR])
+def test_a_fall_pages_with_the_right_dollars_however_late_its_records(app, late):
+    app.ingest([*steady(0.92, NOW - late - 2 * HOUR, NOW - late), call(uncached=10**8, at=NOW - late - HOUR)])
+    app.tick(2)
+    live(app, 0.04, 5, late)
+    (alert,) = regressions(app)
+    assert (alert["severity"], alert["usd_per_day"]) == ("critical", pytest.approx(USD_PER_DAY, rel=0.1))
+    assert parse_time(alert["from"]) == pytest.approx(NOW - late, abs=MINUTE)
+
+
+@sqlite_only
+def test_a_backlog_that_holds_hours_of_a_fault_pages_from_its_onset(app):
+    app.ingest(steady(0.92, NOW - 5 * HOUR, NOW - 4 * HOUR, release="v1"))
+    app.tick(2)
+    app.ingest(steady(0.04, NOW - 4 * HOUR, NOW, release="v2"))
+    app.tick(2)
+    (alert,) = regressions(app)
+    assert (alert["release"], parse_time(alert["from"])) == ("v2", pytest.approx(NOW - 4 * HOUR, abs=MINUTE))
+    assert alert["cost_usd"] == pytest.approx(USD_PER_DAY / 6, rel=0.1)
+
+
+@sqlite_only
+@pytest.mark.parametrize(("ago", "healthy_since"), [(2 * DAY, False), (HOUR, True)])
+def test_importing_a_fault_that_is_over_pages_no_one(app, ago, healthy_since):
+    end = NOW - ago
+    app.ingest(steady(0.92, end - 3 * HOUR, end - HOUR) + steady(0.04, end - HOUR, end))
+    app.ingest(steady(0.92, end, end + 10 * MINUTE) if healthy_since else [call(read=1, at=end)])
+    app.tick(4)
+    assert app.alerts() == []
+
+
+@sqlite_only
+def test_in_a_large_fleet_a_collapse_is_not_kept_waiting_and_a_slight_fall_gets_its_turn(app, monkeypatch):
+    monkeypatch.setattr("cachemeter.alerts.triage.TURN", 1)
+    app.ingest([record for n in range(10) for record in steady(0.92, NOW - 30 * MINUTE, NOW, f"healthy-{n}")])
+    app.ingest(steady(0.92, NOW - 3 * HOUR, NOW - 10 * MINUTE, "collapse") + steady(0, NOW - 600, NOW, "collapse"))
+    app.ingest(steady(0.92, NOW - 3 * HOUR, NOW - HOUR, "slight") + steady(0.61, NOW - HOUR, NOW, "slight"))
+    app.tick(2)
+    assert [alert["route"] for alert in app.alerts()] == ["collapse"]
+    app.tick(12)
+    assert [alert["route"] for alert in app.alerts()] == ["collapse", "slight"]
+
+
+@sqlite_only
+def test_the_advice_keeps_up_with_the_page_that_the_link_opens(start, receiver):
+    def prefix(changing):
+        return [{"name": "system[0]", "hash": changing, "bytes": 99}, {"name": "system[1]", "hash": "d", "bytes": 2e5}]
+
+    def send_faulty(minutes):
+        for _ in range(2 * minutes):
+            times = [app.clock.now + seconds for seconds in (0, 10, 20)]
+            app.ingest([call("r", 300, 50_000, 0, at, release="v2", prefix=prefix(str(at))) for at in times])
+            app.tick()
+
+    app = start(f'[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"')
+    app.ingest(steady(0.92, NOW - 3 * HOUR, NOW, release="v1", prefix=prefix("same")))
+    send_faulty(5)
+    (page,) = receiver.taken
+    assert all(part in page.json["commonAnnotations"]["summary"] for part in ("release v2", "system[0]", "to 0%"))
+
+    send_faulty(5)
+    app.service.evaluator._refresh_allowance = 0  # a busy machine may have overdrawn it
+    app.tick()
+    linked = dict(parse_qsl(urlsplit(page.json["alerts"][0]["generatorURL"]).query))
+    assert app.get("/v1/routes", params=linked).json()["routes"][0]["verdict"] == "losing"
+    assert app.get("/v1/diagnosis", params=linked).json()["summary"] in app.alerts()[0]["summary"]
+
+    live(app, 1, 3, release="v3", prefix=prefix("same"))
+    assert app.alerts()[0]["state"] == "firing" and "is recovering" in app.alerts()[0]["summary"]
+    live(app, 1, 4, release="v3", prefix=prefix("same"))
+    resolution = receiver.taken[-1].json["alerts"][0]
+    assert resolution["status"] == "resolved" and "&to=2027-01-02T12:1" in resolution["generatorURL"]
+    assert len(receiver.taken) == 2
+
+
+@sqlite_only
+def test_an_open_regression_survives_a_restart_and_one_stored_without_its_baseline_still_resolves(start):
+    app = start()
+    app.ingest(steady(0.92, NOW - 3 * HOUR, NOW - 10 * MINUTE) + steady(0, NOW - 10 * MINUTE, NOW))
+    app.tick(2)
+    with incidents.changing(app.service.store.database, NOW) as (transaction, changes):
+        changes.alerts += incidents.load(transaction)
+        changes.alerts[0].fall = None
+    app = start()
+    live(app, 0, 1)
+    assert [alert["state"] for alert in app.alerts()] == ["firing"]
+    live(app, 1, 8)
+    assert [alert["state"] for alert in app.alerts()] == ["resolved"]
+
+
+@sqlite_only
+def test_a_renamed_route_keeps_its_baseline(start):
+    start().ingest(steady(0.92, NOW - 3 * HOUR, NOW, "old"))
+    app = start('[routes.new]\naliases = ["old"]')
+    live(app, 0, 5, route="new")
+    assert [alert["route"] for alert in regressions(app)] == ["new"]
+
+
+def backtest(tmp_path, records, *options):
+    (tmp_path / "calls.jsonl").write_text("\n".join(map(json.dumps, records)))
+    ran = cachemeter("backtest", tmp_path / "calls.jsonl", "--json", *options)
+    return ran.returncode, json.loads(ran.stdout)["alerts"]
+
+
+@sqlite_only
+def test_backtest_gives_what_the_service_gave_and_can_fail_a_build(app, tmp_path):
+    draw = Random(1)
+    times = [NOW - HOUR + 10 * n for n in range(400)]
+    hits = [draw.random() < (0.92 if at < NOW else 0.2) for at in times]
+    records = [call("r", 300, 9000 * (not hit), 9000 * hit, at) for at, hit in zip(times, hits, strict=True)]
+    app.ingest(records[:360])
+    for first in range(360, 400, 3):
+        app.ingest(records[first : first + 3])
+        app.tick()
+    app.tick()
+
+    status, (replayed,) = backtest(tmp_path, records, "--fail-on", "alert")
+    (served,) = app.alerts()
+    assert status == 1 and all(replayed[key] == served[key] for key in ("starts_at", "from", "severity"))
+    assert replayed["usd_per_day"] == pytest.approx(served["usd_per_day"], rel=0.05)
+    assert backtest(tmp_path, records[:360], "--fail-on", "alert") == (0, [])
+
+
+def test_the_real_trace_pages_no_one():
+    ran = cachemeter("backtest", data.path("coding-agent-calls.jsonl.gz"), "--fail-on", "alert")
+    assert (ran.returncode, "No alert" in ran.stdout) == (0, True)
+
+
+def test_the_recorded_faults_page_and_the_pair_that_shares_a_document_does_not():
+    ran = cachemeter("backtest", data.path("misses.jsonl.gz"), "--json")
+    alerts = json.loads(ran.stdout)["alerts"]
+    fallen = {alert["route"]: alert for alert in alerts if alert["alertname"] == "CacheRegression"}
+    assert {route: alert["release"] for route, alert in fallen.items()} == dict.fromkeys(
+        ["marker-dropped", "openai-collapse", "canary"], "v2"
+    )
+    assert "marker has been dropped" in fallen["marker-dropped"]["summary"]
+    assert not {"doc-classify", "doc-summarise"} & {alert["route"] for alert in alerts}
