@@ -98,14 +98,14 @@ class Provider(Server):
         if path.startswith("/model/"):
             headers = {"Content-Type": "application/vnd.amazon.eventstream", "x-amzn-RequestId": reply_id}
             return 200, headers, b"".join(map(_aws_frame, self.edit(events)))
-        return 200, {"Content-Type": "text/event-stream"}, "".join(map(_sse, self.edit(events)))
+        return 200, {"Content-Type": "text/event-stream"}, "".join(map(as_server_sent_event, self.edit(events)))
 
     def parse(self, body):
         self.requests.append(json.loads(body))
         return self.requests[-1]
 
 
-def _sse(event):
+def as_server_sent_event(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
 

@@ -239,6 +239,7 @@ def nested(depth):
     [
         (f"Who is the {MARKER}?", "not JSON"),
         ([user(MARKER)], "as an object"),
+        ({"messages": iter([user(MARKER)])}, "generator"),
         ({"question": MARKER}, "no messages"),
         ({"messages": [user(MARKER)] * 4097}, "more than 4,096 blocks"),
         ({"tools": [{"input_schema": nested(5000)}]}, "nested too deeply"),

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import gzip
 import threading
 import time
 
@@ -15,14 +16,16 @@ from tests.client.calls import (
     CHAT_API,
     MESSAGES,
     MESSAGES_API,
+    NO_CERTIFICATES,
     RESPONSES,
     RESPONSES_API,
     WAYS,
     call_every_way,
     connect,
     result,
+    streamed,
 )
-from tests.client.standin import READ, UNCACHED, WRITTEN, Provider
+from tests.client.standin import READ, UNCACHED, WRITTEN, Provider, as_server_sent_event, messages
 
 
 @pytest.mark.parametrize("api", APIS, ids=str)
@@ -75,6 +78,42 @@ def test_asking_for_usage_keeps_the_apps_other_stream_options(gpt, provider):
 def test_a_gateway_that_refuses_stream_options_can_be_spared_them(gpt, provider):
     list(gpt.chat.completions.create(**CHAT, stream=True, extra_body={"stream_options": openai.omit}))
     assert "stream_options" not in provider.requests[0]
+
+
+@pytest.mark.parametrize("sdk", [openai.OpenAI, openai.AsyncOpenAI])
+def test_a_gateway_that_refuses_to_be_asked_for_usage_gets_the_apps_own_request(sdk, meter, provider):
+    client = meter.wrap(connect(sdk, provider), route="qa")
+    provider.script = [(422, {}, '{"detail": [{"loc": ["body", "stream_options"]}]}')]
+
+    async def twice():
+        return [len(await streamed(client.chat.completions, CHAT)) for _ in range(2)]
+
+    assert asyncio.run(twice()) == [2, 2]
+    assert ["stream_options" in request for request in provider.requests] == [True, False, False]
+
+
+def test_a_stream_refused_for_another_reason_is_not_sent_again(gpt, provider):
+    provider.script = [(400, {}, '{"error": {"param": "messages"}}')]
+    with pytest.raises(openai.BadRequestError):
+        gpt.chat.completions.create(**CHAT, stream=True)
+
+
+@pytest.mark.parametrize("chunk_size", [None, 7, 100_000])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_compressed_stream_read_as_bytes_is_passed_on_whole_and_recorded(chunk_size, newline, claude, provider, sent):
+    body = "".join(map(as_server_sent_event, messages("reply-0", {})[1])).replace("\n", newline).encode()
+    provider.script = [(200, {"Content-Encoding": "gzip"}, gzip.compress(body))]
+    with claude.messages.with_streaming_response.create(**MESSAGES, stream=True) as response:
+        assert b"".join(response.iter_bytes(chunk_size)) == body
+    assert sent()[0]["usage"]["output_tokens"] == 7
+
+
+def test_a_stream_that_is_let_go_gives_its_connection_back(meter, provider, sent):
+    pool = httpx2.Client(verify=NO_CERTIFICATES, limits=httpx2.Limits(max_connections=1))
+    client = anthropic.Anthropic(api_key="key", base_url=provider.url, http_client=pool, timeout=5, max_retries=0)
+    for _ in range(2):
+        next(meter.wrap(client, route="qa").messages.create(**MESSAGES, stream=True))
+    assert len(sent()) == 2
 
 
 def test_usage_on_a_chunk_with_content_is_recorded_and_the_chunk_is_kept(gpt, provider, sent):

@@ -4,8 +4,9 @@ import json
 import struct
 import weakref
 from base64 import b64decode
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, suppress
+from functools import cache
 from typing import Any
 
 from cachemeter_client._call import WatchedCall
@@ -18,11 +19,12 @@ def watch_response(response: Any, call: WatchedCall, *, streamed: bool, hide_clo
         call.see_reply(_parsed(response.content))
         return
     if not streamed:
-        _Tap(response, _BodyReader(call))
+        response.cachemeter_reader = _BodyReader(call)
     elif "amazon.eventstream" in response.headers.get("content-type", ""):
-        _Tap(response, _AwsEventReader(call))
+        response.cachemeter_reader = _AwsEventReader(call)
     else:
-        _Tap(response, _ServerSentEventReader(call, hide_closing_event))
+        response.cachemeter_reader = _ServerSentEventReader(call, hide_closing_event)
+    response.__class__ = _watched_class(type(response))
     weakref.finalize(response, call.end)
 
 
@@ -91,58 +93,50 @@ def _parsed(text: bytes | bytearray) -> Any:
         return None
 
 
-class _Tap:
-    """Stands in for the methods that every way of reading or closing a response goes through."""
+@cache
+def _watched_class(httpx_response: Any) -> Any:
+    """Overrides the methods that every way of reading or closing a response goes through.
 
-    def __init__(self, response: Any, reader: _BodyReader) -> None:
-        self._httpx = type(response)
-        self._response = weakref.ref(response)  # in a cycle, a dropped stream would keep its connection
-        self._reader = reader
-        self._waiting_for_bytes = False  # HTTPX closes a response itself before it hands over the last of them
-        response.iter_bytes, response.aiter_bytes = self._iter_bytes, self._aiter_bytes
-        response.close, response.aclose = self._close, self._aclose
+    Methods set on the response itself would put it in a cycle, and a dropped stream would keep its connection.
+    """
 
-    def _iter_bytes(self, chunk_size: int | None = None) -> Iterator[bytes]:
-        return self._read(self._httpx.iter_bytes(self._response(), chunk_size))
+    class Response(httpx_response):  # type: ignore[misc]
+        cachemeter_reader: _BodyReader
+        _awaits_bytes = False  # HTTPX closes a response itself before it hands over the last of them
 
-    def _aiter_bytes(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
-        return self._read_async(self._httpx.aiter_bytes(self._response(), chunk_size))
+        def iter_bytes(self, chunk_size: int | None = None) -> Iterator[bytes]:
+            try:
+                self._awaits_bytes = True
+                for chunk in super().iter_bytes(chunk_size):
+                    self._awaits_bytes = False
+                    yield from self.cachemeter_reader.feed(chunk)
+                    self._awaits_bytes = True
+                yield from self.cachemeter_reader.feed(b"")
+            finally:
+                self.cachemeter_reader.call.end()
 
-    def _read(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        try:
-            self._waiting_for_bytes = True
-            for chunk in chunks:
-                self._waiting_for_bytes = False
-                yield from self._reader.feed(chunk)
-                self._waiting_for_bytes = True
-            yield from self._reader.feed(b"")
-        finally:
-            self._reader.call.end()
-
-    async def _read_async(self, chunks: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
-        try:
-            self._waiting_for_bytes = True
-            async for chunk in chunks:
-                self._waiting_for_bytes = False
-                for part in self._reader.feed(chunk):
+        async def aiter_bytes(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+            try:
+                self._awaits_bytes = True
+                async with aclosing(super().aiter_bytes(chunk_size)) as chunks:
+                    async for chunk in chunks:
+                        self._awaits_bytes = False
+                        for part in self.cachemeter_reader.feed(chunk):
+                            yield part
+                        self._awaits_bytes = True
+                for part in self.cachemeter_reader.feed(b""):
                     yield part
-                self._waiting_for_bytes = True
-            for part in self._reader.feed(b""):
-                yield part
-        finally:
-            self._reader.call.end()
-            await chunks.aclose()
+            finally:
+                self.cachemeter_reader.call.end()
 
-    def _close(self) -> None:
-        self._end_unless_reading()
-        if (response := self._response()) is not None:  # the garbage collector clears weak references first
-            self._httpx.close(response)
+        def close(self) -> None:
+            if not self._awaits_bytes:
+                self.cachemeter_reader.call.end()
+            super().close()
 
-    async def _aclose(self) -> None:
-        self._end_unless_reading()
-        if (response := self._response()) is not None:
-            await self._httpx.aclose(response)
+        async def aclose(self) -> None:
+            if not self._awaits_bytes:
+                self.cachemeter_reader.call.end()
+            await super().aclose()
 
-    def _end_unless_reading(self) -> None:
-        if not self._waiting_for_bytes:
-            self._reader.call.end()
+    return Response

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from .spelling import MARKER_KEYS, REQUESTS, Spelling, plain, text_of, utf8
+from .spelling import MARKER_KEYS, REQUESTS, Spelling, SpentIterator, plain, text_of, utf8
 
 Json = dict[str, Any]
 
@@ -100,6 +100,8 @@ def read_prompt(request: object) -> Prompt:
         return _PromptReader(_body(request)).read()
     except RecursionError:
         raise UnreadableRequest("request is nested too deeply") from None
+    except SpentIterator:
+        raise UnreadableRequest("request holds a generator or a file, which can be read only once") from None
 
 
 def _body(request: object) -> Json:

@@ -3,7 +3,7 @@
 import json
 import struct
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -18,6 +18,10 @@ _MEDIA_KEYS = frozenset(REQUESTS["media_keys"])
 _SIGNATURE_KEYS = frozenset(REQUESTS["signature_keys"])
 _JSON_TYPES = frozenset({str, dict, list, int, float, bool, type(None)})
 _QUOTES = 2  # what JSON would add to a word, so that sizes are close to those of compact JSON
+
+
+class SpentIterator(Exception):
+    """A part of the request is an iterator, which only the SDK may read."""
 
 
 class Spelling:
@@ -132,6 +136,8 @@ def plain(value: Any) -> Any:
         return value.__qualname__
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+    if isinstance(value, Iterator):
+        raise SpentIterator
     if not value:  # the SDKs' `omit` and `NOT_GIVEN`
         return None
     return value.isoformat() if hasattr(value, "isoformat") else getattr(value, "__name__", type(value).__name__)
