@@ -85,8 +85,8 @@ class _Request:
 
     def withdraw_question(self, error: Exception) -> bool:
         """Whether the request was refused for asking for usage, so that the app's own should be sent."""
-        refused = getattr(error, "status_code", None) in (400, 422) and _ADDED_FIELDS.search(str(error))
-        if not (self._asks_for_usage and refused):
+        refused = getattr(error, "status_code", None) in (400, 422)
+        if not (self._asks_for_usage and refused and _ADDED_FIELDS.search(str(getattr(error, "body", "")))):
             return False
         self._without_usage.add(self._model)
         self._asks_for_usage = False

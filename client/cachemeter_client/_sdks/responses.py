@@ -24,7 +24,7 @@ def watch_response(response: Any, call: WatchedCall, *, streamed: bool, hide_clo
         response.cachemeter_reader = _AwsEventReader(call)
     else:
         response.cachemeter_reader = _ServerSentEventReader(call, hide_closing_event)
-    response.__class__ = _watched_class(type(response))
+    response.__class__ = _watched_class(response.__class__)
     weakref.finalize(response, call.end)
 
 
