@@ -5,7 +5,14 @@ import data from "./formats/data/requests.json";
 import { type Fields, fieldsOf, isSet, valueAt } from "./formats/json";
 import type { StreamFormat } from "./formats/sendable";
 
-export interface Api {
+export interface Endpoint {
+  /** Its name in `requests.json`. */
+  api: string;
+  /** Where the URL names it. A cloud's name for a model tells its price, which the reply's name does not. */
+  model: string | undefined;
+}
+
+export interface StreamRules {
   format: StreamFormat;
   /** Whether an event holds something that the model wrote. */
   isToken(event: Fields): boolean;
@@ -13,53 +20,62 @@ export interface Api {
   closing?: RegExp;
 }
 
-export interface Endpoint {
-  api: Api;
-  /** Where the URL names it. A cloud's name for a model tells its price, which the reply's name does not. */
-  model: string | undefined;
-}
-
-const ANTHROPIC: Api = {
+const ANTHROPIC: StreamRules = {
   format: "anthropic",
   isToken: (event) => event.type === "content_block_delta",
   closing: /"type"\s*:\s*"message_stop"/,
 };
 
-const OPENAI_CHAT: Api = {
+const CONVERSE: StreamRules = {
+  format: "bedrock",
+  isToken: (event) => "contentBlockDelta" in event,
+  closing: /^\{"metadata"/,
+};
+
+const CHAT: StreamRules = {
   format: "openai-chat",
   isToken: ({ choices }) => Array.isArray(choices) && choices.some((choice) => saysSomething(valueAt(choice, "delta"))),
   closing: /^\s*\[DONE\]/,
 };
 
-const APIS: Record<string, Api> = {
-  anthropic: ANTHROPIC,
-  "bedrock-invoke": ANTHROPIC,
-  "bedrock-converse": {
-    format: "bedrock",
-    isToken: (event) => "contentBlockDelta" in event,
-    closing: /^\{"metadata"/,
-  },
-  "openai-chat": OPENAI_CHAT,
-  "openai-responses": {
-    format: "openai-responses",
-    isToken: ({ type }) => typeof type === "string" && type.endsWith(".delta"),
-    closing: /"type"\s*:\s*"response\.(completed|incomplete|failed)"/,
-  },
-  gemini: {
-    format: "gemini",
-    isToken: (event) => isSet(event.candidates),
-  },
+const RESPONSES: StreamRules = {
+  format: "openai-responses",
+  isToken: ({ type }) => typeof type === "string" && type.endsWith(".delta"),
+  closing: /"type"\s*:\s*"response\.(completed|incomplete|failed)"/,
 };
 
-const ENDPOINTS = data.endpoints.map(({ api, path }) => ({ api: APIS[api], path: new RegExp(path) }));
+const GEMINI: StreamRules = { format: "gemini", isToken: (event) => isSet(event.candidates) };
+
+const STREAM_RULES: Record<string, StreamRules> = {
+  anthropic: ANTHROPIC,
+  "bedrock-converse": CONVERSE,
+  "openai-chat": CHAT,
+  "openai-responses": RESPONSES,
+  gemini: GEMINI,
+};
+
+const ENDPOINTS = data.endpoints.map(({ api, path }) => ({ api, path: new RegExp(path) }));
 
 /** The API that answers at a URL, or undefined if a call to it reads no prompt. */
 export function endpointAt({ pathname }: URL): Endpoint | undefined {
   for (const { api, path } of ENDPOINTS) {
     const match = path.exec(unescapePath(pathname));
-    if (api && match) return { api, model: match[1] };
+    if (!match) continue;
+    // Such a profile hides the model, which the replies of InvokeModel then name.
+    const hidesModel = api === "bedrock-invoke" && match[1]?.includes("application-inference-profile");
+    return { api, model: hidesModel ? undefined : match[1] };
   }
   return undefined;
+}
+
+/** Bedrock's InvokeModel also serves models for embeddings and images, which have no prompt to cache. */
+export function hasPrompt(api: string, body: string): boolean {
+  return api !== "bedrock-invoke" || body.includes('"messages"');
+}
+
+/** InvokeModel streams each model's own events, so there the first one tells the format. */
+export function streamRulesFor(api: string, firstEvent: Fields): StreamRules {
+  return STREAM_RULES[api] ?? ("type" in firstEvent ? ANTHROPIC : "choices" in firstEvent ? CHAT : CONVERSE);
 }
 
 /** A quick test of an event's text, which spares most events from being parsed. */
@@ -68,9 +84,9 @@ export function mayHoldUsage(json: string): boolean {
 }
 
 /** Bedrock gives these in headers alone. */
-export function fieldsInHeaders(api: Api, headers: Headers): Fields {
+export function fieldsInHeaders(api: string, headers: Headers): Fields {
   return {
-    id: api.format === "bedrock" ? headers.get("x-amzn-requestid") : null,
+    id: api === "bedrock-converse" ? headers.get("x-amzn-requestid") : null,
     service_tier: headers.get("x-amzn-bedrock-service-tier"),
   };
 }

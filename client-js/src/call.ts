@@ -1,13 +1,13 @@
 /** One answered request, until it is recorded or dropped. It holds hashes and counts, and never text. */
 
-import { type Api, mayHoldUsage } from "./apis";
+import { mayHoldUsage, type StreamRules, streamRulesFor } from "./apis";
 import { type Fields, fieldsOf, parsed } from "./formats/json";
 import { fold, hasCounts, sendable } from "./formats/sendable";
 import { recordOf } from "./record";
 import type { Recorder } from "./recorder";
 
 export interface SentRequest {
-  api: Api;
+  api: string;
   tags: Fields;
   /** The fingerprint, and what else the request shows. */
   evidence: Fields | Promise<Fields>;
@@ -18,6 +18,7 @@ export interface SentRequest {
 export class Call {
   readonly #request: SentRequest;
   readonly #recorder: Recorder;
+  #rules: StreamRules | undefined;
   #reply: Fields | undefined;
   #ttftMs: number | undefined;
   #ended = false;
@@ -36,11 +37,12 @@ export class Call {
   /** Takes in an event of the stream. */
   seeEvent(json: string): void {
     const { api, startedMs } = this.#request;
-    if (this.#ttftMs === undefined && api.isToken(fieldsOf(parsed(json)))) {
+    this.#rules ??= streamRulesFor(api, fieldsOf(parsed(json)));
+    if (this.#ttftMs === undefined && this.#rules.isToken(fieldsOf(parsed(json)))) {
       this.#ttftMs = Math.round((performance.now() - startedMs) * 10) / 10;
     }
-    if (mayHoldUsage(json)) this.#reply = fold(api.format, this.#reply, parsed(json));
-    if (api.closing?.test(json)) this.end();
+    if (mayHoldUsage(json)) this.#reply = fold(this.#rules.format, this.#reply, parsed(json));
+    if (this.#rules.closing?.test(json)) this.end();
   }
 
   /** Nothing more will be seen: the body is finished, broken or abandoned. */

@@ -1,6 +1,6 @@
 /** The `fetch` that an SDK is given. The app sees the provider's answers and errors, and never one of ours. */
 
-import { endpointAt, fieldsInHeaders } from "./apis";
+import { endpointAt, fieldsInHeaders, hasPrompt } from "./apis";
 import { Call } from "./call";
 import { asksForStream, mayBeRefusal, serverOf, withUsageAsked } from "./chat-usage";
 import type { Fingerprinter } from "./fingerprinter";
@@ -36,10 +36,11 @@ export function meteredFetch(given: Fetch, { recorder, fingerprinter, currentTag
     const requestTags = { timestamp: Date.now() / 1000, ...givenTags({ model }), ...currentTags() };
     const startedMs = performance.now();
     const body = await bodyText(input, init);
+    if (!hasPrompt(api, body)) return send(input, init);
     const evidence = body ? fingerprinter.describe(body) : {};
 
     const { response, askedForUsage } =
-      api.format === "openai-chat"
+      api === "openai-chat"
         ? await sendChat(input, init, body, serverOf(url, body))
         : { response: await send(input, init), askedForUsage: false };
     if (!response.ok) return response; // a refused call is not billed

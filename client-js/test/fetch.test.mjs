@@ -387,3 +387,19 @@ test("an error that comes with a Chat stream's usage is not hidden", async (t) =
   const body = sse({ ...CHAT_EVENTS.at(-1), error: { message: "overloaded" } });
   assert.equal(await (await answered(meter, "/chat/completions", body, SSE, CHAT_STREAM)).text(), body);
 });
+
+test("InvokeModel's streams are read in each model's own format, and its embeddings are left alone", async (t) => {
+  const { meter, sent, warnings } = await setUp(t);
+  const path = "/model/arn:aws:bedrock:us-east-1:1:application-inference-profile%2Fa1/invoke-with-response-stream";
+  for (const events of [messages("id").events, converse().events, CHAT_EVENTS]) {
+    await (await answered(meter, path, Buffer.concat(events.map(amazonChunk)), AMAZON)).arrayBuffer();
+  }
+  await (await answered(meter, "/model/titan-embed/invoke", "{}", {}, { inputText: SECRET })).text();
+
+  const records = await sent();
+  assert.deepEqual(
+    records.map(({ usage }) => usage),
+    [messages("id"), converse(), chat("id")].map(({ reply }) => reply.usage),
+  );
+  assert.deepEqual([records[0].model, warnings], [CLAUDE, []]);
+});

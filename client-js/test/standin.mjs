@@ -94,7 +94,7 @@ export function amazonFrame(event) {
   return frame;
 }
 
-function amazonChunk(event) {
+export function amazonChunk(event) {
   return amazonFrame({ chunk: { bytes: Buffer.from(JSON.stringify(event)).toString("base64") } });
 }
 
