@@ -1,5 +1,7 @@
 """OTLP exports of spans that are given as dicts of attributes."""
 
+from base64 import b64encode
+
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -16,22 +18,27 @@ def _attributes(values):
     ]
 
 
-def as_json(spans, resource=None, scope="", at=NOW):
+def as_json(spans, resource=None, scope="", at=NOW, seconds=0, trace=0xAB, first_span=10, parent=0, failed=False):
+    start = round(at * 1e6) * 1000
     listed = [
         {
-            "traceId": "AB" * 16,
+            "traceId": f"{trace:032X}",
             "spanId": f"{n:016X}",
-            "startTimeUnixNano": str(int(at * 1e9)),
+            "parentSpanId": f"{parent:016X}" if parent else "",
+            "startTimeUnixNano": str(start),
+            "endTimeUnixNano": str(start + round(seconds * 1e9)),
+            "status": {"code": 2 if failed else 0},
             "attributes": _attributes(span),
         }
-        for n, span in enumerate(spans, 10)
+        for n, span in enumerate(spans, first_span)
     ]
     scope_spans = [{"scope": {"name": scope}, "spans": listed}]
     return {"resourceSpans": [{"resource": {"attributes": _attributes(resource or {})}, "scopeSpans": scope_spans}]}
 
 
 def as_protobuf(spans, **options):
-    export = ParseDict(as_json(spans, **options), ExportTraceServiceRequest())
-    for n, span in enumerate(export.resource_spans[0].scope_spans[0].spans, 10):
-        span.trace_id, span.span_id = b"\xab" * 16, n.to_bytes(8)
-    return export.SerializeToString()
+    export = as_json(spans, **options)
+    for span in export["resourceSpans"][0]["scopeSpans"][0]["spans"]:
+        for key in ("traceId", "spanId", "parentSpanId"):  # OTLP writes ids in hex, and protobuf's parser reads base64
+            span[key] = b64encode(bytes.fromhex(span[key])).decode()
+    return ParseDict(export, ExportTraceServiceRequest()).SerializeToString()

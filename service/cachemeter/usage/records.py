@@ -163,8 +163,11 @@ def _usage(record: Json, layout: _Layout) -> Json:
 
 
 def _with_vercel_5_writes(usage: Json, record: Json) -> Json:
-    writes = [count for path in FIELDS["vercel_5_write"] if (count := value_at(record, path)) is not None]
-    return usage | {"cacheCreationInputTokens": writes[0]} if writes else usage
+    """Version 5 of the Vercel AI SDK leaves the writes, and Bedrock's lifetimes, in the provider's metadata."""
+    for path in FIELDS["vercel_5_write"]:
+        if (count := value_at(record, path)) is not None:
+            return usage | {"cacheCreationInputTokens": count, "raw": value_at(record, path[:-1])}
+    return usage
 
 
 def _provider(record: Json, layout: _Layout) -> str:

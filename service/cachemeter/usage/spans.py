@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from cachemeter.formats import replies
+from cachemeter.formats.replies import FIELDS, first_at, value_at
 from cachemeter.usage.bodies import decode_line
 from cachemeter.usage.call import Caveat, Code
 from cachemeter.usage.paths import Json
@@ -231,27 +231,20 @@ def _add_compaction(record: Json, counts: Json) -> None:
 
 
 def _mend_vercel(record: Json, attributes: Json, is_version_5: bool) -> None:
-    """The provider's own usage, with lifetimes and tiers, is only in the metadata, as JSON text."""
+    """Lifetimes and tiers are only in the provider's metadata, which is JSON text. In version 5, so are the writes."""
     text = attributes.get(_VERCEL_METADATA)
     metadata = decode_line(text.encode(errors="replace")) if type(text) is str else None
-    if type(metadata) is dict:
-        record["providerMetadata"] = metadata
+    beside = {"providerMetadata": metadata}
+    record.setdefault("service_tier", first_at(beside, FIELDS["service_tier"]))
 
     usage = record["usage"]
-    own_usage = replies.value_at(metadata, ("anthropic", "usage"))
-    if type(own_usage) is dict and own_usage.get("input_tokens") is not None:
-        record["format"] = "anthropic"
-        record["providerMetadata"] = {"anthropic": {"usage": own_usage}}
-    elif (
-        is_version_5
-        and usage["cache_write_tokens"] is None
-        and re.search("anthropic|bedrock", str(record.get("provider")))
-    ):
-        record["format"] = "vercel-5"
-        record["usage"] = {
-            "inputTokens": usage["input_tokens"],
-            "cachedInputTokens": usage.get("cache_read_tokens") or 0,
-        }
+    sent, read, write = usage["input_tokens"], usage.get("cache_read_tokens"), usage["cache_write_tokens"]
+    raw = value_at(metadata, ("anthropic", "usage")) or value_at(metadata, ("bedrock", "usage"))
+    if is_version_5 and write is None and (raw or re.search("anthropic|bedrock", str(record.get("provider")))):
+        record.update(beside, usage={"inputTokens": sent, "cachedInputTokens": read or 0}, format=None)
+    elif raw:
+        details = {"cacheReadTokens": read, "cacheWriteTokens": write}
+        record.update(usage={"inputTokens": sent, "inputTokenDetails": details, "raw": raw}, format=None)
 
 
 def _mend_openllmetry_bedrock(record: Json) -> None:
