@@ -132,11 +132,13 @@ def scenarios(url):
         in_parallel(lambda: list(chat.stream("SECRET")))
         yield "LangChain, in parallel", PARALLEL
 
-    with instrumented(OpenInference, OpenLLMetry, LangchainInstrumentor):
-        list(chat.stream("SECRET"))
-        yield "four libraries", 1
-        in_parallel(lambda: list(chat.stream("SECRET")))
-        yield "four libraries, in parallel", PARALLEL
+    with instrumented(OpenInference, OpenLLMetry):
+        stream()
+        yield "three libraries, streamed", 1
+        in_parallel(stream)
+        yield "three libraries, in parallel", PARALLEL
+        agent().run_sync("SECRET")
+        yield "pydantic-ai around three libraries", 1
 
 
 def main():

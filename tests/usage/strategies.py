@@ -1,14 +1,17 @@
 """Records that look nearly right, for the property tests and the long fuzzing runs."""
 
+import json
 import re
 from pathlib import Path
 
 from hypothesis import strategies as st
 
 import cachemeter.usage
+from cachemeter.formats import replies
 
 # Every word that the readers spell out, so that generated records reach their branches.
 _SOURCE = "".join(path.read_text() for path in sorted(Path(cachemeter.usage.__file__).parent.glob("*.py")))
+_SOURCE += json.dumps(replies.DATA)
 _STRINGS = " ".join(re.findall(r'"([\w.|+ -]+)"', _SOURCE))
 WORDS = sorted(set(re.findall(r"\w+", _STRINGS)))
 ATTRIBUTES = sorted(set(re.findall(r"\w+(?:\.\w+)+", _STRINGS)))

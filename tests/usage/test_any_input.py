@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cachemeter.config import Settings
 from cachemeter.economics.prices import Prices
 from cachemeter.times import parse_duration, parse_time
-from cachemeter.usage.bodies import TooLarge, Undecodable, decode_records, inflate
+from cachemeter.usage.bodies import TooLarge, Undecodable, decode, decode_records, inflate
 from cachemeter.usage.otlp import decode_spans
 from cachemeter.usage.records import read_records
 from tests.harness import NOW
@@ -36,7 +36,9 @@ def damaged(body, place, junk):
 
 @given(st.lists(strategies.records, min_size=1, max_size=3))
 def test_records(records):
-    check(decode_records(json.dumps(records).encode(), 100))
+    body = json.dumps(records).encode()
+    check(decode_records(body, 100))
+    assert read_records(decode_records(body, 100), "r", NOW) == read_records(decode(body), "r", NOW)
 
 
 @given(strategies.records, st.integers(0), st.binary(max_size=4))

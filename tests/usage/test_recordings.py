@@ -1,11 +1,15 @@
 """Real replies and real traffic, through HTTP."""
 
+import json
 import random
 
 from pytest import approx
 
 from cachemeter.store.snapshot import FOREVER
 from cachemeter.times import DAY, parse_time
+from cachemeter.usage.bodies import decode_records
+from cachemeter.usage.records import read_records
+from cachemeter_client.formats.sendable import sendable
 from tests import data
 from tests.harness import NOW
 from tests.spans import as_json, as_protobuf
@@ -38,6 +42,15 @@ def test_every_recorded_reply_gives_its_counts(app):
             assert len(calls) == (0 if row["body"].get("cache_hit") else 1), row
             assert {name: sum(getattr(call, name) for call in calls) for name in row["expect"]} == row["expect"], row
     assert len(rows) == 289
+
+
+def test_every_recorded_reply_is_the_same_call_decoded_in_part_or_sent_by_a_client():
+    for row in data.rows("provider-usage.jsonl"):
+        if not row["shape"].startswith("span"):
+            record = {"model": row["model"], **row["body"]}
+            expected = read_records([record], "r", NOW)
+            assert read_records(decode_records(json.dumps(record).encode(), 1), "r", NOW) == expected, row
+            assert read_records([sendable(record)], "r", NOW) == expected, row
 
 
 def test_the_faults_reported_against_other_tools_are_avoided(app):

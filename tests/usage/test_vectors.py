@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from cachemeter.usage.records import read_records
 from cachemeter_client.formats.sendable import fold, sendable
+from tests.harness import NOW
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors" / "replies.json").read_bytes())
 
@@ -18,6 +20,14 @@ def each(kind):
 @each("replies")
 def test_a_client_sends_only_counts_and_labels(vector):
     assert sendable(vector["reply"]) == vector["sendable"]
+
+
+@each("replies")
+def test_the_service_reads_the_same_call_from_a_reply_and_from_what_a_client_sends(vector):
+    whole, sent = (read_records([vector[part]], "r", NOW) for part in ("reply", "sendable"))
+    assert whole == sent
+    expected = vector["call"]
+    assert [{field: getattr(call, field) for field in expected} for call in sent.calls] == [expected] * bool(expected)
 
 
 @each("streams")

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from cachemeter.times import DAY
-from tests.harness import NOW, call
+from tests.harness import MODEL, NOW, call
 
 GOOD = json.dumps(call(read=100)).encode()
 
@@ -134,3 +134,17 @@ def test_a_route_is_any_printable_text(app):
         assert list(app.routes(route=name)) == [name]
     assert {route for route, _ in app.metrics()["cachemeter_window_requests"]} == set(names)
     assert app.post("/v1/usage?route=%ff", json={"input_tokens": 1}).status_code == 422
+
+
+@pytest.mark.parametrize("field", ["cache_ttl", "provider", "service_tier", "inference_geo"])
+def test_no_field_that_selects_a_price_multiplies_the_totals(app, field):
+    values = [f"{n % 1440 + 1}m" for n in range(2880)]
+    app.ingest([{"route": "r", "model": MODEL, "input_tokens": 1, field: value} for value in values])
+    with app.service.store.snapshot(NOW) as snapshot:
+        assert len({call.rates for call in snapshot.calls("r", 0, NOW + 1, 9999)}) <= 8
+    assert app.routes()["r"]["requests"] == 2880
+
+
+def test_a_refusal_or_warning_has_a_code(app):
+    reply = app.post("/v1/usage", json=[{"input_tokens": 1}, call(request="SECRET")]).json()
+    assert (reply["rejected"][0]["code"], reply["warnings"][0]["code"]) == ("no_route", "field_dropped")

@@ -10,6 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from tests.harness import MODEL, NOW
 from tests.spans import as_json, as_protobuf
 
 APP = {"service.name": "app"}
@@ -88,3 +89,31 @@ def test_errors_come_as_a_status_in_the_requests_own_encoding(app):
     assert reply.status_code == 400 and "resourceSpans" in reply.json()["message"] and "SECRET" not in reply.text
     assert app.post("/v1/traces", content=b"\x12\x00" * 3_000_000).status_code == 413
     assert app.post("/v1/traces", content=b"").status_code == app.post("/v1/traces", json={}).status_code == 200
+
+
+def test_a_stated_lifetime_prices_a_spans_writes_as_it_does_a_replys(app):
+    span = {
+        "gen_ai.request.model": MODEL,
+        "gen_ai.usage.input_tokens": 1000,
+        "gen_ai.usage.cache_write.input_tokens": 900,
+    }
+    split = {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 900}
+    app.post("/v1/traces", json=as_json([span | split | {"ai.telemetry.functionId": "feature"}], resource=APP))
+    assert app.routes()["feature"]["effective_tokens"] == 100 + 900 * 2
+
+
+def test_a_route_is_unknown_while_only_a_span_that_hides_writes_shows_its_calls(app):
+    hit = CHAT | {"gen_ai.request.model": MODEL, "gen_ai.usage.cache_creation.input_tokens": 0}
+    spans = [
+        hit | {"gen_ai.usage.cache_read.input_tokens": 900 * (n < 20), "gen_ai.response.id": f"{n}"} for n in range(200)
+    ]
+    app.post(
+        "/v1/traces", json=as_json(spans, resource=APP, at=NOW - 3000, scope="opentelemetry.instrumentation.langchain")
+    )
+    assert app.routes()["app"]["verdict"] == "unknown"
+
+    spans[20:] = [span | {"gen_ai.usage.cache_creation.input_tokens": 900} for span in spans[20:]]
+    app.post("/v1/traces", json=as_json(spans, resource=APP, at=NOW - 3000, scope="com.anthropic.sdk.python", trace=2))
+    shown = app.routes()["app"]
+    assert (shown["requests"], shown["cache_creation_tokens"]) == (200, 180 * 900)
+    assert shown["net_saving_usd"] < 0 and shown["verdict"] != "unknown"

@@ -15,8 +15,9 @@ Keys = tuple[str, ...]
 Finder = Callable[[Json], Any]
 Layout = TypeVar("Layout")
 
-_MAX_LAYOUTS = 1024
-_MAX_KEY_TEXT = 4000  # characters in all the keys of an object
+_MAX_LAYOUTS = 256
+_MAX_KEYS = 64
+_MAX_KEY_TEXT = 2000  # characters in all the keys of an object
 
 
 class Layouts(dict[Keys, Layout]):
@@ -29,7 +30,7 @@ class Layouts(dict[Keys, Layout]):
         layout = self._build(keys)
         if len(self) >= _MAX_LAYOUTS:
             self.clear()
-        if sum(map(len, keys)) <= _MAX_KEY_TEXT:
+        if len(keys) <= _MAX_KEYS and sum(map(len, keys)) <= _MAX_KEY_TEXT:
             self[keys] = layout
         return layout
 

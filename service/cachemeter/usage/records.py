@@ -35,10 +35,7 @@ _CLOUD_IDS = tuple(replies.PROVIDERS_BY_ID)
 _LABELS = ("account", "session", "release", "region")
 _LONGEST_REPLY = 15 * MINUTE
 _BASIC_FIELDS = ("route", "model", "id", "timestamp", "format")
-_DETAIL_KEYS = first_keys(path for name, paths in FIELDS.items() if name not in _BASIC_FIELDS for path in paths) | {
-    "request",
-    "prefix",
-}
+_DETAIL_KEYS = first_keys(path for name, paths in FIELDS.items() if name not in _BASIC_FIELDS for path in paths)
 
 
 def read_records(records: Iterable[Any], route: str | None, now: float, max_age: float = math.inf) -> Batch:
@@ -135,6 +132,8 @@ def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[C
     format_hint = record.get("format")
     reader = reader_for(usage, format_hint)
     reader.read(usage, call, warnings, format_hint not in (None, ""))
+    if layout.has_fingerprint:
+        _add_fingerprint(call, record, warnings)
     if (call_id := call.id) and call_id.startswith(_CLOUD_IDS):
         _add_cloud(call, call_id)
 
@@ -223,8 +222,6 @@ def _add_details(call: Call, record: Json, layout: _Layout, warnings: list[Cavea
         call.provider = _provider(record, layout)
     if layout.tier:
         call.tier = _tier(record, layout.tier)
-    if layout.has_fingerprint:
-        _add_fingerprint(call, record, warnings)
     if layout.ttl and (ttl := layout.ttl(record)) not in (None, ""):
         call.ttl = read_lifetime(ttl)
     if record.get("writes_hidden") in (True, "true", "True", "TRUE"):
@@ -249,14 +246,15 @@ def _add_details(call: Call, record: Json, layout: _Layout, warnings: list[Cavea
 def _add_fingerprint(call: Call, record: Json, warnings: list[Caveat]) -> None:
     """The request also gives the model and the lifetime of the writes, for the replies that do not."""
     reasons: list[str] = []
-    facts = read_request(replies.request_of(record), record.get("prefix"), reasons)
+    mostly_read = call.read > 9 * (call.uncached + call.write)
+    facts = read_request(replies.request_of(record), record.get("prefix"), reasons, mostly_read)
     warnings += [Caveat(reason, Code.FIELD_DROPPED) for reason in reasons]
     call.prefix = facts.prefix
     with suppress(Refused):
         if facts.model and (call.model == NO_MODEL or is_bedrock_name_of(facts.model, call.model)):
             call.model = read_name(facts.model, "model")
     with suppress(Refused):
-        if facts.cache_ttl:
+        if facts.cache_ttl and not call.ttl:
             call.ttl = read_lifetime(facts.cache_ttl)
 
 

@@ -8,6 +8,7 @@ tells apart the calls of one group. It depends only on the set of spans, never o
 from bisect import bisect_left, insort
 from collections.abc import Iterable
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,8 +18,9 @@ SLOT_NS = 127 * 10**9  # not whole minutes, at which scheduled jobs would all li
 MARGIN_NS = 5 * 10**9  # a span that ends this near to another slot is in that slot's group too
 
 _SIZE_BITS = 36  # of a group's number; the slot is above them
-_MAX_POOLS = 16  # these two keep the time that a group takes in step with its size
-_MAX_CANDIDATES = 64
+# No real call comes near these. They keep the time that a group takes in step with its size.
+_MAX_LIBRARIES = 8
+_MAX_CANDIDATES = 32
 _OPTIONAL_FIELDS = ("provider", "tier", "geo", "ttl", "session", "release", "region", "ttft_ms", "account")
 
 
@@ -63,7 +65,8 @@ class _Cluster:
 
     def absorb(self, other: "_Cluster") -> None:
         self.spans += other.spans
-        self.scopes |= other.scopes
+        if len(self.scopes) < _MAX_LIBRARIES:
+            self.scopes |= other.scopes
         self.response_id = self.response_id or other.response_id
         self.start_ns = min(self.start_ns, other.start_ns)
         self.end_ns = max(self.end_ns, other.end_ns)
@@ -108,7 +111,7 @@ def _join_by_parent(clusters: list[_Cluster]) -> list[_Cluster]:
     by_span = {(seen.trace, seen.span): cluster for cluster in clusters for seen in map(_sighting, cluster.spans)}
     absorbed = set()
     for child in clusters:
-        for seen in map(_sighting, child.spans):
+        for seen in map(_sighting, child.spans if len(child.spans) < _MAX_LIBRARIES else ()):
             parent = by_span.get((seen.trace, seen.parent))
             if parent and parent is not child and _may_wrap(parent, child):
                 parent.absorb(child)
@@ -131,27 +134,39 @@ def _join_by_time(clusters: list[_Cluster]) -> list[_Cluster]:
     One library never sees a call twice, which keeps parallel calls with equal counts apart. Taking the spans as
     they end, each with the earliest that fits inside it, pairs as many as can be paired.
     """
-    ended: dict[tuple[frozenset[str], bool], list[_Cluster]] = {}  # by scopes and whether it has an id; by start
+    # What has ended so far, by its libraries and whether it has an id. Each list is in the order of the starts.
+    ended: dict[tuple[frozenset[str], bool], list[_Cluster]] = {}
     for outer in sorted(clusters, key=lambda cluster: (cluster.end_ns, -cluster.start_ns)):
-        candidates = [
-            (inner, pool)
-            for (scopes, has_id), pool in islice(ended.items(), _MAX_POOLS)
+        matches = [
+            match
+            for (scopes, has_id), pool in islice(ended.items(), 2 * _MAX_LIBRARIES)
             if scopes.isdisjoint(outer.scopes) and not (has_id and outer.response_id)
-            for inner in _started_since(outer.start_ns, pool)
-            if _may_be_one_call(outer.spans[0], inner.spans[0])
+            if (match := _best_within(outer, pool))
         ]
-        if candidates:
-            read = outer.spans[0].read
-            inner, pool = min(candidates, key=lambda found: (found[0].spans[0].read != read, found[0].start_ns))
-            pool.remove(inner)
-            outer.absorb(inner)
+        if matches:
+            best = min(matches, key=lambda match: (match.other_reads, match.start_ns))
+            outer.absorb(best.pool.pop(best.position))
         insort(ended.setdefault((outer.scopes, bool(outer.response_id)), []), outer, key=_start)
     return [cluster for pool in ended.values() for cluster in pool]
 
 
-def _started_since(start_ns: int, pool: list[_Cluster]) -> list[_Cluster]:
-    first = bisect_left(pool, start_ns, key=_start)
-    return pool[first : first + _MAX_CANDIDATES]
+class _Match(NamedTuple):
+    pool: list[_Cluster]
+    position: int
+    start_ns: int
+    other_reads: bool  # one of the two shows no cache counts, so a better match may exist
+
+
+def _best_within(outer: _Cluster, pool: list[_Cluster]) -> _Match | None:
+    first = bisect_left(pool, outer.start_ns, key=_start)
+    fallback = None
+    for index, inner in enumerate(pool[first : first + _MAX_CANDIDATES], first):
+        if _may_be_one_call(outer.spans[0], inner.spans[0]):
+            match = _Match(pool, index, inner.start_ns, inner.spans[0].read != outer.spans[0].read)
+            if not match.other_reads:
+                return match
+            fallback = fallback or match
+    return fallback
 
 
 def _may_be_one_call(one: Call, other: Call) -> bool:

@@ -17,13 +17,13 @@ _NOT_A_COUNT = re.compile(
     r"|ttl$|key|id|ms|seconds|time|bytes|characters|diagnostics|advisor)\b"
 )
 _POSITIVE_NUMERAL = re.compile(r"[ 0]*[1-9][0-9., ]*")
-_NOT_USAGE = ("prefix", "request")  # in a flat record, these lie beside the counts
+_READ_ELSEWHERE = ("iterations", "prefix", "request")  # in a flat record, the last two lie beside the counts
 
 
 def refuse_unknown_counts(usage: Json, missing: list[Kind], parent: str = "", depth: int = _DEPTH) -> None:
     """Refuse a usage with a number whose key reads like one of the `missing` counts."""
     for key, value in usage.items():
-        if not value or value is True or len(key) > _LONGEST_KEY or key in _NOT_USAGE:
+        if not value or value is True or len(key) > _LONGEST_KEY or key in _READ_ELSEWHERE:
             continue
         if type(value) is dict or type(value) is list:
             for inner in (value if type(value) is list else [value]) if depth else ():
