@@ -97,15 +97,3 @@ def window(length: str | None, start: str | None, end: str | None, month: str | 
     from cachemeter.reports.window import read_window
 
     return read_window(length, start, end, month, now=time.time(), prefix="--")
-
-
-# Until backtest has moved.
-def Stretch(start=None, end=None):  # type: ignore[no-untyped-def]  # noqa: N802
-    from cachemeter.reports.window import Window
-
-    return Window(start, end)
-
-
-def reader(files, route, dates, decimal_comma, encoding):  # type: ignore[no-untyped-def]
-    options = FileOptions(files, route, None, dates, decimal_comma, encoding)
-    return options.reader(offline_settings(None))

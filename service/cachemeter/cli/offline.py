@@ -144,14 +144,3 @@ class FileSource:
         window = Window(*covered(totals)) if totals else self._window
         counts_calls = all(total.requests for total in totals)
         return RouteReport(found, by, window, notes, of_totals=True, counts_calls=counts_calls)
-
-
-# Until backtest has moved.
-def settings(config):  # type: ignore[no-untyped-def]
-    return offline_settings(config)
-
-
-def history(reader, settings, stretch):  # type: ignore[no-untyped-def]
-    source = FileSource(FileOptions(None, None, None, None, False, None), stretch)
-    source.settings, source._reader = settings, reader
-    return source.history(needs_times=True)
