@@ -26,7 +26,7 @@ class WatchedCall:
         self._api = api
         self._recorder = hooks.recorder
         self._tags = {"timestamp": time.time(), **hooks.tags()}
-        self._request = hooks.recorder.describe(request)
+        self._request = hooks.recorder.describe(request, may_be_empty=True)  # the provider may hold it all
         self._started = time.perf_counter()
         self._streamed_reply: Record | None = None
         self._finished = False

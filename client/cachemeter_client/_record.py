@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cachemeter_client._log import Drops
 from cachemeter_client.formats.fingerprints import Fingerprinter
 from cachemeter_client.formats.replies import FIELDS, LITELLM_FIELDS, first_at
-from cachemeter_client.formats.requests import UnreadableRequest, read_prompt
+from cachemeter_client.formats.requests import EmptyRequest, UnreadableRequest, read_prompt
 from cachemeter_client.formats.sendable import Record, fields_of, label, sendable
 
 _ID = FIELDS["langchain_id"] + FIELDS["id"] + LITELLM_FIELDS["id"]  # LangChain makes up the `id` of its messages
@@ -36,7 +36,7 @@ class Recorder:
         self._put = put
         self._fingerprinter = Fingerprinter(salt)
 
-    def describe(self, request: object) -> RequestSummary:
+    def describe(self, request: object, *, may_be_empty: bool = False) -> RequestSummary:
         if request is None:
             return RequestSummary()
         try:
@@ -44,7 +44,8 @@ class Recorder:
             return RequestSummary(self._fingerprinter.prefix(prompt), prompt.model, prompt.cache_ttl)
         except Exception as error:  # the counts are still worth having
             reason = str(error) if isinstance(error, UnreadableRequest) else type(error).__name__
-            self.drops.warn(f"cachemeter sends a call without its fingerprint: {reason}")
+            if not (may_be_empty and isinstance(error, EmptyRequest)):
+                self.drops.warn(f"cachemeter sends a call without its fingerprint: {reason}")
             return RequestSummary()
 
     def queue(self, reply: object, tags: Mapping[str, object], request: RequestSummary) -> None:

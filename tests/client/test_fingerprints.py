@@ -137,6 +137,7 @@ def test_a_change_shows_in_its_own_block_only_and_a_block_hashes_alike_anywhere(
 
     assert changed(call(), call(system="It is 09:01")) == ["system[0]"]
     assert changed(call(), call(role="assistant")) == ["messages[0].content[0]"]
+    assert column(call(), "hash")[3] != column(call(role="assistant"), "hash")[3]
     assert changed(call(), call(tools=(TOOL, TOOL | {"name": "reap"}))) == ["tools[1]"]
     assert column(call(tools=(TOOL | {"name": "read"}, TOOL)), "hash")[:2] == column(call(), "hash")[1::-1]
 

@@ -67,6 +67,12 @@ def test_a_long_conversation_keeps_the_pieces_of_its_system_prompt_unless_it_was
     assert (cut_blocks(200, False), cut_blocks(200, True), len(cut_blocks(8, True))) == ([0], [], 3)
 
 
+def test_a_document_late_in_a_long_conversation_keeps_its_pieces():
+    request = conversation(200)
+    request["messages"].append({"role": "user", "content": request["system"] * 4})
+    assert list(unpack(pack_prompt(read_prompt(request))).pieces) == [0, 200]
+
+
 def test_a_conversation_of_200_blocks_takes_under_1_kb_a_call_on_disk_and_holds_no_text(serve):
     server, calls = serve(), 400
     prefix = Fingerprinter().prefix(read_prompt(conversation(200)))
@@ -115,6 +121,7 @@ def test_the_packing_of_version_1_is_still_read():
     )
     request = REQUESTS["bedrock converse"] | REQUESTS["a few long lines"]
     assert unpack(b64decode(stored)) == unpack(pack_prompt(read_prompt(request)))
+    assert list(unpack(b64decode(stored)).hashes) == [15696119, 7327910, 11701585, 6523312, 918769, 517353]
 
 
 BLOCK = {"name": "system[0]", "hash": "0123abcd"}

@@ -29,6 +29,10 @@ class UnreadableRequest(ValueError):
     """The message says why, and quotes nothing of the request."""
 
 
+class EmptyRequest(UnreadableRequest):
+    """It has no prompt where any API keeps one."""
+
+
 class Endpoint(NamedTuple):
     api: str
     model: str | None  # where the URL names it
@@ -132,7 +136,7 @@ class _PromptReader:
         if len(self._blocks) > MAX_BLOCKS:
             raise UnreadableRequest(_TOO_LONG)
         if not self._blocks:
-            raise UnreadableRequest("request has no messages, input or contents")
+            raise EmptyRequest("request has no messages, input or contents")
         for name, setting in REQUESTS["settings"].items():
             value = self._first(setting["paths"])
             if value is not None and value not in setting["defaults"]:
