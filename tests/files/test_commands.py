@@ -128,7 +128,8 @@ def test_explain_finds_the_same_cause_in_a_file_and_in_the_service(write, run, s
         assert (cause["cause"], cause["requests"]) == ("expired", 5)
         assert "expired" in run("explain", "slow", *source).out
         assert "Routes with calls: slow" in run("explain", "sloe", *source).err
-    assert json.loads(run("explain", "slow", path, "--json", "--from", times[4]).out)["requests"] == 2
+    late = json.loads(run("explain", "slow", path, "--json", "--from", times[4]).out)
+    assert (late["requests"], [cause["cause"] for cause in late["causes"]]) == (2, ["expired"])
 
 
 def test_backtest_replays_in_time_order_with_the_configured_rules(write, run):

@@ -218,6 +218,12 @@ def test_a_file_without_calls_says_what_it_looks_like_and_lacks(content, looks_l
     assert "SECRET" not in result.err
 
 
+def test_a_langfuse_input_too_small_to_hold_the_cache_excludes_it_whatever_the_total(write):
+    usage = {"input": 5, "output": 1, "total": 6, "cache_read_input_tokens": 900}
+    (row,) = rows_of(write("a.jsonl", [exports.langfuse()[1] | {"usageDetails": usage}]))
+    assert (row.call.uncached, row.call.read) == (5, 900)
+
+
 def test_an_unknown_cache_key_of_langfuse_is_not_read_as_zero(write, run):
     row = exports.langfuse()[1] | {"usageDetails": {"input": 5, "tokens_from_cache": 900}}
     assert "tokens_from_cache looks like a count of cache reads" in run("report", write("a.jsonl", [row])).err

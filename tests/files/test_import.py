@@ -88,6 +88,12 @@ def test_the_same_counts_without_a_time_are_another_call_in_another_file(write, 
     assert server.routes()["untimed"]["requests"] == 2
 
 
+def test_long_fingerprints_go_in_smaller_posts(write, send, monkeypatch):
+    monkeypatch.setattr(upload, "PREFIX_BYTES", 1)
+    calls = [call("parts", n, prefix=RICH["prefix"]) for n in range(3)]
+    assert send(write("a.jsonl", [*calls, call("parts")])).out.startswith("4 calls stored, 0 already there")
+
+
 def test_the_summary_accounts_for_every_row(write, send):
     old, ahead = call("mixed", 1, at=EARLIER - 500 * DAY), call("mixed", 1, at=EARLIER + DAY)
     write("a.jsonl", [call("mixed", 1), old, ahead, *[{"input_tokens": 1}] * 30])

@@ -87,6 +87,20 @@ def test_a_report_that_names_no_model_has_a_verdict_and_no_dollars(write, run):
     assert "grouped by model" in run("report", path).out
 
 
+def test_a_model_that_is_not_listed_misses_its_writes_if_it_has_any_and_else_its_uncached_tokens(write, run):
+    def prefix_hit_rate(*days):
+        rows = [console_row(day, model_version="in-house") for day in days]
+        return shown(run, write("a.csv", as_csv(rows)))["total"]["prefix_hit_rate"]
+
+    assert prefix_hit_rate(Counts(0, 900, 0, 100)) == 0.1
+    assert prefix_hit_rate(Counts(0, 900, 0, 100), Counts(DAY // 60, 0, 100, 0)) == 0.5
+
+
+def test_openai_totals_whose_input_lacks_the_cache_are_refused(write, run):
+    row = {"start_time": int(START), **openai_result(CALLS[1], input_tokens=12)}
+    assert "exceed input_tokens" in run("report", write("a.csv", as_csv([row]))).err
+
+
 def test_exports_that_overlap_count_the_fuller_day(write, run):
     morning = write("1.csv", as_csv([console_row(Counts(0, 40, 0, 0)), console_row(Counts(-DAY // 60, 7, 0, 0))]))
     evening = write("2.csv", as_csv([console_row(Counts(0, 100, 0, 0))]))
