@@ -226,6 +226,7 @@ def test_pieces_add_up_to_the_text(parts):
 def test_the_first_long_texts_and_a_later_document_are_cut():
     turns = [user("\n".join(document(turn, 400 if turn == 7 else 20))) for turn in range(9)]
     assert [index for index, pieces in enumerate(column(prefix(*turns), "pieces")) if pieces] == [0, 1, 2, 7]
+    assert sum(map(bool, column(prefix(*turns[:4] * 50), "pieces"))) == 1
 
 
 def nested(depth):

@@ -88,7 +88,9 @@ def _keyed_digest(key: bytes, speaker: str, length: int, checksum: int) -> str:
 
 def _texts_to_cut(blocks: list[PromptBlock]) -> list[int]:
     """The first long texts, where a change loses the most, and any other that is much of the request."""
-    shortest, first = _PIECE_RULES["min_text_bytes"], _PIECE_RULES["first_texts"]
+    shortest = _PIECE_RULES["min_text_bytes"]
+    # The service has no room for more in a long conversation.
+    first = 1 if len(blocks) > _PIECE_RULES["one_text_above_blocks"] else _PIECE_RULES["first_texts"]
     large = max(shortest, _PIECE_RULES["min_share_of_request"] * sum([block.size for block in blocks]))
     chosen: list[int] = []
     for index, block in enumerate(blocks):
