@@ -11,13 +11,11 @@ import msgspec
 
 from cachemeter.formats.replies import USAGE, Paths, first_at
 from cachemeter.usage.call import Refused
-from cachemeter.usage.paths import first_keys
-from cachemeter.usage.records import RECORD_PATHS
+from cachemeter.usage.fields import RECORD_PATHS
 
 # Decoded JSON can weigh fifty times its text. This bounds it, far above what 32 MiB of real replies hold.
 MAX_VALUES = 4_000_000
 
-_COMMONEST_KEYS = ("route", "id", "model", "usage")  # the decoder tries a type's keys in turn, so these come first
 _ALL_BYTES = bytes(range(256))
 _decoder = msgspec.json.Decoder()
 
@@ -88,7 +86,7 @@ def decode_line(line: bytes) -> Any:
 def _object_with_only(paths: Paths) -> Any:
     """A type that decodes to a dict with just what lies on these paths."""
     fields: dict[str, Any] = {}
-    for key in sorted(first_keys(paths), key=_COMMONEST_KEYS.__contains__, reverse=True):
+    for key in dict.fromkeys(path[0] for path in paths):
         inner = tuple(path[1:] for path in paths if path[0] == key)
         fields[key] = Any if () in inner else _object_with_only(inner) | list | str | int | float | bool | None
     return TypedDict("Object", fields, total=False)  # type: ignore[operator]

@@ -101,7 +101,7 @@ class Note(Struct):
 
     index: int
     reason: str
-    code: Code = Code.OVER_LIMIT
+    code: Code
 
 
 class Batch(Struct):

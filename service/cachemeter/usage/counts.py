@@ -33,6 +33,8 @@ class _Level:
     ) -> None:
         self._prefix = prefix
         self._counts = [(key, places[key,]) for key in keys if (key,) in places]
+        if not prefix and not any(_COUNTS[place] == "total" for _, place in self._counts):  # nothing to check against
+            self._counts = [(key, place) for key, place in self._counts if place < len(_BILLED)]
         self._branches = [(key, branches[key]) for key in keys if key in branches]
         self._unknown = [key for key in keys if (key,) not in places and key not in branches]
 
@@ -44,12 +46,15 @@ class _Level:
                 known = found[place]
                 if known is None or count > known:  # gateways repeat a count under several keys, or zero one of them
                     found[place] = count
-        holds_more = any(map(usage.get, self._unknown)) if self._unknown else False
+        holds_more = False
         for key, levels in self._branches:
             if type(inner := usage[key]) is dict:
                 holds_more |= levels[tuple(inner)].collect(inner, found)
             elif inner:
                 holds_more = True
+        for key in self._unknown:
+            if usage[key]:
+                return True
         return holds_more
 
     def _odd(self, value: object, key: str, place: int) -> int | None:

@@ -2,40 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
-from cachemeter.formats import replies
-from cachemeter.formats.replies import FIELDS, USAGE_FIELDS, Paths, first_at, value_at
-from cachemeter.times import HOUR, MINUTE, format_duration
-from cachemeter.usage import litellm, sightings
+from cachemeter.formats.replies import USAGE_FIELDS, first_at
+from cachemeter.times import HOUR, format_duration
+from cachemeter.usage import fields, litellm, sightings
 from cachemeter.usage.call import NO_MODEL, Batch, Call, Caveat, Code, Note, Refused, Sighting
 from cachemeter.usage.counts import reader_for
+from cachemeter.usage.fields import CLOUD_IDS, RECORD_LAYOUTS
 from cachemeter.usage.passes import with_passes
-from cachemeter.usage.paths import Json, Layouts, finder, first_keys, narrow
-from cachemeter.usage.requests import read_request
-from cachemeter.usage.values import is_bedrock_name_of, read_id, read_lifetime, read_milliseconds, read_name, read_time
+from cachemeter.usage.values import read_id, read_name
 
-__all__ = ["RECORD_PATHS", "read_calls", "read_name", "read_records"]
+__all__ = ["read_calls", "read_name", "read_records"]
 
 MAX_WARNINGS = 100
-
-# All that is read of a record that has a usage object.
-RECORD_PATHS: Paths = (
-    *replies.USAGE,
-    *(path for paths in FIELDS.values() for path in paths),
-    *litellm.PATHS,
-    ("providerMetadata",),
-    ("request",),
-    ("prefix",),
-)
-
-_CLOUD_IDS = tuple(replies.PROVIDERS_BY_ID)
-_LABELS = ("account", "session", "release", "region")
-_LONGEST_REPLY = 15 * MINUTE
-_BASIC_FIELDS = ("route", "model", "id", "timestamp", "format")
-_DETAIL_KEYS = first_keys(path for name, paths in FIELDS.items() if name not in _BASIC_FIELDS for path in paths)
 
 
 def read_records(records: Iterable[Any], route: str | None, now: float, max_age: float = math.inf) -> Batch:
@@ -51,9 +31,8 @@ def read_records(records: Iterable[Any], route: str | None, now: float, max_age:
                 if not call.timed:
                     call.at = now + index * 1e-5  # keeps the order of the request
                 elif not oldest <= call.at <= now:
-                    _refuse_time(call.at, now, max_age)
-                    call.at = now
-            batch.calls += calls
+                    call.at = _now_or_refuse(call.at, now, max_age)
+                batch.calls.append(call)
             if not calls:
                 batch.skipped += 1
         except Refused as refusal:
@@ -65,40 +44,14 @@ def read_records(records: Iterable[Any], route: str | None, now: float, max_age:
     return batch
 
 
-def _refuse_time(at: float, now: float, max_age: float) -> None:
-    """Only a time that is a little ahead passes."""
-    if at > now + HOUR:
-        raise Refused("timestamp is more than an hour ahead; check the sender's clock and zone", Code.IN_THE_FUTURE)
+def _now_or_refuse(at: float, now: float, max_age: float) -> float:
+    """For a time that is too old or ahead. One that is only a little ahead counts as now."""
     if at < now:
         reason = f"timestamp is too old: keep_calls is {format_duration(max_age)}; raise it to go back further"
         raise Refused(reason, Code.TOO_OLD)
-
-
-class _Layout:
-    """Where the records that have one set of keys keep each field. A finder is None where they have none."""
-
-    def __init__(self, keys: frozenset[str]) -> None:
-        self.is_litellm = replies.is_litellm_entry(keys)
-        self.usage = narrow(replies.USAGE, keys)
-        self.model = finder(FIELDS["model"], keys)
-        self.id = finder(FIELDS["id"], keys)
-        self.langchain_id = finder(FIELDS["langchain_id"], keys)
-        self.time = finder(FIELDS["timestamp"], keys)
-        self.request_time = finder(FIELDS["request_timestamp"], keys)
-        self.provider = finder(FIELDS["provider"], keys)
-        self.tier = narrow(FIELDS["service_tier"], keys)
-        self.ttl = finder(FIELDS["cache_ttl"], keys)
-        self.miss_reason = finder(FIELDS["miss_reason"], keys)
-        self.labels = [label for label in _LABELS if label in keys]
-        self.is_vercel = "providerMetadata" in keys
-        self.usage_is_plain = self.usage[:1] == (("usage",),) and not self.is_vercel
-        self.has_fingerprint = "request" in keys or "prefix" in keys
-        self.has_details = not keys.isdisjoint(_DETAIL_KEYS)
-
-
-_RECORD_KEYS = first_keys(RECORD_PATHS)
-_layout_of = lru_cache(maxsize=1024)(_Layout)
-_LAYOUTS = Layouts(lambda keys: _layout_of(_RECORD_KEYS.intersection(keys)))
+    if at > now + HOUR:
+        raise Refused("timestamp is more than an hour ahead; check the sender's clock and zone", Code.IN_THE_FUTURE)
+    return now
 
 
 def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[Call]:
@@ -111,7 +64,7 @@ def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[C
             warnings.append(record)
             return []
         raise record if isinstance(record, Refused) else Refused("a record must be a JSON object")
-    layout = _LAYOUTS[tuple(record)]
+    layout = RECORD_LAYOUTS[tuple(record)]
     if layout.is_litellm:
         plain = litellm.as_record(record, route)
         return [] if plain is None else read_calls(plain, route, warnings)
@@ -121,25 +74,25 @@ def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[C
     route = read_name(route if own_route is None else own_route, "route")
     model = read_name(model, "model") if layout.model and (model := layout.model(record)) else NO_MODEL
     call_id = read_id(layout.id(record)) if layout.id else None
-    at = _time(record, layout) if layout.time else 0
+    at = fields.find_time(record, layout) if layout.time else 0
     call = Call(route, at, 0, 0, 0, 0, 0, model, call_id, at > 0)
     if layout.has_details:
-        _add_details(call, record, layout, warnings)
+        fields.add_details(call, record, layout, warnings)
 
     usage = record.get("usage") if layout.usage_is_plain else None
     if type(usage) is not dict:
-        usage = _usage(record, layout)
+        usage = fields.find_usage(record, layout)
     format_hint = record.get("format")
     reader = reader_for(usage, format_hint)
-    reader.read(usage, call, warnings, format_hint not in (None, ""))
+    reader.read(usage, call, warnings, bool(format_hint))
     if layout.has_fingerprint:
-        _add_fingerprint(call, record, warnings)
-    if (call_id := call.id) and call_id.startswith(_CLOUD_IDS):
-        _add_cloud(call, call_id)
+        fields.add_fingerprint(call, record, warnings)
+    if (call_id := call.id) and call_id.startswith(CLOUD_IDS):
+        fields.add_cloud(call, call_id)
 
     calls = [call]
     if reader.has_more_fields:
-        _add_usage_fields(call, usage)
+        fields.add_usage_fields(call, usage)
         if type(iterations := first_at(usage, USAGE_FIELDS["iterations"])) is list:
             calls = with_passes(call, iterations, reader.shape.name == "anthropic", warnings)
     if call.model == NO_MODEL and not call.provider:
@@ -147,116 +100,3 @@ def read_calls(record: Any, route: str | None, warnings: list[Caveat]) -> list[C
     if "sighting" in record and type(sighting := record["sighting"]) is Sighting:  # not JSON, so only spans have one
         calls[:1] = sightings.grouped(call, sighting)
     return calls
-
-
-def _usage(record: Json, layout: _Layout) -> Json:
-    for path in layout.usage:
-        usage = record[path[0]] if len(path) == 1 else value_at(record, path)
-        if type(usage) is dict:
-            if layout.is_vercel and "cachedInputTokens" in usage:
-                return _with_vercel_5_writes(usage, record)
-            return usage
-        if usage is not None:
-            raise Refused(f"{'.'.join(path)} must be an object of token counts", Code.BAD_FIELD)
-    return record
-
-
-def _with_vercel_5_writes(usage: Json, record: Json) -> Json:
-    """Version 5 of the Vercel AI SDK leaves the writes, and Bedrock's lifetimes, in the provider's metadata."""
-    for path in FIELDS["vercel_5_write"]:
-        if (count := value_at(record, path)) is not None:
-            return usage | {"cacheCreationInputTokens": count, "raw": value_at(record, path[:-1])}
-    return usage
-
-
-def _provider(record: Json, layout: _Layout) -> str:
-    if layout.provider and (provider := layout.provider(record)):
-        return read_name(provider, "provider")
-    metadata = record.get("providerMetadata")  # Vercel keys it by provider
-    if metadata and type(metadata) is dict:
-        with suppress(Refused):
-            return read_name(next(iter(metadata)), "provider")
-    return ""
-
-
-def _time(record: Json, layout: _Layout) -> float:
-    if not layout.time or not (sent := layout.time(record)):
-        return 0
-    at = read_time(sent)
-    # pydantic-ai's `timestamp` is that of the reply.
-    if layout.request_time and (started := layout.request_time(record)):
-        return read_time(started) if 0 < at - read_time(started) < _LONGEST_REPLY else at
-    return at
-
-
-def _tier(holder: Json, paths: Paths) -> str:
-    """The first tier that has a price of its own."""
-    for path in paths:
-        if path[0] in holder and type(word := value_at(holder, path)) is str and word.lower() in replies.TIERS:
-            return replies.TIERS[word.lower()]
-    return ""
-
-
-def _add_cloud(call: Call, call_id: str) -> None:
-    """Claude's replies look the same on every cloud, but for their ids."""
-    for start, cloud in replies.PROVIDERS_BY_ID.items():
-        if call_id.startswith(start) and call.provider in ("", "anthropic"):
-            call.provider = cloud
-
-
-def _add_usage_fields(call: Call, usage: Json) -> None:
-    call.tier = _tier(usage, USAGE_FIELDS["service_tier"]) or call.tier
-    if first_at(usage, USAGE_FIELDS["inference_geo"]) == "us":
-        call.geo = "us"
-    if any(key in usage for (key,) in USAGE_FIELDS["openrouter"]):
-        # The prices are OpenRouter's own. Its `provider` is the host that served the call, each with its own cache.
-        host, call.provider = call.provider, "openrouter"
-        if host and host.lower() != "openrouter":
-            call.account = f"{call.account}/{host}" if call.account else host
-
-
-def _add_details(call: Call, record: Json, layout: _Layout, warnings: list[Caveat]) -> None:
-    if layout.langchain_id and call.id and call.id.startswith(replies.MADE_UP_IDS):
-        call.id = read_id(layout.langchain_id(record)) or call.id
-    if layout.provider or layout.is_vercel:
-        call.provider = _provider(record, layout)
-    if layout.tier:
-        call.tier = _tier(record, layout.tier)
-    if layout.ttl and (ttl := layout.ttl(record)) not in (None, ""):
-        call.ttl = read_lifetime(ttl)
-    if record.get("writes_hidden") in (True, "true", "True", "TRUE"):
-        call.writes_hidden = True
-
-    # A bad diagnosis field is dropped with a warning: the counts matter more.
-    for field in layout.labels:
-        if (value := record[field]) is not None and value != "":
-            try:
-                setattr(call, field, read_name(str(value) if type(value) is int else value, field))
-            except Refused as refusal:
-                warnings.append(_dropped(refusal))
-    if (ttft := record.get("ttft_ms")) is not None:
-        try:
-            call.ttft_ms = read_milliseconds(ttft, "ttft_ms")
-        except Refused as refusal:
-            warnings.append(_dropped(refusal))
-    if layout.miss_reason and type(reason := layout.miss_reason(record)) is str and reason in replies.MISS_REASONS:
-        call.miss_reason = reason
-
-
-def _add_fingerprint(call: Call, record: Json, warnings: list[Caveat]) -> None:
-    """The request also gives the model and the lifetime of the writes, for the replies that do not."""
-    reasons: list[str] = []
-    mostly_read = call.read > 9 * (call.uncached + call.write)
-    facts = read_request(replies.request_of(record), record.get("prefix"), reasons, mostly_read)
-    warnings += [Caveat(reason, Code.FIELD_DROPPED) for reason in reasons]
-    call.prefix = facts.prefix
-    with suppress(Refused):
-        if facts.model and (call.model == NO_MODEL or is_bedrock_name_of(facts.model, call.model)):
-            call.model = read_name(facts.model, "model")
-    with suppress(Refused):
-        if facts.cache_ttl and not call.ttl:
-            call.ttl = read_lifetime(facts.cache_ttl)
-
-
-def _dropped(refusal: Refused) -> Caveat:
-    return Caveat(f"{refusal}, so it was dropped", Code.FIELD_DROPPED)

@@ -124,7 +124,7 @@ def is_shared(key: str, route_attributes: Sequence[str]) -> bool:
     return key in route_attributes or key == "service.name" or key in _SHARED
 
 
-class _Layout:
+class _SpanLayout:
     """What the spans that have one set of attributes hold."""
 
     def __init__(self, keys: frozenset[str]) -> None:
@@ -148,7 +148,7 @@ def _sources(table: dict[str, tuple[str, ...]], keys: frozenset[str]) -> list[tu
     return [(field, key) for field, preferred in table.items() for key in reversed(preferred) if key in keys]
 
 
-_layout = lru_cache(maxsize=256)(_Layout)
+_layout = lru_cache(maxsize=256)(_SpanLayout)
 
 
 def is_call(attributes: Json) -> bool:

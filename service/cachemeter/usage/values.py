@@ -27,12 +27,12 @@ def read_name(value: object, field: str) -> str:
 
 
 def read_id(value: object) -> str | None:
-    if type(value) is int:
-        value = str(value)
     if type(value) is str and len(value) <= MAX_ID and value.isprintable():
         return value or None
     if value is None:
         return None
+    if type(value) is int:
+        return read_id(str(value))
     raise Refused(f"id must be printable text of at most {MAX_ID} characters", Code.BAD_FIELD)
 
 
