@@ -14,7 +14,7 @@ import zlib
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress, pairwise
 
 import msgspec
@@ -30,10 +30,12 @@ _WIDE, _NARROW = 3, 2
 # These follow from the blocks before them, so few versions of one are ever compared. Their size adds to their hash.
 _NARROW_KINDS = (BlockKind.ASSISTANT, BlockKind.TOOL_USE, BlockKind.TOOL_RESULT, BlockKind.THINKING)
 _IS_NARROW = bytes(kind in _NARROW_KINDS for kind in range(256))
+_IS_WIDE = bytes(not is_narrow for is_narrow in _IS_NARROW)
 
 # A size is stored as its place in this scale: squares up to 4 KiB, and then steps of 4% up to 7 MB.
 _SIZES = [root * root for root in range(64)] + [4096 * 26**step // 25**step for step in range(192)]
 _SIZE_BOUNDS = [(low + high) // 2 for low, high in pairwise(_SIZES)]
+_size_code = lru_cache(maxsize=8192)(partial(bisect_left, _SIZE_BOUNDS))
 _SIZE_PLANES = [bytes(size >> shift & 0xFF for size in _SIZES) for shift in (0, 8, 16)]
 
 _USUAL_WORDS = (
@@ -97,19 +99,17 @@ def _pack(prefix: PrefixField, cut_blocks: list[int]) -> bytes:
         size_codes=_size_codes([block.bytes for block in blocks]),
         pieces=[(index, _size_codes(text.bytes), text.lines) for index, text in pieces],
     )
-    wide: list[str] = [prefix.key, *prefix.settings.values()]
-    narrow: list[str] = []
-    for block, is_narrow in zip(blocks, _kinds(name_codes, step_kinds).translate(_IS_NARROW), strict=True):
-        (narrow if is_narrow else wide).append(block.hash)
-    narrow += [digits for _, text in pieces for digits in text.hashes]
-    deflate = zlib.compressobj(wbits=-12, memLevel=4, zdict=_USUAL_WORDS)
+    hashes, kinds = [block.hash for block in blocks], _kinds(name_codes, step_kinds)
+    wide = [prefix.key, *prefix.settings.values(), *compress(hashes, kinds.translate(_IS_WIDE))]
+    narrow = list(compress(hashes, kinds.translate(_IS_NARROW)))
+    for _, text in pieces:
+        narrow += text.hashes
     return b"".join(
         [
             _HEADER.pack(1, len(wide), len(narrow)),
             _leading_bytes(wide, _WIDE),
             _leading_bytes(narrow, _NARROW),
-            deflate.compress(_encode_outline(outline)),
-            deflate.flush(),
+            _deflated(_encode_outline(outline)),
         ]
     )
 
@@ -153,8 +153,8 @@ def unpack(packed: bytes) -> Fingerprint:
 def map_hashes(packed: bytes, replace: Callable[[bytes], bytes]) -> bytes:
     """A freshly packed fingerprint, with each hash replaced by another of the same width."""
     wide, narrow, rest = _sections(packed)
-    hashes = [wide[at : at + _WIDE] for at in range(0, len(wide), _WIDE)]
-    hashes += [narrow[at : at + _NARROW] for at in range(0, len(narrow), _NARROW)]
+    layout = f"{_WIDE}s" * (len(wide) // _WIDE) + f"{_NARROW}s" * (len(narrow) // _NARROW)
+    hashes = struct.unpack(layout, wide + narrow)
     return b"".join([packed[: _HEADER.size], *map(replace, hashes), rest])
 
 
@@ -166,7 +166,7 @@ def _sections(packed: bytes) -> tuple[bytes, bytes, bytes]:
     return packed[_HEADER.size : wide_end], packed[wide_end:narrow_end], packed[narrow_end:]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _name_steps(names: tuple[str, ...], kinds: tuple[str, ...]) -> tuple[tuple[NameStep, ...], bytes, bytes]:
     """The different steps from name to name, the kind of block that takes each, and each block's step."""
     if not "".join(names).isprintable():
@@ -175,6 +175,12 @@ def _name_steps(names: tuple[str, ...], kinds: tuple[str, ...]) -> tuple[tuple[N
     steps = map(name_step, ("", *names), names)
     name_codes = bytes([codes.setdefault(step, len(codes)) for step in zip(steps, kinds, strict=True)])
     return tuple([step for step, _ in codes]), bytes([BlockKind[kind.upper()] for _, kind in codes]), name_codes
+
+
+@lru_cache(maxsize=256)
+def _deflated(outline: bytes) -> bytes:
+    deflate = zlib.compressobj(wbits=-12, memLevel=4, zdict=_USUAL_WORDS)
+    return deflate.compress(outline) + deflate.flush()
 
 
 def _kinds(name_codes: bytes, step_kinds: bytes) -> bytes:
@@ -197,7 +203,7 @@ def _leading_bytes(hashes: list[str], width: int) -> bytes:
 
 
 def _size_codes(sizes: list[int]) -> bytes:
-    return bytes([bisect_left(_SIZE_BOUNDS, size) for size in sizes])
+    return bytes(map(_size_code, sizes))
 
 
 def _sizes(codes: bytes) -> "array[int]":
