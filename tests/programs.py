@@ -129,7 +129,8 @@ class PostgreSQL:
 
     def _run(self, *arguments):
         command = [self._pg_ctl, *arguments, "-D", self.folder / "data"]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self.folder, **UNPRIVILEGED)
+        options = {"cwd": self.folder, "env": os.environ | {"HOME": str(self.folder)}, **UNPRIVILEGED}
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} {self._settings}"
@@ -163,8 +164,11 @@ class Citus(PostgreSQL):
 
     def new_database(self):
         url = super().new_database()
-        for node_url in (url, *(worker.new_database() for worker in self.workers)):
-            execute(node_url, "CREATE EXTENSION citus")
+        name = url.rpartition("/")[2]
+        for worker in self.workers:
+            execute(worker.url(), f"CREATE DATABASE {name}")
+        for node in (self, *self.workers):
+            execute(node.url(name), "CREATE EXTENSION citus")
         execute(url, f"SELECT citus_set_coordinator_host('127.0.0.1', {self.port})")
         for worker in self.workers:
             execute(url, f"SELECT citus_add_node('127.0.0.1', {worker.port})")

@@ -1,5 +1,9 @@
 import json
+import os
+import re
 import sqlite3
+import subprocess
+import sys
 import tomllib
 from contextlib import closing
 from pathlib import Path
@@ -7,28 +11,53 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import inspect
+from sqlalchemy import NullPool, create_engine, inspect
 
 from cachemeter.config import Settings
-from cachemeter.store.schema import metadata
-from tests.harness import App
+from cachemeter.store.schema import GRAINS, metadata
+from cachemeter.times import DAY, WEEK, floor
+from tests.harness import NOW, App
+from tests.programs import clean_environment, execute
+from tests.store.checks import assert_totals_equal_calls, query
 
-RELEASED = sorted(Path(__file__).with_name("released").glob("*.sql"))
+RELEASED = Path(__file__).with_name("released")
+CALLS = int(os.environ.get("MIGRATED_CALLS", 20_000))
+
+
+def assert_answers(app, pinned):
+    def identity(row):
+        return [row.get(name, "") for name in ("route", "model", "start")]
+
+    for question in pinned["answers"]:
+        rows = sorted(app.get(question["path"]).json()[question["key"]], key=identity)
+        assert len(rows) == len(question["rows"]), question["path"]
+        for row, expected in zip(rows, sorted(question["rows"], key=identity), strict=True):
+            assert {name: row[name] for name in expected} == pytest.approx(expected), question["path"]
+
+
+def restore(release, database_url):
+    kind = database_url.partition(":")[0]
+    dump = (release / f"{kind}.sql").read_text(encoding="utf-8")
+    if kind == "sqlite":
+        with closing(sqlite3.connect(database_url.removeprefix("sqlite:///"))) as database:
+            database.executescript(dump)
+    else:
+        execute(database_url, dump)
 
 
 def test_the_migrations_make_exactly_the_declared_schema(app):
     with app.service.store.database.read() as transaction:
         context = MigrationContext.configure(transaction.connection, opts={"compare_server_default": True})
         assert compare_metadata(context, metadata) == []
-        # Alembic compares neither keys nor the order of columns, and bulk inserts rely on both.
+        # Alembic compares neither keys nor the order of columns.
         found = inspect(transaction.connection)
         for name, table in metadata.tables.items():
             assert [column["name"] for column in found.get_columns(name)] == table.c.keys()
             assert found.get_pk_constraint(name)["constrained_columns"] == table.primary_key.columns.keys()
 
 
-@pytest.mark.parametrize("dump", RELEASED, ids=lambda dump: dump.stem)
-def test_a_released_database_still_opens_whole(dump, tmp_path, clock, receiver):
+@pytest.mark.parametrize("dump", sorted(RELEASED.glob("*.sql")), ids=lambda dump: dump.stem)
+def test_the_first_pinned_database_still_opens_whole(dump, tmp_path, clock, receiver):
     """Beside each dump is what it must still give. Neither file is ever edited."""
     pinned = json.loads(dump.with_suffix(".json").read_text(encoding="utf-8"))
     with closing(sqlite3.connect(tmp_path / "old.db")) as database:
@@ -37,11 +66,64 @@ def test_a_released_database_still_opens_whole(dump, tmp_path, clock, receiver):
     config = tomllib.loads(pinned["config"].replace("RECEIVER", receiver.url))
 
     with App(Settings(**config, database_url=f"sqlite:///{tmp_path}/old.db"), clock) as app:
-        for question in pinned["answers"]:
-            rows = app.get(question["path"]).json()[question["key"]]
-            assert len(rows) == len(question["rows"]), question["path"]
-            for row, expected in zip(rows, question["rows"], strict=True):
-                assert {name: row[name] for name in expected} == pytest.approx(expected), question["path"]
+        assert_answers(app, pinned)
         assert app.ingest(pinned["stored_record"])["duplicates"] == 1
         app.tick(2)  # the page that was still due goes out, and is not raised again
         assert [post.json["commonLabels"]["route"] for post in receiver.taken] == ["contract-qa"]
+
+
+@pytest.mark.parametrize("release", sorted(RELEASED.glob("*/")), ids=lambda folder: folder.name)
+def test_a_released_database_still_opens_whole(release, database_url, start, clock, receiver):
+    """`pin_release.py` wrote each folder by running that release. Its files are never edited."""
+    pinned = json.loads((release / "pinned.json").read_text(encoding="utf-8"))
+    restore(release, database_url)
+    clock.now = pinned["now"]
+    app = start(pinned["config"].replace("RECEIVER", receiver.url))
+
+    assert_answers(app, pinned)
+    assert app.ingest(pinned["stored_records"])["duplicates"] == len(pinned["stored_records"])
+    diagnosis = app.get("/v1/diagnosis?route=contract-qa").json()
+    assert [cause["block"] for cause in diagnosis["causes"]][:1] == ["system[0]"]
+    assert {entry["release"]: entry["figures"]["requests"] for entry in diagnosis["releases"]} == {"2.0": 20, "2.1": 20}
+    app.tick(3)
+    assert [post.json["commonLabels"]["route"] for post in receiver.taken] == ["still-due"]
+
+    # A deletion takes each call out of its own release's totals, so it shows that they were split rightly.
+    app.delete("/v1/calls", params={"route": "chat 💬", "from": floor(clock.now - 8 * DAY, DAY)}).raise_for_status()
+    assert "chat 💬" not in app.routes()
+    assert query(app, "SELECT count(*) FROM totals WHERE read < 0 OR write < 0 OR uncached < 0") == [(0,)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+def test_many_calls_are_migrated_in_flat_memory(database_url):
+    """MIGRATED_CALLS=10000000 makes it a real trial. Route 1 has a release of its own on each tenth call."""
+    restore(RELEASED / "0.1.0", database_url)
+    at = f"{int(NOW) - WEEK} + n * {WEEK / CALLS}"
+    with create_engine(database_url, poolclass=NullPool).begin() as connection:
+        for table in ("calls", "totals"):
+            connection.exec_driver_sql(f"DELETE FROM {table}")
+        connection.exec_driver_sql(f"""
+            WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {CALLS})
+            INSERT INTO calls SELECT 1 + (n & 1), n, 1, {at}, 5, 100 * (n & 2), 0, 0, 50 * (n & 4), true, n,
+                CASE WHEN n = n / 10 * 10 THEN 'build ' || n WHEN n & 8 = 0 THEN '1.0' END, NULL, NULL,
+                CASE WHEN n & 16 = 0 THEN 'AiAeALXgHzKAoC0aWsNSEQAA' END, NULL
+            FROM numbers
+        """)
+        for grain in GRAINS:
+            connection.exec_driver_sql(f"""
+                INSERT INTO totals SELECT {grain}, CAST(floor(at / {grain}) AS BIGINT) * {grain}, route, tariff,
+                    min(at), max(at), count(*) FILTER (WHERE read > 0), 0,
+                    count(*) FILTER (WHERE read = 0 AND write > 0),
+                    count(*) FILTER (WHERE read + write = 0), sum(uncached), sum(write), 0, 0, sum(read)
+                FROM calls GROUP BY 2, 3, 4
+            """)
+
+    script = "from cachemeter.cli import main\ntry: main()\nfinally: print(open('/proc/self/status').read())"
+    command = [sys.executable, "-c", script, "migrate", "--database-url", database_url]
+    status = subprocess.run(command, check=True, capture_output=True, text=True, env=clean_environment()).stdout
+    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+    print(f"peak memory: {peak / 1e6:.0f} MB")
+    assert "has been migrated" in status and peak < 250e6
+    assert query(database_url, "SELECT count(*) FROM calls") == [(CALLS,)]
+    assert query(database_url, "SELECT count(*) FROM names WHERE kind = 'release'") == [(1000 + 1 + 1,)]
+    assert_totals_equal_calls(database_url)

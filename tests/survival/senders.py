@@ -5,14 +5,9 @@ import threading
 from contextlib import contextmanager
 
 import httpx2
-from sqlalchemy import NullPool, create_engine
 
 from tests.harness import call
-
-
-def query(database_url, sql):
-    with create_engine(database_url, poolclass=NullPool).connect() as connection:
-        return [tuple(row) for row in connection.exec_driver_sql(sql)]
+from tests.store.checks import assert_totals_equal_calls, query
 
 
 @contextmanager
@@ -51,7 +46,6 @@ def retrying_senders(url, count=4):
 def assert_holds_exactly(server, calls):
     expected = len(calls), sum(call["usage"]["cache_read_input_tokens"] for call in calls)
     assert query(server.database_url, "SELECT count(*), sum(read) FROM calls") == [expected]
-    totals = "SELECT sum(hits + partials + misses + plain), sum(read) FROM totals GROUP BY grain"
-    assert query(server.database_url, totals) == [expected] * 4
+    assert_totals_equal_calls(server)
     gauges = [line for line in server.http.get("/metrics").text.splitlines() if "window_requests{" in line]
     assert sum(float(line.split()[-1]) for line in gauges if '"1h"' in line) == len(calls)

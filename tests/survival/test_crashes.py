@@ -4,7 +4,8 @@ import socket
 import time
 
 from tests.programs import until
-from tests.survival.senders import assert_holds_exactly, query, retrying_senders
+from tests.store.checks import query
+from tests.survival.senders import assert_holds_exactly, retrying_senders
 
 KILLS = int(os.environ.get("KILLS", 3))
 

@@ -11,16 +11,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import call, samples, traffic
-from tests.programs import PostgreSQL, until
-from tests.survival.senders import query
+from cachemeter.config import Settings
+from cachemeter.store.writer import Writer
+from tests.harness import App, call, samples, traffic
+from tests.programs import PostgreSQL, cachemeter, execute, own_postgresql, until
+from tests.store.checks import query
 
 linux_only = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 
 
 @pytest.fixture(scope="module")
-def own_postgresql():
-    server = PostgreSQL()
+def stoppable_postgresql():
+    server = own_postgresql()
     yield server
     server.remove()
 
@@ -74,11 +76,13 @@ def full(server, _):
 @linux_only
 @pytest.mark.parametrize("outage", [stopped, hung, locked, full])
 def test_an_outage(serve, receiver, request, outage):
-    postgresql = request.getfixturevalue("own_postgresql") if outage in (stopped, hung) else None
+    postgresql = request.getfixturevalue("stoppable_postgresql") if outage in (stopped, hung) else None
     config = f'evaluate_every = "200ms"\n[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"'
     server = serve(config, database_url=postgresql and postgresql.new_database())
     server.http.post("/v1/usage", json=traffic("r", 0.1, 100, time.time() - 7200, time.time() - 3600))
     until(lambda: query(server.database_url, "SELECT state FROM deliveries") == [("delivered",)])
+
+    server.http.post("/v1/usage", json=call("late", read=1))  # so that the next one goes straight to its commit
 
     with outage(server, postgresql), ThreadPoolExecutor() as pool:
         ready, scrape = (pool.submit(server.http.get, path, timeout=10) for path in ("/readyz", "/metrics"))
@@ -93,6 +97,59 @@ def test_an_outage(serve, receiver, request, outage):
     recovered = time.time()
     evaluated = "cachemeter_last_evaluation_timestamp_seconds"
     until(lambda: samples(server.http.get("/metrics").text)[evaluated][()] > recovered)
-    assert server.routes()["late"]["requests"] == 1  # what was refused was not stored
+    assert server.routes()["late"]["requests"] == 2  # what was refused was not stored
     assert [alert["state"] for alert in server.http.get("/v1/alerts").json()["alerts"]] == ["firing"]
     assert len(receiver.attempts) == 1 and "Traceback" not in server.log
+
+
+def test_it_waits_alive_and_unready_for_a_database_that_is_down_at_its_start(serve, stoppable_postgresql):
+    url = stoppable_postgresql.new_database()
+    with stopped(None, stoppable_postgresql):
+        server = serve(database_url=url)
+        assert server.http.get("/readyz").status_code == 503
+        assert "waiting for the database" in server.http.post("/v1/usage", json=call()).json()["detail"]
+        assert samples(server.http.get("/metrics").text)["cachemeter_database_up"][()] == 0
+    until(lambda: server.http.post("/v1/usage", json=call()).is_success)
+    assert server.stop() == 0 and "Traceback" not in server.log
+
+
+def test_a_restart_of_the_database_while_idle_costs_no_post(serve, stoppable_postgresql):
+    server = serve('evaluate_every = "1h"', database_url=stoppable_postgresql.new_database())
+    assert server.http.post("/v1/usage", json=call()).is_success
+    assert server.routes()["r"]["requests"] == 1
+    stoppable_postgresql.stop()
+    stoppable_postgresql.start()
+    assert server.http.post("/v1/usage", json=call()).is_success
+    assert server.routes()["r"]["requests"] == 2
+
+
+@pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
+def test_a_database_that_cannot_hold_every_name_is_refused(stoppable_postgresql, encoding):
+    url = PostgreSQL.new_database(stoppable_postgresql, f"ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+    refusal = cachemeter("serve", "--port", 0, "--database-url", url)
+    assert refusal.returncode == 2 and f"the encoding {encoding}" in refusal.stderr
+    assert "Traceback" not in refusal.stderr
+
+
+def test_a_refusal_that_comes_after_waiting_stops_the_service(serve, stoppable_postgresql):
+    url = stoppable_postgresql.new_database()
+    execute(url, "CREATE TABLE alembic_version (version_num text); INSERT INTO alembic_version VALUES ('9999')")
+    with stopped(None, stoppable_postgresql):
+        server = serve(database_url=url)
+    assert server.process.wait(30) == 2 and "a newer release" in server.log
+
+
+@linux_only
+def test_a_nearly_full_disk_is_unready_until_a_batch_would_fit(tmp_path, clock, monkeypatch):
+    monkeypatch.setattr(Writer, "failing", lambda *_, **__: False)  # as if the failure were long ago
+    batch = [call(read=1, id=str(n)) for n in range(20_000)]
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with App(Settings(database_url=f"sqlite:///{tmp_path}/nearly-full.db"), clock) as app:
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+            statuses = [app.post("/v1/usage", json=body).status_code for body in (batch, call())]
+            statuses.append(app.get("/readyz").status_code)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert statuses == [503, 200, 503]
+        assert app.get("/readyz").is_success

@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import call
 from tests.programs import peak_bytes, until
-from tests.survival.senders import query
+from tests.store.checks import query
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 

@@ -1,7 +1,6 @@
 """Connections, and the three ways to use one: a read, a transaction on the small tables, and a commit of steps."""
 
 import math
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import lru_cache
@@ -9,7 +8,20 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import URL, Connection, LargeBinary, NullPool, Select, Table, Text, cast, exc, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    LargeBinary,
+    NullPool,
+    PoolProxiedConnection,
+    Select,
+    Table,
+    Text,
+    cast,
+    exc,
+    make_url,
+    select,
+)
 
 from cachemeter import UserError
 from cachemeter.store.bulk import Step
@@ -37,7 +49,7 @@ class Transaction:
 
     def structs(self, row_type: type[Row], query: Query, **parameters: object) -> list[Row]:
         """The same, for a query whose columns are the fields of `row_type`."""
-        return _as_structs(self.rows(query, **parameters), row_type)
+        return [row_type(*row) for row in self.rows(query, **parameters)]
 
     def upsert(self, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
         """Insert the rows, or replace those that have the same key."""
@@ -54,7 +66,11 @@ class Database:
         self.not_ready: str | None = None  # the reason, while it must not be used
         pool = {"max_overflow": 0, "pool_timeout": 2 * LOCK_WAIT, "pool_use_lifo": True, "hide_parameters": True}
         self._readers = self.dialect.engine(self._address, writes=False, pool_size=READERS, **pool)
-        self._writers = self.dialect.engine(self._address, writes=True, pool_size=self.dialect.writers, **pool)
+        self._writers = self._committers = self.dialect.engine(
+            self._address, writes=True, pool_size=self.dialect.writers, **pool
+        )
+        if self.dialect.writers > 1:  # transactions that wait for a frozen replica must not use up ingest's connections
+            self._committers = self.dialect.engine(self._address, writes=True, pool_size=self.dialect.writers, **pool)
 
     @contextmanager
     def read(self, deadline: float = math.inf) -> Iterator[Transaction]:
@@ -73,16 +89,16 @@ class Database:
     def commit(self, steps: Sequence[Step], deadline: float = math.inf) -> None:
         """Apply all the steps and sync them, or none. A replica that freezes in here holds up no other."""
         if steps := [step for step in steps if step.rows is None or step.rows]:
-            with self._writing() as connection:
+            with self._committer() as connection:
                 self.dialect.commit(connection, steps, deadline)
 
     def look_up(self, row_type: type[Row], query: Query, rows: Sequence[Struct] | None = None) -> list[Row]:
         """What a commit needs to know, in one round trip. The query may read `rows` as `bulk.given`."""
         if rows is not None and not rows:
             return []
-        with self._writing() as connection:
+        with self._committer() as connection:
             answers = self.dialect.look_up(connection, _gathering(query, self.dialect), rows)
-        return _as_structs([row for answer in answers for row in _unpack(query, answer)], row_type)
+        return [row_type(*row) for answer in answers for row in _unpack(query, answer)]
 
     @contextmanager
     def unpooled(self) -> Iterator[Connection]:
@@ -92,14 +108,12 @@ class Database:
             yield connection
 
     def close(self) -> None:
-        self._readers.dispose()
-        self._writers.dispose()
+        for engine in (self._readers, self._writers, self._committers):
+            engine.dispose()
 
     @contextmanager
-    def _writing(self) -> Iterator[Any]:
-        if self.not_ready:
-            raise Unavailable(self.not_ready)
-        with self._explaining(), closing(self._writers.raw_connection()) as connection:
+    def _committer(self) -> Iterator[PoolProxiedConnection]:
+        with self._using(), closing(self._committers.raw_connection()) as connection:
             try:
                 yield connection
             except Exception as error:
@@ -131,11 +145,6 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def check_deadline(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise Unavailable("the read took too long")
-
-
 @lru_cache(maxsize=64)
 def _gathering(query: Query, dialect: Dialect) -> Select[str]:
     """The query's rows as one JSON value, as the drivers hand over the interpreter lock at every row."""
@@ -150,10 +159,6 @@ def _unpack(query: Query, gathered: str | None) -> list[Any]:
             for row in rows:
                 row[place] = bytes.fromhex(row[place]) if row[place] else None
     return rows
-
-
-def _as_structs(rows: list[Any], row_type: type[Row]) -> list[Row]:
-    return [row_type(*row) for row in rows]
 
 
 def _parse(url: str) -> tuple[URL, Dialect]:

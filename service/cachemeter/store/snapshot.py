@@ -1,6 +1,7 @@
 """Reads. A window is made of the coarsest totals that fit, so it costs the same however many calls it holds."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -10,16 +11,28 @@ from operator import attrgetter
 from typing import Any
 from unicodedata import normalize
 
-from sqlalchemy import ColumnElement, bindparam, func, literal, null, select, union_all
+from sqlalchemy import ColumnElement, Integer, Table, bindparam, func, literal, null, select, union_all
 
 from cachemeter.config import Settings
 from cachemeter.economics.prices import PriceBook, Prices
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Totals, Usage, plus
 from cachemeter.store.calls import CallRow
-from cachemeter.store.database import Query, Transaction, check_deadline
+from cachemeter.store.database import Query, Transaction
+from cachemeter.store.errors import Unavailable
 from cachemeter.store.names import NameRow
-from cachemeter.store.schema import COUNTS, GRAINS, LONG_GRAIN, NO_RELEASE, STORED_GRAINS, calls, names, pruning, totals
+from cachemeter.store.schema import (
+    COUNTS,
+    GRAINS,
+    LONG_GRAIN,
+    NO_RELEASE,
+    STORED_GRAINS,
+    calls,
+    names,
+    pruning,
+    tariffs,
+    totals,
+)
 from cachemeter.store.stretches import Stretch, cover, in_lots
 from cachemeter.store.tariffs import all_tariffs
 from cachemeter.times import BUCKET, DAY, HOUR, ceil, floor
@@ -35,6 +48,9 @@ _RECENT = 35 * DAY
 
 _ROUTES = select(names).where(names.c.kind == "route")
 _RELEASE_NAMES = select(names.c.id, names.c.name).where(names.c.kind == "release", names.c.scope == bindparam("route"))
+_HIGHEST_NUMBERS = select(
+    select(func.max(names.c.id)).label("highest_name"), select(func.max(tariffs.c.id)).label("highest_tariff")
+)
 _PRUNED_BEFORE = select(pruning.c.pruned_before)
 _FIRST_DAY = select(totals.c.start).where(totals.c.grain == DAY).order_by(totals.c.start).limit(1)
 _LAST_DAY = select(totals.c.start).where(totals.c.grain == DAY).order_by(totals.c.start.desc()).limit(1)
@@ -62,7 +78,8 @@ class Snapshot:
 
     def check_deadline(self) -> None:
         """Raises `Unavailable` once nobody waits for the answer. Long loops call it."""
-        check_deadline(self._deadline)
+        if time.monotonic() > self._deadline:
+            raise Unavailable("the read took too long")
 
     @cached_property
     def routes(self) -> set[str]:
@@ -166,7 +183,7 @@ class Snapshot:
 
     def _rows(self, query: Query, **parameters: object) -> list[Any]:
         self.check_deadline()
-        return self.transaction.rows(query, **parameters)
+        return self.transaction.rows(query, **parameters, **self._highest_numbers)
 
     @cached_property
     def _route_rows(self) -> list[NameRow]:
@@ -198,6 +215,11 @@ class Snapshot:
         return self._prices.book(all_tariffs(self.transaction))
 
     @cached_property
+    def _highest_numbers(self) -> dict[str, int]:
+        """Citus's workers are read after its coordinator, so they may hold rows whose names this snapshot lacks."""
+        return {key: number or 0 for key, number in self.transaction.execute(_HIGHEST_NUMBERS).one()._asdict().items()}
+
+    @cached_property
     def _stored_days(self) -> tuple[int, int]:
         """The start of the first day that has calls, and the end of the last."""
         first, last = self.transaction.scalar(_FIRST_DAY), self.transaction.scalar(_LAST_DAY)
@@ -212,11 +234,12 @@ class Snapshot:
         return cover(start, end, grains, self._book.changes)
 
     def _within(self, stretch: Stretch, route: str | None) -> ColumnElement[bool]:
+        of_grain = (totals.c.grain == stretch.grain) & _is_numbered(totals)
         if route is None:
-            return (totals.c.grain == stretch.grain) & totals.c.start.between(stretch.start, stretch.end - 1)
+            return of_grain & totals.c.start.between(stretch.start, stretch.end - 1)
         # Naming each bucket lets the key seek to the route, rather than pass over every other one.
         starts = totals.c.start.in_(range(stretch.start, min(stretch.end, self._stored_days[1]), stretch.grain))
-        return (totals.c.grain == stretch.grain) & starts & totals.c.route.in_(self.numbers_of(route))
+        return of_grain & starts & totals.c.route.in_(self.numbers_of(route))
 
     def _sum(
         self, group: ColumnElement[Any], stretches: list[Stretch], start: float, end: float, route: str | None
@@ -252,9 +275,10 @@ class Snapshot:
         rates, release_names = self._book.rates, self._release_names(route)
         key = 1 - 2**63  # with the time, where the last page ended
         while True:
-            self.check_deadline()
-            query = _page_of_calls(brief, backwards)
-            rows = self.transaction.structs(CallRow, query, route=number, start=start, end=end, key=key, limit=page)
+            found = self._rows(
+                _page_of_calls(brief, backwards), route=number, start=start, end=end, key=key, limit=page
+            )
+            rows = [CallRow(*row) for row in found]
             rows.sort(key=attrgetter("at", "key"), reverse=backwards)
             for row in rows:
                 yield PricedCall(
@@ -281,12 +305,19 @@ class Snapshot:
 
 
 @lru_cache
+def _is_numbered(table: Table) -> ColumnElement[bool]:
+    """See `Snapshot._highest_numbers`."""
+    name, tariff = bindparam("highest_name", type_=Integer), bindparam("highest_tariff", type_=Integer)
+    return (table.c.route <= name) & (table.c.release <= name) & (table.c.tariff <= tariff)
+
+
+@lru_cache
 def _page_of_calls(brief: bool, backwards: bool) -> Query:
     at, key = calls.c.at, calls.c.key
     start, end = bindparam("start", type_=at.type), bindparam("end", type_=at.type)
     last_key = bindparam("key", type_=key.type)
     columns = [null() if brief and name == "prefix" else calls.c[name] for name in CallRow.__struct_fields__]
-    query = select(*columns).where(calls.c.route == bindparam("route"), at >= start, at <= end)
+    query = select(*columns).where(calls.c.route == bindparam("route"), at >= start, at <= end, _is_numbered(calls))
     if backwards:
         query = query.where((at < end) | (key < last_key)).order_by(at.desc(), key.desc())
     else:

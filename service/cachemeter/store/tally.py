@@ -58,7 +58,7 @@ def add_up(calls: Iterable[CallRow | CountedCall]) -> list[Bucket]:
             bucket.newest = at
         elif at < bucket.oldest:
             bucket.oldest = at
-        bucket.count(call)  # type: ignore[arg-type]
+        bucket.count(call)
     return list(buckets.values())
 
 

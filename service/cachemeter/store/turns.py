@@ -1,18 +1,42 @@
 """Work that one replica does for all. There is no leader: each turn goes to whichever asks first."""
 
-from sqlalchemy import func, select
+from functools import lru_cache
+from typing import Any
 
+from msgspec import Struct
+from sqlalchemy import func, select, true
+
+from cachemeter.store.bulk import Step, given
 from cachemeter.store.database import Database
+from cachemeter.store.dialects import Dialect
+from cachemeter.store.errors import Conflict
 from cachemeter.store.schema import turns
+
+_EARLY = 0.95  # of the interval; a timer that fires a little early still gets its turn
+_ALL = select(turns)
+
+
+class _Turn(Struct):
+    name: str
+    claimed_at: float
 
 
 def claim_turn(database: Database, name: str, now: float, every: float) -> float:
     """Returns 0 to the replica that gets the turn, and to the others how long it is until the next one."""
-    with database.write() as transaction:
-        claim = transaction.dialect.upsert(turns).values(name=name, claimed_at=now)
-        due = func.abs(now - turns.c.claimed_at) >= every * 0.95
-        claim = claim.on_conflict_do_update(index_elements=[turns.c.name], set_={"claimed_at": now}, where=due)
-        if transaction.scalar(claim.returning(turns.c.name)):
-            return 0
-        claimed_at: float = transaction.execute(select(turns.c.claimed_at).where(turns.c.name == name)).scalar_one()
-        return min(claimed_at + every - now, every)
+    for turn in database.look_up(_Turn, _ALL):
+        if turn.name == name and abs(now - turn.claimed_at) < every * _EARLY:
+            return min(turn.claimed_at + every - now, every)
+    try:
+        database.commit([Step(_claiming(database.dialect, every), [_Turn(name, now)], exact=True)])
+    except Conflict:
+        return every
+    return 0
+
+
+@lru_cache
+def _claiming(dialect: Dialect, every: float) -> Any:
+    rows = given(_Turn)
+    statement = dialect.upsert(turns).from_select(rows.c.keys(), select(rows).where(true()))
+    now = statement.excluded.claimed_at
+    is_due = func.abs(now - turns.c.claimed_at) >= every * _EARLY
+    return statement.on_conflict_do_update(index_elements=[turns.c.name], set_={"claimed_at": now}, where=is_due)

@@ -58,7 +58,7 @@ _SYNCED = "set_config('synchronous_commit', replace(current_setting('synchronous
 
 
 class PostgreSQL(Dialect):
-    writers = 4
+    writers = 3
     begin_write = (
         f"BEGIN ISOLATION LEVEL READ COMMITTED; {_WRITE_SETTINGS};"
         f"SET LOCAL idle_in_transaction_session_timeout = '5s'; SELECT {_SYNCED}"  # a frozen replica's rows come free

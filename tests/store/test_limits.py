@@ -1,0 +1,132 @@
+"""No field that a sender controls multiplies the rows or the work, and no read outlives its request."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
+import pytest
+from sqlalchemy import text
+
+from cachemeter.store import Unavailable, snapshot, tariffs
+from cachemeter.store.numbering import MAX_RELEASES
+from cachemeter.store.turns import claim_turn
+from cachemeter.times import BUCKET, DAY, HOUR, floor
+from cachemeter.usage.records import read_records
+from cachemeter.web import reads
+from tests.harness import NOW, call, traffic
+from tests.store.checks import assert_totals_equal_calls, query
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n"
+
+
+@pytest.mark.parametrize("field", ["cache_ttl", "provider", "service_tier", "region", "session", "account"])
+def test_a_field_with_endless_values_makes_few_rows(app, field):
+    app.ingest([call(write=9, **{field: f"{n % 1440 + 1}m"}) for n in range(2880)])
+    assert app.routes()["r"]["requests"] == 2880
+    assert query(app, "SELECT count(*) FROM totals")[0][0] <= 4 * 6
+
+
+def test_a_models_combinations_of_facts_are_bounded_and_no_call_is_lost(app, monkeypatch):
+    monkeypatch.setattr(tariffs, "MAX_TARIFFS", 5)
+    facts = product(["5m", "1h", "24h"], ["batch", "flex", "priority"])
+    reply = app.ingest([call(write=9, cache_ttl=ttl, service_tier=tier) for ttl, tier in facts])
+    assert "4 calls counted under the model __other__" in reply["warnings"][0]["reason"]
+    assert "warnings" not in app.ingest(call(write=9, model="another"))
+    assert app.routes()["r"]["requests"] == 10
+    assert query(app, "SELECT count(*) FROM tariffs") == [(5 + 1 + 1,)]
+
+
+def releases(app, route="r"):
+    with app.service.store.snapshot(app.clock()) as stored:
+        return {name: sum(t.requests for t in usage.values()) for name, usage in stored.release_usage(route).items()}
+
+
+def test_a_routes_releases_are_bounded_by_the_day(app, clock):
+    reply = app.ingest([call(read=1), *(call(read=1, release=f"id-{n}") for n in range(500))])
+    assert "450 calls counted under the release __other__" in reply["warnings"][0]["reason"]
+    found = releases(app)
+    assert (len(found), found["__other__"], found[None]) == (MAX_RELEASES + 2, 450, 1)
+    assert "warnings" not in app.ingest([call("another", read=1, release="1.0"), call(read=1, release="id-0")])
+    clock.now += DAY + 1
+    assert "warnings" not in app.ingest(call(read=1, release="1.0"))
+    assert_totals_equal_calls(app)
+
+
+def test_imported_history_keeps_every_release_of_a_team_that_ships_all_day(app):
+    app.ingest([call(read=1, at=NOW - n * HOUR, release=f"build-{n}") for n in range(400)])
+    assert releases(app) == {f"build-{n}": 1 for n in range(400)}
+
+
+def test_an_alias_joins_two_histories(start):
+    old = traffic("old", 1, 30, NOW - 3 * DAY, NOW - DAY, release="1")
+    start().ingest([*old, *traffic("new", 0, 10, NOW - 2 * DAY, NOW - HOUR, release="1")])
+    app = start('[routes.new]\naliases = ["old"]')
+    assert {route: row["requests"] for route, row in app.routes().items()} == {"new": 40}
+    assert releases(app, "new") == {"1": 40}
+    with app.service.store.snapshot(NOW) as stored:
+        times = [priced.at for priced in stored.each_call("new")]
+        assert times == sorted(times) and [priced.at for priced in stored.calls("new", 0, NOW, 25)] == times[-25:]
+        assert stored.release_spans("new") == {"1": (times[0], times[-1])}
+        assert (stored.first_calls(0), stored.last_calls) == ({"new": times[0]}, {"new": times[-1]})
+    assert app.ingest(call("old", read=1))["accepted"] == 1
+    assert app.delete("/v1/calls?route=new").json()["calls"] == 41
+    assert app.routes() == {}
+
+
+def test_reading_in_small_lots_changes_no_answer(app, monkeypatch):
+    ties = [call(read=n + 1, at=NOW - HOUR) for n in range(10)]
+    app.ingest([*ties, *traffic("r", 0.5, 60, NOW - 34 * DAY, NOW), *traffic("s", 0.5, 60, NOW - DAY, NOW)])
+
+    def answers():
+        with app.service.store.snapshot(NOW) as stored:
+            steps = stored.steps(None, floor(NOW - 4 * HOUR, BUCKET), floor(NOW, BUCKET), 3 * BUCKET)
+            return stored.usage(NOW - 33.3 * DAY), steps, stored.calls("r", 0, NOW, 69), list(stored.each_call("r"))
+
+    expected = answers()
+    assert (len(expected[2]), len(expected[3])) == (69, 70)
+    monkeypatch.setattr(snapshot, "_ROWS_A_QUERY", 30)
+    monkeypatch.setattr(snapshot, "_CALLS_A_QUERY", 3)
+    assert answers() == expected
+
+
+def test_a_query_is_stopped_at_the_deadline(app):
+    store = app.service.store
+    with pytest.raises(Unavailable, match="took too long"), store.snapshot(NOW, time.monotonic() + 0.05) as stored:
+        stored.transaction.scalar(text(ENDLESS))
+    app.ingest(call())
+    with pytest.raises(Unavailable, match="took too long"), store.snapshot(NOW, time.monotonic()) as stored:
+        stored.usage(0)
+    assert app.routes()["r"]["requests"] == 1
+
+
+def test_heavy_reads_do_not_hold_up_light_ones(app):
+    lanes, started, finish = reads.Reads(app.service), threading.Event(), threading.Event()
+
+    def heavy(_):
+        started.set()
+        return finish.wait(30)
+
+    with ThreadPoolExecutor(8) as pool:
+        waiting = [pool.submit(app.portal.call, lanes.run, heavy, True) for _ in range(8)]
+        started.wait(30)
+        assert app.portal.call(lanes.run, lambda stored: stored.routes) == set()
+        finish.set()
+    assert all(read.result() for read in waiting)
+
+
+def test_a_commit_that_is_too_late_stores_nothing(app):
+    ledger = app.service.store.ledger
+    prepared = ledger.prepare(read_records([call(read=1)], None, NOW).calls)
+    with pytest.raises(Unavailable, match="took too long"):
+        ledger.store([prepared], NOW, deadline=time.monotonic() - 5)
+    assert app.routes() == {}
+
+
+def test_a_turn_goes_to_one_replica_an_interval(start):
+    one, other = (start().service.store.database for _ in range(2))
+    assert claim_turn(one, "work", NOW, 30) == 0
+    assert claim_turn(other, "work", NOW + 10, 30) == 20
+    assert claim_turn(other, "other work", NOW + 10, 30) == 0
+    assert claim_turn(other, "work", NOW + 30, 30) == 0
+    assert claim_turn(one, "work", NOW - DAY, 30) == 0  # the clock was set back
