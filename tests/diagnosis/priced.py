@@ -1,22 +1,46 @@
 """Records become priced calls, as they would on their way through the service."""
 
 from cachemeter.config import Settings
+from cachemeter.diagnosis import diagnose
 from cachemeter.economics.prices import Prices
 from cachemeter.economics.rates import PricedCall
 from cachemeter.usage.records import read_records
 
 PRICES = Prices(Settings())
+START = 1_790_000_000
 FAR_FUTURE = 4e9
 
+_HASHED = ("session", "account")
 
-def priced(records):
+
+def priced(records, prices=PRICES):
     batch = read_records(records, "route", FAR_FUTURE)
     assert not batch.rejected and not batch.warnings
     return [
         PricedCall(
-            PRICES.rates(PRICES.tariff(call, call.model)),
-            session=None if call.session is None else hash(call.session),
-            **{name: getattr(call, name) for name in PricedCall.__struct_fields__ if name not in ("rates", "session")},
+            prices.rates_of(call),
+            **{name: getattr(call, name) and hash(getattr(call, name)) for name in _HASHED},
+            **{name: getattr(call, name) for name in PricedCall.__struct_fields__ if name not in ("rates", *_HASHED)},
         )
         for call in batch.calls
     ]
+
+
+def diagnosed(records, now=None, **options):
+    return diagnose(priced(records), now, **options)
+
+
+def tokens_by_cause(records, **options):
+    return {(cause.cause, cause.block): cause.missed_tokens for cause in diagnosed(records, **options).causes}
+
+
+def call(at, write, read=0, blocks=None, uncached=10, folded=False, **fields):
+    """A record with a plain list as its `prefix`. `blocks` maps the content of each block to its bytes."""
+    prefix = [
+        {"name": f"system[{i}]", "hash": text, "bytes": size} for i, (text, size) in enumerate((blocks or {}).items())
+    ]
+    if prefix and folded:
+        prefix[-1]["name"] += "+"
+    usage = {"input_tokens": uncached, "cache_creation_input_tokens": write, "cache_read_input_tokens": read}
+    time = {} if at is None else {"timestamp": START + at}
+    return {"model": "claude-sonnet-4-6", "usage": usage, "prefix": prefix} | time | fields

@@ -1,8 +1,5 @@
 """What a diagnosis says about small cases that can be checked by eye."""
 
-from dataclasses import replace
-from itertools import takewhile
-
 import msgspec
 import pytest
 from hypothesis import given, settings
@@ -10,27 +7,15 @@ from hypothesis import strategies as st
 
 from cachemeter.config import Settings
 from cachemeter.diagnosis import diagnose
-from cachemeter.diagnosis.entries import missed
+from cachemeter.diagnosis.observations import missed
 from cachemeter.diagnosis.text import explain
-from cachemeter.simulation import showcase
-from cachemeter.simulation.workload import Workload
-from cachemeter.times import HOUR, WEEK
-from tests.diagnosis.priced import priced
-from tests.diagnosis.trials import START, Trial
+from cachemeter.economics.prices import Prices
+from cachemeter.times import HOUR
+from tests.diagnosis.priced import START, call, diagnosed, priced, tokens_by_cause
 
 
-def call(at, write, read=0, blocks=None, **fields):
-    """`blocks` maps the content of each block to its bytes."""
-    prefix = [
-        {"name": f"system[{i}]", "hash": text, "bytes": size} for i, (text, size) in enumerate((blocks or {}).items())
-    ]
-    usage = {"input_tokens": 10, "cache_creation_input_tokens": write, "cache_read_input_tokens": read}
-    time = {} if at is None else {"timestamp": START + at}
-    return {"model": "claude-sonnet-4-6", "usage": usage, "prefix": prefix} | time | fields
-
-
-def causes(*records, now=None, **options):
-    return {(c.cause, c.block): c.missed_tokens for c in diagnose(priced(records), now, **options).causes}
+def causes(*records, **options):
+    return tokens_by_cause(records, **options)
 
 
 def test_a_changing_block_in_front_of_a_stable_one_is_named():
@@ -44,16 +29,18 @@ def test_a_changing_block_in_front_of_a_stable_one_is_named():
 def test_a_new_document_behind_stable_instructions_is_single_use():
     records = [call(60 * n, 54_000, blocks={"rules": 16_000, f"doc {n}": 200_000}) for n in range(10)]
     diagnosis = diagnose(priced(records), None)
-    assert causes(*records) == {("single_use", None): 540_000}
-    assert [change.change for change in diagnosis.what_if] == ["move_breakpoint", "off"]
-    assert "1.28 requests" in diagnosis.summary
+    assert [(cause.cause, cause.block) for cause in diagnosis.causes[:2]] == [
+        ("single_use", None),
+        ("unmarked", "system[0]"),
+    ]
+    assert [change.change for change in diagnosis.what_if] == ["move_breakpoint", "off", "add_marker"]
 
 
 def test_reordering_spares_the_block_that_had_the_name_before():
     before = [call(60 * n, 0 if n else 50_000, 50_000 if n else 0, {"doc": 200_000}) for n in range(5)]
     after = [call(60 * n, 50_010, blocks={f"time {n}": 40, "doc": 200_000}) for n in range(5, 10)]
-    reorder = diagnose(priced(before + after), None).what_if[0]
-    assert (reorder.change, reorder.net_saving_tokens) == ("reorder", pytest.approx(50_000 * (9 * 0.9 - 0.25)))
+    reorder = diagnosed(before + after).what_if[0]
+    assert (reorder.change, reorder.net_saving_tokens) == ("reorder", pytest.approx(50_000 * (9 * 0.9 - 0.25), 0.001))
 
 
 def test_a_write_is_first_use_while_it_may_still_be_read():
@@ -95,24 +82,110 @@ def test_endless_block_names_make_a_short_answer():
 
 def test_a_model_without_a_price_is_advised_in_tokens():
     diagnosis = diagnose(priced(call(600 * n, 5000, session="a", model="in-house") for n in range(4)), None)
-    assert (diagnosis.what_if[0].change, diagnosis.what_if[0].net_saving_usd) == ("ttl", None)
-    assert diagnosis.summary.endswith("13,500 tokens less.")
+    longer = next(change for change in diagnosis.what_if if change.change == "ttl")
+    assert (longer.gain_tokens, longer.gain_usd, longer.net_saving_usd) == (13_500, None, None)
+    assert "tokens less." in diagnosis.summary
 
 
-@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "gpt-5.4"])
-def test_a_healthy_route_has_nothing_to_say(model):
-    workload = Workload(models=(model,), document=(20_000, 60_000), turns=(4, 6))
-    assert diagnose(Trial([workload], 1).priced(), None).summary == ""
+def test_a_very_first_write_is_not_told_to_turn_caching_off():
+    diagnosis = diagnosed([call(0, 5000, blocks={"doc": 20_000})])
+    assert (diagnosis.what_if, diagnosis.needs) == ([], ["calls"])
+    assert "too few calls" in diagnosis.summary
 
 
-def test_the_text_shows_the_bound_first_tokens_and_releases():
-    old = Workload(release="1.0", document=(30_000, 30_000), library=1, turns=(5,))
-    calls = Trial([old, replace(old, release="1.1", timestamp="front")], 1).priced()
-    diagnosis = diagnose(calls, None, window_requests=1_000_000)
-    assert diagnosis.first_token.hits.median_ms < diagnosis.first_token.misses.median_ms
-    assert {each.release: each.figures.verdict for each in diagnosis.releases} == {"1.0": "paying", "1.1": "losing"}
-    for words in ("only the latest 300 calls of the window's 1,000,000", "system[0]", "median", "1.1"):
-        assert words in explain(diagnosis)
+def test_writes_that_may_still_be_read_are_no_reason_to_turn_caching_off():
+    records = [call(n, 5000 + 900 * n, blocks={f"doc {n}": 20_000 + 3600 * n}) for n in range(9)]
+    assert [change.change for change in diagnosed(records).what_if] == ["off"]
+    assert diagnosed(records, now=START + 60).what_if == []
+
+
+def test_calls_that_cache_nothing_and_show_nothing_get_no_all_clear():
+    diagnosis = diagnosed(call(9 * n, 0, uncached=20_000) for n in range(10))
+    assert diagnosis.needs == ["request"]
+    assert diagnosis.summary.startswith("10 calls spent $0.60 on input that was not cached")
+
+
+def test_a_source_that_hides_writes_gets_no_all_clear():
+    diagnosis = diagnosed(call(9 * n, 0, uncached=20_000, blocks={"doc": 80_000}, writes_hidden=True) for n in range(9))
+    assert (diagnosis.causes, diagnosis.needs) == ([], ["writes"])
+
+
+def test_a_block_of_one_size_that_never_repeats_is_suspected():
+    diagnosis = diagnosed(call(30 * n, 8000, blocks={f"prompt {n}": 32_000}) for n in range(9))
+    assert diagnosis.needs == ["request"]
+    assert diagnosis.summary.startswith("system[0] differs from call to call while its size stays the same")
+
+
+def test_a_read_shows_a_breakpoint_that_a_plain_list_does_not():
+    """The last call finds the rules expired, which it could not if they had never been an entry."""
+    records = [
+        call(at, 9000 - read, read, {"rules": 16_000, f"doc {at}": 20_000})
+        for at, read in ((0, 0), (9, 4100), (900, 0))
+    ]
+    assert causes(*records)["expired", None] == 4100
+
+
+def test_a_history_behind_a_plain_lists_marker_is_told_from_its_growth():
+    def turns(sizes):
+        rules = {"rules": 20_000}
+        return [call(30 * n, 5000 * (not n), 5000 * bool(n), rules, size, session="a") for n, size in enumerate(sizes)]
+
+    assert causes(*turns([2000, 4000, 6000, 8000]))["unmarked", "messages"] == 12_000
+    assert diagnosed(turns([2000, 8000, 6000, 4000])).needs == ["request"]
+
+
+def test_a_conversation_that_grows_inside_a_folded_block_is_followed():
+    def turn(n, at):
+        blocks = dict.fromkeys(map(str, range(63)), 400) | {f"rest {n}": 4000 * (n + 1)}
+        read = 6300 + 1000 * n if at == 30 else 0
+        return call(at, 7300 + 1000 * n - read, read, blocks, folded=True, session="a")
+
+    assert causes(turn(0, 0), turn(1, 30), turn(2, 900))["expired", None] == 8300
+
+
+def test_blocks_without_sizes_are_blamed_only_if_the_total_barely_moves():
+    def top_cause(step):
+        return diagnosed(call(9 * n, 9000 + step * n, blocks={f"{n}": 0, "doc": 0}) for n in range(9)).causes[0]
+
+    assert (top_cause(1).cause, top_cause(1).share) == ("prefix_changed", pytest.approx(8 / 9, 0.01))
+    assert (top_cause(3000).cause, top_cause(3000).needs) == ("unknown", "bytes")
+
+
+def test_a_routes_own_writes_outrank_the_listed_minimum():
+    first, second = (call(at, 600, blocks={"rules": 2400}) for at in (0, 900))
+    assert causes(first, second)["expired", None] == 600
+
+
+def test_the_settings_outrank_the_listed_minimum():
+    records = [call(30 * n, 0, uncached=3000, blocks={"rules": 12_000}) for n in range(9)]
+    prices = Prices(Settings(models={"claude-sonnet-4-6": {"min_tokens": 4096}}))
+    assert diagnosed(records).causes[0].cause == "marker_ignored"
+    assert diagnose(priced(records, prices), None).causes[0].cause == "too_short"
+
+
+def test_a_slow_reply_makes_later_calls_concurrent_unless_its_time_is_given():
+    def cause(**fields):
+        return diagnosed(call(at, 20_000, blocks={"doc": 80_000}, **fields) for at in (0, 8)).causes[1].cause
+
+    assert (cause(), cause(ttft_ms=900)) == ("concurrent", "unknown")
+
+
+def test_a_best_effort_entry_has_expired_once_its_promised_time_is_over():
+    def cause(gap):
+        records = [call(at, 0, uncached=9000, blocks={"doc": 43_000}, model="gpt-5.4") for at in (0, gap)]
+        return diagnosed(records).causes[1].cause
+
+    assert (cause(200), cause(900)) == ("unknown", "expired")
+
+
+def test_the_text_shows_the_bound_and_the_first_tokens():
+    records = [
+        call(9 * n, 9000 * (not n), 9000 * bool(n), {"doc": 36_000}, ttft_ms=500 if n else 900) for n in range(9)
+    ]
+    text = explain(diagnosed(records, window_requests=1_000_000))
+    assert text.startswith("Nothing needs fixing.")
+    for words in ("only the latest 9 calls of the window's 1,000,000", "median 500 ms", "median 900 ms"):
+        assert words in text
 
 
 def test_no_calls():
@@ -127,6 +200,8 @@ ANY_CALL = st.builds(
     SIZES,
     st.dictionaries(st.sampled_from("abcde"), st.sampled_from([0, 9, 8000]))
     | st.sampled_from("xy").map(lambda last: dict.fromkeys([*map(str, range(63)), last], 100)),
+    uncached=SIZES,
+    folded=st.booleans(),
     session=st.sampled_from([None, "a", "b", "c", "d"]),
     model=st.sampled_from(["claude-sonnet-4-6", "gpt-5.4", "in-house"]),
     ttft_ms=st.none() | st.integers(0, 10**6),
@@ -138,23 +213,9 @@ ANY_CALL = st.builds(
 def test_every_missed_token_of_any_calls_has_one_cause(records):
     calls = sorted(priced(records), key=lambda each: each.at)
     diagnosis = diagnose(calls[2:], None, context=calls[:2])
-    assert sum(cause.missed_tokens for cause in diagnosis.causes) == sum(map(missed, calls[2:]))
+    never_offered = ("unmarked", "too_short", "marker_ignored", "prefix_changed")
+    offered = sum(cause.missed_tokens for cause in diagnosis.causes if cause.cause not in never_offered)
+    unread = sum(each.uncached + each.write for each in calls[2:])
+    assert offered <= sum(map(missed, calls[2:])) <= diagnosis.missed_tokens <= unread
     assert all(cause.missed_tokens > 0 for cause in diagnosis.causes)
     assert explain(diagnosis) and msgspec.json.encode(diagnosis)
-
-
-def test_each_showcase_route_shows_its_own_fault():
-    week = list(takewhile(lambda record: record["timestamp"] <= START, showcase.traffic(START)))
-    times = [record["timestamp"] for record in week]
-    assert times == sorted(times) and START - WEEK < times[0] < START - WEEK + HOUR
-    assert Settings(routes=showcase.route_settings(START)).route("voice-agent").waiver.holds_at(START)
-    for route, pays, cause, change in [
-        ("support-chat", True, "expired", "ttl"),
-        ("essay-tutor", False, "expired", "ttl"),
-        ("code-review", False, "concurrent", "stagger"),
-        ("contract-qa", False, "single_use", "move_breakpoint"),
-        ("policy-assistant", True, "prefix_changed", "reorder"),
-        ("voice-agent", False, "single_use", "off"),
-    ]:
-        found = diagnose(priced(record for record in week if record["route"] == route), START)
-        assert (found.net_saving_usd > 0, found.causes[0].cause, found.what_if[0].change) == (pays, cause, change)

@@ -10,12 +10,15 @@ _TOUR = """\
   {url}/?route=contract-qa
       loses money, because most of its documents are asked about only once
   {url}/?route=policy-assistant&window=24h
-      broke an hour ago, when a release put a timestamp in front of its document
+      broke an hour ago, when a release put the time on line 3 of its system prompt
+  {url}/?route=help-center
+      has no alert, and no cache marker either
 
 Or, from another terminal:
 
+  cachemeter savings --url {url}
   cachemeter report --url {url}
-  cachemeter explain code-review --url {url}
+  cachemeter explain booking-agent --url {url}
   curl {url}/metrics
 
 No alert is sent anywhere. Ctrl-C stops the demo and deletes its database."""

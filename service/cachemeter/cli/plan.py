@@ -46,7 +46,7 @@ def break_even(
     as_json: AsJson = False,
 ) -> None:
     """How much reuse repays a cache write."""
-    from cachemeter.economics import plan
+    from cachemeter.cache import plan
 
     rates = _rates(config, model, ttl, 0, None, write, read)
     result = plan.break_even(rates.write, rates.read)
@@ -83,7 +83,7 @@ def route(
     as_json: AsJson = False,
 ) -> None:
     """Whether caching would pay on a route, from its reuse or from the shape of its sessions."""
-    from cachemeter.economics import plan
+    from cachemeter.cache import plan
 
     rates = _rates(config, model, ttl, prefix_tokens + other_input_tokens, input_price, write, read)
     if requests_per_entry is not None and (calls_per_session, gap, fan_out) == (None, None, None):
@@ -109,7 +109,9 @@ def route(
         elif (each := option.net_saving_usd_per_entry) is not None:
             line += f"\n  Net saving: {dollars(each)} an entry."
         lines.append(line)
-    if result.verdict == "paying":
+    if result.verdict == "not_caching":
+        lines = [_too_short(rates, prefix_tokens)]
+    elif result.verdict == "paying":
         lines += _target(result.target_hit_rate, f"with the {result.ttl} lifetime")
     _show(result, as_json, lines)
 
@@ -132,7 +134,7 @@ def session(
     as_json: AsJson = False,
 ) -> None:
     """What one session costs uncached, cached, and with retrieval in place of its prefix."""
-    from cachemeter.economics import plan
+    from cachemeter.cache import plan
 
     prompt = prefix_tokens + other_input_tokens // turns
     rates = _rates(config, model, ttl, prompt, input_price, write, read)
@@ -148,6 +150,8 @@ def session(
     )
 
     lines = [f"A session costs {dollars(result.uncached_usd)} uncached and {dollars(result.cached_usd)} cached."]
+    if prefix_tokens < rates.cache.min_tokens:
+        lines.append(_too_short(rates, prefix_tokens))
     if result.retrieval_usd is not None:
         lines.append(f"With retrieval it costs {dollars(result.retrieval_usd)}.")
         for rival, sessions in (
@@ -169,7 +173,9 @@ def _rates(
     read: float | None,
 ) -> "Rates":
     """The rates that the service would give such a call, under whatever the options override."""
-    from cachemeter.config import load
+    from msgspec.structs import replace
+
+    from cachemeter.cli.file_options import offline_settings
     from cachemeter.economics.prices import Prices
     from cachemeter.economics.rates import Rates
     from cachemeter.usage.call import NO_MODEL, UNSTATED, Call
@@ -177,9 +183,9 @@ def _rates(
     lifetime = UNSTATED if ttl is None else round(_duration(ttl, "--ttl"))
     if ttl is not None and lifetime < MINUTE:
         raise UserError("--ttl must be at least 1m")
-    prices = Prices(load(config))
-    call = Call("", time.time(), prompt, 0, 0, 0, 0, ttl=lifetime)
-    listed = prices.rates(prices.tariff(call, model or NO_MODEL))
+    prices = Prices(offline_settings(config))
+    call = Call("", time.time(), prompt, 0, 0, 0, 0, model=model or NO_MODEL, ttl=lifetime)
+    listed = prices.rates_of(call, has_written=True)
     if model and listed.assumed and listed.price is None:
         raise UserError(f"no prices are known for {model}: check its name, or leave it out and give the prices")
     if write is None and lifetime > max(listed.writes):
@@ -192,7 +198,8 @@ def _rates(
         listed.read if read is None else read,
         listed.writes if write is None else {listed.ttl: write},
         listed.ttl,
-        listed.automatic,
+        listed.automatic and write in (None, 1),
+        cache=listed.cache if model else replace(listed.cache, min_tokens=0),
     )
 
 
@@ -205,6 +212,13 @@ def _duration(text: str, option: str) -> float:
 
 def _multipliers(rates: "Rates") -> str:
     return f"A write costs {rates.write:g} times plain input, and a read {rates.read:g} times."
+
+
+def _too_short(rates: "Rates", prefix_tokens: int) -> str:
+    return (
+        f"Nothing would be cached: {rates.model} needs a prefix of at least {rates.cache.min_tokens:,} tokens, and this"
+        f" one has {prefix_tokens:,}."
+    )
 
 
 def _target(hit_rate: float | None, case: str) -> list[str]:

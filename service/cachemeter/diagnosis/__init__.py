@@ -1,7 +1,8 @@
-"""Why a route's cache missed, and what each change would have been worth. Pure.
+"""Why a route's cache missed, and what each fix would have been worth. Pure.
 
-Calls become lookups in a tree of cache entries (`by_prefix`, `by_size`). `causes` follows that tree through
-time to explain each miss, and `what_if` replays it with one thing changed.
+`observations` turns calls into lookups of the cache model, with the help of `by_size` where they carry no fingerprint.
+`edits` finds where a prompt differs from an earlier one, and `causes` replays the calls to explain each missed token.
+`findings` adds those up, `fixes` proposes a change for each, and `what_if` prices it by another replay.
 """
 
 from cachemeter.diagnosis.analysis import MAX_CALLS, diagnose

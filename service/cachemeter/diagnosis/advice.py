@@ -2,67 +2,86 @@
 
 from collections.abc import Sequence
 
-from cachemeter.diagnosis.causes import Why
-from cachemeter.diagnosis.report import Cause, CauseName, Change, Evidence, WhatIf
-from cachemeter.economics.plan import break_even
-from cachemeter.words import counted, dollars, percent
+from cachemeter.diagnosis.findings import Finding
+from cachemeter.diagnosis.fixes import line_words, rounded
+from cachemeter.diagnosis.observations import Observation
+from cachemeter.diagnosis.report import CauseName, Evidence, How, WhatIf
+from cachemeter.economics.rates import break_even_hit_rate
+from cachemeter.words import dollars
 
-MINOR = 0.05  # a smaller share of the missed tokens is not worth a summary
-
-# Each follows "N% of the missed tokens".
-_FINDINGS: dict[CauseName, str] = {
+_PREDICATES: dict[CauseName, str] = {
     "first_use": "were new, and were asked for again or still may be: the normal price of caching",
     "single_use": "went into cache entries that nothing asked for again",
     "prefix_changed": "follow a change in the prompt",
-    "expired": "were written again because their entry had outlived its lifetime",
+    "setting_changed": "follow a change of a setting",
+    "unmarked": "repeat in time to be read, but have no cache marker behind them",
+    "too_short": "repeat, but make a prefix shorter than the {minimum:,} tokens that the model needs to cache it",
+    "beyond_lookback": "were in a live entry, which ended more than {lookback} blocks before the call's marker",
+    "marker_ignored": "were marked, but the provider neither wrote nor read them, so the marker may not reach it",
+    "expired": "were sent again after their entry had outlived its lifetime",
     "concurrent": "were sent while a call with the same prefix had not yet begun its reply",
-    "other_cache": "were already cached, but under another model or region",
+    "other_cache": "were already cached, but under another model, region, account or upstream host",
     "unknown": "have no cause that these calls can show",
 }
-_WOULD_TELL: dict[Evidence, str] = {
-    "prefix": "Calls that carry both `prefix` and `timestamp` would tell.",
-    "session": "Send `prefix`, or at least `session`, with each call to tell.",
+_CHANGES: dict[How | None, str] = {
+    "reordered": "a new order of {}",
+    "inserted": "an insertion at {}",
+    "removed": "a removal at {}",
+}
+WOULD_TELL: dict[Evidence, str] = {
+    "request": "Send `request` with each call to tell.",
+    "prefix": "Send `request` (or a client's `prefix`) and `timestamp` with each call to tell.",
+    "session": "Send `request`, or at least `session`, with each call to tell.",
     "timestamp": "Send `timestamp` with each call to tell expiry from concurrency.",
     "bytes": "A block changed; send `bytes` with each block of `prefix` to tell how much lay behind it.",
     "region": (
-        "The same prefix should have been live. Send `region` to tell if it was cached elsewhere; otherwise"
-        " it was evicted or too short to cache, or a setting outside `prefix` changed."
+        "The same prefix should have been live. Send `region` and `account` to tell if it was cached elsewhere;"
+        " otherwise the provider evicted it."
     ),
+    "writes": "Their source does not show cache writes; send the provider's own usage to tell.",
+    "calls": "These are too few calls to tell whether the prompt repeats.",
 }
-_CURES: dict[CauseName, Change] = {"prefix_changed": "reorder", "expired": "ttl", "concurrent": "stagger"}
 
 
-def explanation(why: Why, share: float, needs: Evidence | None, stable_tokens: int, write: float, read: float) -> str:
-    """`stable_tokens` lie behind a changed block in a typical call; `write` and `read` are multipliers."""
-    finding = _FINDINGS[why.cause]
-    if why.block:
-        finding = f"follow a change in {why.block}, which sits in front of about {stable_tokens:,} stable tokens"
-    advice = ""
-    if needs:
-        advice = _WOULD_TELL[needs]
-    elif why.cause == "other_cache":
-        advice = "Keep the calls that share a prefix on one model and region."
-    elif why.cause == "single_use" and write > 1 and (requests := break_even(write, read).break_even_requests):
-        advice = f"Ask a prefix's questions together: an entry pays from {requests:.2f} requests."
-    return f"{percent(share)} of the missed tokens {finding}. {advice}".strip()
+def predicate(finding: Finding, example: Observation) -> str:
+    """What is true of the finding's tokens. It follows a subject such as "40% of the missed tokens"."""
+    rules, block = example.call.rates.cache, finding.block
+    behind = f"about {rounded(finding.tokens / finding.requests):,} stable tokens"
+    if finding.cause == "setting_changed" and block:
+        return f"follow a change of the setting {block}, which loses {behind}"
+    if finding.cause == "prefix_changed" and block:
+        if finding.in_history:
+            return (
+                f"follow a change in earlier turns of the conversation ({finding.how} at {block}), which loses {behind}"
+            )
+        if finding.lines:
+            return f"follow a change in {line_words(finding.lines)} of {block}, which loses {behind}"
+        return f"follow {_CHANGES.get(finding.how, 'a change in {}').format(block)}, which sits in front of {behind}"
+    if finding.cause == "unknown" and finding.needs is None:
+        return "were missed though nothing had changed: this provider's cache is best effort"
+    return _PREDICATES[finding.cause].format(minimum=rules.min_tokens, lookback=rules.lookback)
 
 
-def summary(causes: Sequence[Cause], what_if: Sequence[WhatIf], shortest_lifetime: int, calls: int) -> str:
-    """The largest cause that someone can act on, and the change that gains most."""
-    these = f"the {counted(calls, 'call')} examined"  # an alert has no window beside it to say which
-    fixes = [change for change in what_if if change.gain > 0]
-    # Some tokens are always used once; that is a fault only where a change would gain by it.
-    harmless = ("first_use",) if fixes else ("first_use", "single_use")
-    faults = [cause for cause in causes if cause.cause not in harmless and cause.share >= MINOR]
-    if not faults:
-        return worth(fixes[0], these) if fixes else ""
-    # A known cause is more use than a somewhat larger unknown one.
-    fault = max(faults, key=lambda cause: cause.share / (3 if cause.cause == "unknown" else 1))
-    cures = [fix for fix in fixes if fix.change == _CURES.get(fault.cause) and 2 * fix.gain > fixes[0].gain]
-    cures = [cure for cure in cures if cure.ttl_seconds is None or cure.ttl_seconds > shortest_lifetime]
-    return " ".join([fault.explanation, *(worth(fix, these) for fix in (cures or fixes)[:1])])
+def remark(finding: Finding, example: Observation) -> str:
+    """What to do about a finding for which no change is priced."""
+    if finding.needs:
+        return WOULD_TELL[finding.needs]
+    if finding.cause == "other_cache":
+        return "Keep the calls that share a prefix on one of each."
+    rates = example.call.rates
+    hit_rate = break_even_hit_rate(rates.write_for(example.lifetime) - 1, 1 - rates.read)
+    if finding.cause == "single_use" and hit_rate and hit_rate < 1 and not rates.automatic:
+        return (
+            "Leave the marker off a prompt that is sent only once, or ask a prefix's questions together:"
+            f" an entry pays from {1 / (1 - hit_rate):.2f} requests."
+        )
+    return ""
 
 
 def worth(change: WhatIf, calls: str = "these calls") -> str:
     amount = f"{abs(change.gain):,.0f} tokens" if change.gain_usd is None else dollars(abs(change.gain))
     return f"{change.detail}: {calls} would have cost {amount} {'less' if change.gain >= 0 else 'more'}."
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,27 +1,27 @@
 """From a route's calls to its diagnosis."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from operator import attrgetter
 
 from cachemeter.diagnosis import advice
-from cachemeter.diagnosis.by_prefix import Prompt, place_by_prefix
-from cachemeter.diagnosis.by_size import place_by_size
-from cachemeter.diagnosis.causes import Tally, attribute
-from cachemeter.diagnosis.entries import Lookup, lookups_of, missed, trace_paths
-from cachemeter.diagnosis.report import Cause, Diagnosis, FirstToken, Release, Times
-from cachemeter.diagnosis.what_if import Replays
-from cachemeter.economics.figures import figures
+from cachemeter.diagnosis.doubts import MATERIAL, Doubt, doubts
+from cachemeter.diagnosis.findings import Examination, Finding, examine
+from cachemeter.diagnosis.observations import Record, missed, prompt_tokens
+from cachemeter.diagnosis.report import Cause, Diagnosis, FirstToken, Times, WhatIf
+from cachemeter.diagnosis.what_if import what_ifs
+from cachemeter.economics.figures import Figures, figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import usage_of
-from cachemeter.times import format_time
-from cachemeter.usage.prefix import MAX_BLOCKS, unpack
+from cachemeter.usage.packing import unpack
+from cachemeter.words import counted, percent
 
-MAX_CALLS = 21_000  # about a second's work when each lists 64 blocks
-MAX_RELEASES = 20
+MAX_CALLS = 21_000
+WORTH_A_HEADLINE = 0.01  # of what the calls cost
 
-_IN_ORDER = attrgetter("at", "read")  # within one tick of the clock, a write comes before its reads
+
+def weight(call: PricedCall) -> float:
+    """The work that a call takes, as a number of calls without a fingerprint. It counts against `MAX_CALLS`."""
+    return 2 + len(call.prefix) / 400 if call.prefix else 1
 
 
 def diagnose(
@@ -30,68 +30,119 @@ def diagnose(
     *,
     window_requests: int | None = None,
     context: Sequence[PricedCall] = (),
+    sharing: Mapping[str, Sequence[PricedCall]] | None = None,
 ) -> Diagnosis:
-    """Explain one route's calls, given oldest first.
+    """Explain one route's calls.
 
-    `now` is None for finished history. `context` holds the calls just before, as evidence only, and
-    `window_requests` is how many calls the window holds, if `calls` are only its latest.
+    `now` is None for finished history. `context` holds the route's calls just before, as evidence only, and `sharing`
+    the calls of the routes that share its entries. `window_requests` is how many calls the window holds, if `calls`
+    are only its latest.
     """
-    earlier = list(lookups_of(sorted(context, key=_IN_ORDER)))
-    window = list(lookups_of(sorted(calls, key=_IN_ORDER)))
-    lookups = earlier + window
-    prompts = place(lookups)
-
-    tally, counted = Tally(), set(window)
-    for lookup, tokens in attribute(lookups, now):
-        if lookup in counted:
-            tally.add(tokens)
-    tally.merge_minor_blocks()
+    sharing = sharing or {}
+    examination = examine(_records(calls, context, sharing.values()), now)
     actual = figures(usage_of(calls))
-    causes = _causes(tally, window)
-    what_if = Replays(lookups, len(earlier), prompts, actual).what_if(tally)
+    what_if = what_ifs(examination, actual, now)
+    causes = _causes(examination, what_if)
+    open_questions = list(doubts(calls, examination, actual))
     window_requests = max(window_requests or 0, len(calls))
+    these = f"the {counted(len(calls), 'call')} examined"  # an alert has no window beside it to say which
+    if sharing:
+        these += f", with those of {advice.listed(sorted(sharing))},"
     return Diagnosis(
-        summary=advice.summary(causes, what_if, min((lookup.lifetime for lookup in window), default=0), len(window)),
+        summary=_summary(examination, causes, what_if, open_questions, actual, these),
         causes=causes,
         what_if=what_if,
         net_saving_usd=actual.net_saving_usd,
-        missed_tokens=tally.tokens.total(),
+        missed_tokens=sum(cause.missed_tokens for cause in causes),
         requests=len(calls),
         window_requests=window_requests,
         truncated=window_requests > len(calls),
         first_token=_first_token(calls),
-        releases=_releases(calls),
+        releases=[],
+        input_cost_usd=actual.input_cost_usd,
+        needs=list(dict.fromkeys(doubt.needs for doubt in open_questions)),
+        shared_with=sorted(sharing),
     )
 
 
-def place(lookups: Sequence[Lookup]) -> list[Prompt]:
-    """Put each lookup in the tree by the best evidence that it has. Returns those that list their blocks."""
-    unpacked, prompts, bare = cache(unpack), [], []
-    for lookup in lookups:
-        if lookup.call.prefix:
-            prefix = unpacked(lookup.call.prefix)
-            prompts.append(Prompt(lookup, prefix, folded=len(prefix.hashes) == MAX_BLOCKS))
-        else:
-            bare.append(lookup)
-    place_by_prefix(prompts)
-    place_by_size(bare)
-    trace_paths(lookups)
-    return prompts
+def _records(
+    calls: Sequence[PricedCall], context: Sequence[PricedCall], others: Iterable[Sequence[PricedCall]]
+) -> list[Record]:
+    unpacked = cache(unpack)
+    start = min((call.at for call in calls), default=0)
+
+    def record(call: PricedCall, own: bool, in_window: bool) -> Record:
+        return Record(call, unpacked(call.prefix) if call.prefix else None, own, in_window)
+
+    records = [record(call, True, False) for call in context] + [record(call, True, True) for call in calls]
+    records += [record(call, False, call.at >= start) for route in others for call in route]
+    # Within one tick of the clock, a write comes before its reads, and a turn before the next.
+    return sorted(records, key=lambda each: (each.call.at, each.call.read, prompt_tokens(each.call)))
 
 
-def _causes(tally: Tally, window: Sequence[Lookup]) -> list[Cause]:
-    if not tally.tokens:
-        return []
-    usual = Counter((lookup.call.rates, lookup.lifetime) for lookup in window if lookup.read < lookup.tokens)
-    rates, lifetime = usual.most_common(1)[0][0]
-    total, causes = tally.tokens.total(), []
-    for why, tokens in tally.tokens.most_common():
-        requests, share = tally.requests[why], tokens / total
-        needs = tally.needs.most_common(1)[0][0] if why.cause == "unknown" else None
-        typical = int(float(f"{tokens / requests:.3g}"))
-        words = advice.explanation(why, share, needs, typical, rates.write_for(lifetime), rates.read)
-        causes.append(Cause(why.cause, why.block, requests, tokens, share, words, needs))
+def _causes(examination: Examination, what_if: Sequence[WhatIf]) -> list[Cause]:
+    total, causes = sum(finding.tokens for finding in examination.findings), []
+    cured = {change.cause for change in what_if if change.gain > 0}
+    for each in examination.findings:
+        example, share = examination.observations[each.misses[-1].index], each.tokens / total
+        words = f"{percent(share)} of the missed tokens {advice.predicate(each, example)}."
+        if each.needs or each.cause not in cured:
+            words += f" {advice.remark(each, example)}"
+        causes.append(
+            Cause(
+                each.cause,
+                each.block,
+                each.requests,
+                each.tokens,
+                share,
+                words.strip(),
+                each.needs,
+                each.how,
+                each.lines,
+            )
+        )
     return causes
+
+
+def _summary(
+    examination: Examination,
+    causes: Sequence[Cause],
+    what_if: Sequence[WhatIf],
+    open_questions: Sequence[Doubt],
+    actual: Figures,
+    these: str,
+) -> str:
+    """The change that gains most, after its cause; or else the largest fault; and what the calls cannot show."""
+    best = what_if[0] if what_if and what_if[0].gain_tokens >= WORTH_A_HEADLINE * actual.effective_tokens else None
+    pairs = list(zip(examination.findings, causes, strict=True))
+    faults = [cause for finding, cause in pairs if _is_a_fault(finding, examination, actual)]
+    if best and best.gain > 0:
+        cured = [cause for cause in causes if cause.cause == best.cause]
+        lead = cured[:1] or (faults[:1] if best.change == "off" else [])
+        sentences = [*(cause.explanation for cause in lead), advice.worth(best, these)]
+    else:
+        sentences = [cause.explanation for cause in faults[:1]]
+    for doubt in open_questions[:1]:
+        words = doubt.words or next(cause.explanation for cause in causes if cause.needs == doubt.needs)
+        if best and best.change == "off":  # what is not known may be worth more
+            sentences = [words, sentences[-1]]
+        elif doubt.needs != "calls" or not best:
+            sentences.append(words)
+    return " ".join(dict.fromkeys(sentences))
+
+
+def _is_a_fault(finding: Finding, examination: Examination, actual: Figures) -> bool:
+    """Some tokens are always used only once. That is a fault where a call pays a premium to write little else."""
+    if finding.cause == "single_use":
+        calls = [(miss.tokens, examination.observations[miss.index]) for miss in finding.misses]
+        wasted = sum(
+            tokens * (each.call.rates.write_for(each.lifetime) - 1)
+            for tokens, each in calls
+            if each.call.write > each.call.read
+        )
+        return wasted >= MATERIAL / 2 * actual.effective_tokens and wasted > 0
+    harmless = finding.cause == "first_use" or examination.is_occasional(finding)
+    return not harmless and finding.tokens >= MATERIAL * actual.effective_tokens
 
 
 def _first_token(calls: Sequence[PricedCall]) -> FirstToken:
@@ -105,15 +156,3 @@ def _first_token(calls: Sequence[PricedCall]) -> FirstToken:
 
 def _times(ms: list[int]) -> Times | None:
     return Times(len(ms), ms[len(ms) // 2], ms[len(ms) * 95 // 100]) if ms else None
-
-
-def _releases(calls: Sequence[PricedCall]) -> list[Release]:
-    groups: defaultdict[str | None, list[PricedCall]] = defaultdict(list)
-    for call in calls:
-        groups[call.release].append(call)
-    if not any(groups):
-        return []
-    return [
-        Release(name, format_time(group[0].at), format_time(group[-1].at), figures(usage_of(group)))
-        for name, group in list(groups.items())[: -MAX_RELEASES - 1 : -1]
-    ]

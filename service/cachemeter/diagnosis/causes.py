@@ -1,182 +1,261 @@
-"""Giving every missed token its cause."""
+"""Giving every missed token its cause, by replaying the calls beside what they really read.
 
-from collections import Counter, defaultdict
+From its front, a prompt has the tokens that it read, those of an entry that it could have read, those that were sent
+before but never stored, those that it repeats behind an edit, and new ones. Any of these stretches may be empty.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from cachemeter.diagnosis.copies import Cache, Copy, keep
-from cachemeter.diagnosis.entries import Entry, Lookup, typical_wait
+from msgspec import Struct
+
+from cachemeter.cache.replay import Caches, Entry, read_step, typical_wait
+from cachemeter.cache.tree import Node, Path
+from cachemeter.diagnosis.edits import Edit
+from cachemeter.diagnosis.observations import Observation, missed
 from cachemeter.diagnosis.report import CauseName, Evidence
+from cachemeter.times import HOUR
 
-CLOCK_ERROR = 1  # seconds: many senders give whole ones
+CLOCK_ERROR = 1  # second: many senders give whole ones
 SLOW = 5  # a reply may begin this many times later than is typical
-MOSTLY = 0.8  # reading this share of an entry is reading it, where only its size says which it is
-MAX_NAMED = 10  # changed blocks
+MOSTLY = 0.8  # reading this share of an entry is reading it, where its size is an estimate
 
-_OTHER_CACHE = {"model_changed", "service_tier_changed", "prompt_cache_key_changed"}
+_OTHER_CACHE = {"model_changed", "service_tier_changed"}
+_SETTINGS = {
+    "prompt_cache_key_changed": "prompt_cache_key",
+    "reasoning_effort_changed": "effort",
+    "text_format_changed": "text_format",
+    "verbosity_changed": "verbosity",
+}
 
 
-class Why(NamedTuple):
+class Miss(Struct, gc=False):
+    """Some tokens of one call, and why they were not read."""
+
+    index: int  # of the call
     cause: CauseName
+    tokens: int
     block: str | None = None
     needs: Evidence | None = None
+    edit: Edit | None = None
+    node: Node | None = None  # the prefix that should have been read
 
 
-FIRST_USE, SINGLE_USE = Why("first_use"), Why("single_use")
-EXPIRED, CONCURRENT, OTHER_CACHE = Why("expired"), Why("concurrent"), Why("other_cache")
-NO_PREFIX = Why("unknown", needs="prefix")
+class Outcome(Struct, gc=False):
+    """What the model expected of a call, and the misses that explain the rest."""
+
+    expected: int  # the tokens that it should have read
+    misses: list[Miss]
+    beyond_the_model: CauseName | None = None  # why it read less than that
 
 
-@dataclass(slots=True)
-class Miss:
-    """The tokens that one call missed. Whether the new ones were used again is known only later."""
-
-    lookup: Lookup
-    old: list[tuple[Why, int]] = field(default_factory=list)
-    new: list[tuple[Entry, int]] = field(default_factory=list)
-
-
-def attribute(lookups: Sequence[Lookup], now: float | None) -> Iterator[tuple[Lookup, dict[Why, int]]]:
-    """The missed tokens of each lookup, by cause. Marks the lookups that were lucky or unlucky."""
-    caches: defaultdict[object, Cache] = defaultdict(dict)
-    latest: Cache = {}  # each entry's last copy, in whichever cache
-    misses = []
-    for lookup in lookups:
-        cache = caches[lookup.cache]
-        miss = _look_up(lookup, cache, latest)
-        if miss.old or miss.new:
-            misses.append(miss)
-        keep(cache, lookup, lookup.read, lookup.ready)
-        for entry in lookup.path:
-            if entry in latest:
-                entry.wanted = True
-            latest[entry] = cache[entry]
-
-    # Where many sessions miss for no visible reason, a session of one call may have missed likewise.
-    failed = [lookup.guess.failed for lookup in lookups if lookup.guess]
-    murky = sum(failed) > len(failed) / 4
-    for miss in misses:
-        yield miss.lookup, _settle(miss, now, murky)
+def explain_misses(
+    observations: Sequence[Observation], paths: Sequence[Path], edits: dict[int, Edit], now: float | None
+) -> list[Outcome]:
+    """An outcome for each call. `now` is None for finished history."""
+    history = _History(observations, paths, edits, now)
+    outcomes = [history.follow(index) for index in range(len(observations))]
+    return _doubting_guesses(observations, outcomes)
 
 
-def _look_up(lookup: Lookup, cache: Cache, latest: Cache) -> Miss:
-    miss, read, at = Miss(lookup), lookup.read, lookup.call.at
-    covered = read + lookup.slack if read else 0
-    unread: list[Entry] = []
-    found, refuted = 0, False
-    for entry in lookup.path:
-        size = lookup.tokens if entry is lookup.entry else min(entry.tokens, lookup.tokens)
-        live = (copy := cache.get(entry)) and copy.ready <= at <= copy.expires
-        # An automatic cache is also offered whatever follows the blocks that the sender listed.
-        all_but_tail = live and lookup.slack and entry is lookup.entry and read > MOSTLY * size
-        if size > covered and not all_but_tail:
-            unread.append(entry)
-        elif live:
-            found = size
-            break
-    lookup.lucky = read > found
+class _History:
+    """The caches as the calls really left them."""
 
-    start = read
-    for entry in reversed(unread):
-        end = lookup.tokens if entry is lookup.entry else min(entry.tokens, lookup.tokens)
-        if end <= start:
-            continue
-        if entry in latest:
-            why = _why_again(lookup, cache.get(entry), latest[entry])
-            miss.old.append((why, end - start))
-            if why.cause == "unknown":
-                lookup.unlucky = True
-                refuted = read < MOSTLY * end
-        else:
-            miss.new.append((entry, end - start))
-        start = end
-    if start < lookup.tokens:
-        miss.new.append((Entry(), lookup.tokens - start))
-    if lookup.guess:
-        lookup.guess.refuted += refuted
-        lookup.guess.confirmed += bool(found) and not refuted
-    if lookup.call.miss_reason:
-        lookup.unlucky = not lookup.edit
-    return miss
+    def __init__(
+        self, observations: Sequence[Observation], paths: Sequence[Path], edits: dict[int, Edit], now: float | None
+    ) -> None:
+        self._observations, self._paths, self._edits, self._now = observations, paths, edits, now
+        self._caches = Caches()
+        self._last_sent: dict[Node, float] = {}
+        self._last_stored: dict[Node, Entry] = {}  # in whichever cache
+        self._repeated_depths = {edit.earlier: edit.earlier_end for edit in edits.values()}
+
+    def follow(self, index: int) -> Outcome:
+        observation, path = self._observations[index], self._paths[index]
+        call, lookup = observation.call, observation.lookup
+        outcome = Outcome(self._caches.readable(lookup, path), [])
+
+        explained = call.read
+        for miss in self._stretches(index, outcome):
+            if miss.tokens > explained:
+                miss.tokens, explained = miss.tokens - explained, miss.tokens
+                outcome.misses.append(miss)
+        if call.miss_reason and index not in self._edits and missed(call):
+            outcome.misses = [_providers_reason(index, call.miss_reason, missed(call))]
+            outcome.beyond_the_model = "unknown"
+
+        self._last_stored.update(self._caches.keep(index, lookup, path, call.read))
+        if observation.reading:
+            node: Node | None = path.end
+            while node:
+                self._last_sent[node], node = call.at, node.junction
+        return outcome
+
+    def _stretches(self, index: int, outcome: Outcome) -> Iterator[Miss]:
+        """From the front of the prompt. Here each one's `tokens` is where it ends."""
+        observation, path, edit = self._observations[index], self._paths[index], self._edits.get(index)
+        call = observation.call
+        offered = call.read + missed(call)
+        shared = path.fork
+        if path.stops and path.stops[-1].node.depth < shared.depth:
+            shared = path.stops[-1].node
+
+        def end_of(node: Node) -> int:
+            return path.offered if path.stops and node is path.stops[-1].node else min(node.tokens, offered)
+
+        stored = shared
+        while stored.parent and stored not in self._last_stored and stored.tokens > call.read:
+            stored = stored.parent
+        rounded_off = False
+        if stored in self._last_stored and end_of(stored) > call.read:
+            miss = self._why_not_read(index, stored, end_of(stored), outcome)
+            rounded_off = miss is None
+            if miss:
+                yield miss
+
+        changed = _edit_miss(index, edit, min(round(path.fork.tokens + edit.lost), path.tokens)) if edit else None
+        if changed and offered:
+            yield Miss(index, changed.cause, min(changed.tokens, offered), changed.block, changed.needs, edit)
+        elif end_of(shared) > call.read and not (rounded_off and stored is shared):
+            yield from self._never_stored(index, shared, end_of(shared))
+        if offered > call.read:
+            yield from self._new(index, offered)
+
+        if observation.reading and offered < path.tokens:  # behind the last marker, only what repeats in time is missed
+            yield from self._never_stored(index, path.fork, path.tokens)
+            if changed and edit and edit.lost and self._in_time(observation, self._observations[edit.earlier].call.at):
+                yield changed
+
+    def _why_not_read(self, index: int, node: Node, end: int, outcome: Outcome) -> Miss | None:
+        """Why an entry that was stored before was missed. None if it was read, as nearly as its size is known."""
+        observation, path, edit = self._observations[index], self._paths[index], self._edits.get(index)
+        call, rules = observation.call, observation.call.rates.cache
+        own, latest = self._caches.entries[observation.lookup.scope].get(node), self._last_stored[node]
+        writer = self._observations[(own or latest).writer].call
+        exact = not call.rates.automatic and (observation.guess or self._is_measured(node))
+        enough = end if exact else MOSTLY * end
+        if not exact and observation.reading and not any(observation.reading.sizes):
+            enough = 0 if own and own.ready <= call.at <= own.used + call.rates.ttl else end
+        if call.read and call.read + read_step(call.rates) > enough:
+            return None
+
+        def because(cause: CauseName, needs: Evidence | None = None) -> Miss:
+            if outcome.expected > call.read:
+                outcome.beyond_the_model = cause
+            return Miss(index, cause, end, needs=needs, node=node)
+
+        if own and own.expires >= call.at and all(not s.reach <= node.depth <= s.node.depth for s in path.stops):
+            return because("beyond_lookback")
+        if edit and edit.section == "settings":  # on some models a setting loses more than the rules say
+            return _edit_miss(index, edit, end)
+        if not (call.timed and writer.timed):
+            return because("unknown", "timestamp" if observation.reading else "prefix")
+        if own is None or own.expires < call.at:
+            return because("other_cache" if latest.expires >= call.at else "expired")
+        slow_reply = writer.ttft_ms is None and missed(writer) and call.at < writer.at + SLOW * typical_wait(end)
+        if call.at < own.ready + CLOCK_ERROR or (slow_reply and not rules.best_effort):
+            return because("concurrent")
+        if rules.best_effort and call.at > own.used + call.rates.ttl:
+            return because("expired")
+        if observation.reading is None:
+            return because("unknown", "prefix")
+        if rules.best_effort:
+            return because("unknown")
+        return because("unknown", "region" if observation.reading.fingerprint.whole else "request")
+
+    def _is_measured(self, node: Node) -> bool:
+        breakpoints = self._observations[node.first].lookup.layout.breakpoints
+        return any(each.measured and each.depth == node.depth for each in breakpoints)
+
+    def _never_stored(self, index: int, shared: Node, end: int) -> Iterator[Miss]:
+        """The longest prefix that was sent in time to be read, had it been an entry."""
+        observation, node = self._observations[index], shared
+        reading, layout = observation.reading, observation.lookup.layout
+        if reading is None or not any(reading.sizes):
+            return
+        while node.parent and not self._in_time(observation, self._last_sent.get(node)):
+            node = node.parent
+        if not node.depth:
+            return
+        block = reading.name(node.depth - 1) if node.depth <= len(reading.hashes) else "messages"
+        end, minimum = min(node.tokens, end), observation.min_tokens
+        marked = [each.depth for each in layout.breakpoints if each.depth <= node.depth]
+        if observation.unheeded == "marker_ignored":
+            yield Miss(index, "marker_ignored", end, node=node)
+        elif node.tokens >= minimum and not (observation.unheeded and node.depth in marked):
+            if not observation.call.rates.automatic:
+                yield Miss(index, "unmarked", end, block, node=node)
+        elif (marked and not observation.call.rates.automatic) or 2 * node.tokens >= minimum:
+            yield Miss(index, "too_short", end, block, node=node)
+
+    @staticmethod
+    def _in_time(observation: Observation, sent: float | None) -> bool:
+        """A call that has no marker yet could have one of any lifetime."""
+        could_choose = not observation.lookup.layout.breakpoints and HOUR in observation.call.rates.writes
+        return sent is not None and observation.call.at <= sent + (HOUR if could_choose else observation.lifetime)
+
+    def _new(self, index: int, offered: int) -> Iterator[Miss]:
+        observation, path = self._observations[index], self._paths[index]
+        if observation.guess and observation.guess.needs:
+            yield Miss(index, "unknown", offered, needs=observation.guess.needs)
+            return
+        asked_again = path.end
+        while asked_again is not path.fork and not asked_again.forks and asked_again.parent:
+            asked_again = asked_again.parent
+        depth = max(self._repeated_depths.get(index, 0), 0 if asked_again is path.fork else asked_again.depth)
+        may_be_read = self._now is not None and self._now < observation.call.at + observation.lifetime
+        layout = observation.lookup.layout
+        if may_be_read or (layout.breakpoints and depth >= layout.breakpoints[-1].depth):
+            yield Miss(index, "first_use", offered)
+            return
+        if depth:
+            yield Miss(index, "first_use", min(round(sum(layout.sizes[:depth])), offered))
+        yield Miss(index, "single_use", offered)
 
 
-def _why_again(lookup: Lookup, own: Copy | None, latest: Copy) -> Why:
-    """Why a prefix that was sent before was not read."""
-    call = lookup.call
-    if not (call.timed and (own or latest).writer.call.timed):
-        return Why("unknown", needs="timestamp") if call.prefix else NO_PREFIX
-    if own is None or own.expires < call.at:
-        return OTHER_CACHE if latest.expires >= call.at else EXPIRED
-    writer = own.writer
-    if call.at < own.ready + CLOCK_ERROR:
-        return CONCURRENT
-    guessed = writer.call.ttft_ms is None and writer.read < writer.tokens
-    if guessed and call.at < writer.call.at + SLOW * typical_wait(writer.tokens):
-        own.ready = writer.ready = call.at + CLOCK_ERROR  # now known, for the replays
-        return CONCURRENT
-    return Why("unknown", needs="region") if call.prefix else NO_PREFIX
+def _edit_miss(index: int, edit: Edit, end: int) -> Miss:
+    if not edit.sure:
+        return Miss(index, "unknown", end, needs="bytes")
+    return Miss(
+        index, "setting_changed" if edit.section == "settings" else "prefix_changed", end, edit.block, edit=edit
+    )
 
 
-def _settle(miss: Miss, now: float | None, murky: bool) -> dict[Why, int]:
-    lookup = miss.lookup
-    call, edit, guess = lookup.call, lookup.edit, lookup.guess
-    if call.miss_reason and not edit:
-        return {_providers_reason(call.miss_reason): lookup.tokens - lookup.read}
-    if guess and guess.failed:
-        lookup.unlucky = True
-        return {NO_PREFIX: lookup.tokens - lookup.read}
-
-    tokens: defaultdict[Why, int] = defaultdict(int)
-    for why, count in miss.old:
-        tokens[why] += count
-    for entry, count in miss.new:
-        if edit and (changed := round(count * edit.share)):
-            tokens[Why("prefix_changed", edit.blocks[0])] += changed
-            count -= changed
-        if not count:
-            continue
-        if lookup.needs:
-            why = Why("unknown", needs=lookup.needs)
-        elif entry.wanted or (now is not None and entry.stored and now < call.at + lookup.lifetime):
-            why = FIRST_USE
-        else:
-            why = NO_PREFIX if murky and guess and not guess.confirmed else SINGLE_USE
-        tokens[why] += count
-    return tokens
-
-
-def _providers_reason(reason: str) -> Why:
+def _providers_reason(index: int, reason: str, tokens: int) -> Miss:
     if reason in _OTHER_CACHE:
-        return OTHER_CACHE
-    return Why("prefix_changed", "input" if reason == "context_compacted" else reason.removesuffix("_changed"))
+        return Miss(index, "other_cache", tokens)
+    if reason in _SETTINGS:
+        return Miss(index, "setting_changed", tokens, _SETTINGS[reason])
+    block = "input" if reason == "context_compacted" else reason.removesuffix("_changed")
+    return Miss(index, "prefix_changed", tokens, block, needs="request")
 
 
-class Tally:
-    """The misses of many calls, added up by cause and block."""
+def _doubting_guesses(observations: Sequence[Observation], outcomes: list[Outcome]) -> list[Outcome]:
+    """Where the cache contradicts a guess from sizes as often as it bears it out, nothing is known of those calls."""
+    confirmed: Counter[object] = Counter()
+    refuted: Counter[object] = Counter()
+    for observation, outcome in zip(observations, outcomes, strict=True):
+        if observation.guess and outcome.expected:
+            if outcome.beyond_the_model == "unknown" and observation.call.read < MOSTLY * outcome.expected:
+                refuted[observation.guess.group] += 1
+            elif observation.call.read:
+                confirmed[observation.guess.group] += 1
+    failed = {group for group, times in refuted.items() if times >= confirmed[group]}
+    guessed = [observation.guess.group in failed for observation in observations if observation.guess]
+    # Where many sessions miss for no visible reason, a session of one call may have missed likewise.
+    many_failed = sum(guessed) > len(guessed) / 4
 
-    def __init__(self) -> None:
-        self.tokens: Counter[Why] = Counter()
-        self.requests: Counter[Why] = Counter()
-        self.needs: Counter[Evidence] = Counter()
+    def doubted(index: int, observation: Observation, outcome: Outcome) -> Outcome:
+        if observation.guess is None or observation.call.miss_reason or not outcome.misses:
+            return outcome
+        if observation.guess.group in failed:
+            return Outcome(
+                outcome.expected, [Miss(index, "unknown", missed(observation.call), needs="prefix")], "unknown"
+            )
+        last = outcome.misses[-1]
+        if many_failed and last.cause == "single_use" and not confirmed[observation.guess.group]:
+            misses = [*outcome.misses[:-1], Miss(index, "unknown", last.tokens, needs="prefix")]
+            return Outcome(outcome.expected, misses, outcome.beyond_the_model)
+        return outcome
 
-    def add(self, causes: dict[Why, int]) -> None:
-        unknown = 0
-        for why, tokens in causes.items():
-            if why.needs:
-                self.needs[why.needs] += tokens
-                unknown += tokens
-            else:
-                self._count(why, tokens)
-        if unknown:
-            self._count(Why("unknown"), unknown)
-
-    def merge_minor_blocks(self) -> None:
-        """Senders name their own blocks, so there may be as many names as calls."""
-        for why in [why for why, _ in self.tokens.most_common() if why.block][MAX_NAMED:]:
-            self.tokens[Why(why.cause)] += self.tokens.pop(why)
-            self.requests[Why(why.cause)] += self.requests.pop(why)
-
-    def _count(self, why: Why, tokens: int) -> None:
-        self.tokens[why] += tokens
-        self.requests[why] += 1
+    return list(map(doubted, range(len(outcomes)), observations, outcomes)) if failed else outcomes

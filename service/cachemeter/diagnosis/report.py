@@ -27,7 +27,7 @@ Change = Literal[
     "stagger",
     "reorder",
     "move_breakpoint",
-    "sort_tools",
+    "keep_order",
     "hold_setting",
     "hold_block",
     "add_marker",
@@ -37,7 +37,7 @@ Change = Literal[
     "keep_warm",
     "one_cache",
 ]
-Evidence = Literal["request", "prefix", "session", "timestamp", "bytes", "region"]
+Evidence = Literal["request", "prefix", "session", "timestamp", "bytes", "region", "writes", "calls"]
 
 
 class Cause(Struct):
@@ -49,7 +49,7 @@ class Cause(Struct):
     missed_tokens: int
     share: float
     explanation: str
-    needs: Evidence | None = None  # for `unknown`, the field that would tell
+    needs: Evidence | None = None  # the field that would tell more
     how: How | None = None  # for `prefix_changed`
     lines: tuple[int, int] | None = None  # the first and last line of the block's text that may hold the change
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from textwrap import fill
 
-from cachemeter.diagnosis.advice import worth
+from cachemeter.diagnosis.advice import listed, worth
 from cachemeter.diagnosis.report import Diagnosis
 from cachemeter.words import counted, dollars, percent
 
@@ -30,8 +30,15 @@ def _scope(diagnosis: Diagnosis) -> str:
     if diagnosis.truncated:
         calls = f"only the latest {calls} of the window's {diagnosis.window_requests:,}"
     net = diagnosis.net_saving_usd
-    money = "" if net is None else f" Caching {'lost' if net < 0 else 'saved'} {dollars(abs(net))} on them."
-    return f"Read {calls}, with {counted(diagnosis.missed_tokens, 'missed token')}.{money}"
+    money = "" if not net else f" Caching {'lost' if net < 0 else 'saved'} {dollars(abs(net))} on them."
+    if diagnosis.input_cost_usd is not None:
+        money = f" Their input cost {dollars(diagnosis.input_cost_usd)}.{money}"
+    shared = ""
+    if diagnosis.shared_with:
+        shared = (
+            f" The route shares cache entries with {listed(diagnosis.shared_with)}, so changes are priced over all."
+        )
+    return f"Read {calls}, with {counted(diagnosis.missed_tokens, 'missed token')}.{money}{shared}"
 
 
 def _row(label: str, text: str) -> str:

@@ -1,179 +1,211 @@
-"""Replaying a route's calls with one thing changed."""
+"""Pricing a change, by replaying the calls with it made. The price covers every route that shares the entries."""
 
-from collections import Counter, defaultdict
+import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cachemeter.diagnosis.by_prefix import Prompt, place_by_prefix
-from cachemeter.diagnosis.by_size import MANY
-from cachemeter.diagnosis.causes import CONCURRENT, EXPIRED, SINGLE_USE, Tally
-from cachemeter.diagnosis.copies import Cache, keep
-from cachemeter.diagnosis.entries import Entry, Lookup, trace_paths
-from cachemeter.diagnosis.report import Change, WhatIf
-from cachemeter.economics.figures import Figures, figures
-from cachemeter.economics.plan import lasting
-from cachemeter.economics.rates import PricedCall
-from cachemeter.economics.totals import Totals, Usage
-from cachemeter.times import format_duration
-from cachemeter.usage.prefix import Prefix
+from cachemeter.cache.replay import Caches, cost
+from cachemeter.cache.tree import Lookup, Node, Path, place
+from cachemeter.diagnosis.findings import Examination
+from cachemeter.diagnosis.fixes import Fix, fixes_for
+from cachemeter.diagnosis.report import WhatIf
+from cachemeter.economics.figures import Figures
+from cachemeter.times import HOUR, format_duration
+from cachemeter.words import counted
 
-NOTABLE = 0.01  # the share of the missed tokens that a cause needs before its cure is tried
-MIN_PREFIX = 1024  # tokens: most models cache nothing shorter
+NOTABLE = 0.01  # the share of the missed tokens that a finding needs before its fixes are tried
+MAX_FINDINGS = 4  # whose fixes are tried
+MIN_WRITES = 5  # calls whose writes have had their chance, before caching is said not to pay
+PING_MARGIN = 30  # seconds before an entry would expire
+MAX_PINGS = 12
 
 
-class Replays:
-    """The lookups before `start` only warm the cache."""
+class _Cost(NamedTuple):
+    tokens: float
+    usd: float
 
-    def __init__(self, lookups: list[Lookup], start: int, prompts: list[Prompt], actual: Figures) -> None:
-        self._lookups, self._start, self._prompts, self._actual = lookups, start, prompts, actual
-        self._window = lookups[start:]
 
-    def what_if(self, tally: Tally) -> list[WhatIf]:
-        notable = {why for why, tokens in tally.tokens.items() if tokens >= NOTABLE * tally.tokens.total()}
-        changes = [*self._off(), *self._lifetimes(longer=EXPIRED in notable)]
-        if CONCURRENT in notable:
-            detail = "Let the first call of a burst begin its reply before sending the rest"
-            changes.append(self._priced("stagger", detail, self._replay(self._lookups, staggered=True)))
-        # These two are one layout among many, so they are worth a mention only if they help.
-        if any(why.cause == "prefix_changed" for why in notable):
-            changes += [change for change in self._reorder() if change.gain > 0]
-        if any(why == SINGLE_USE or why.cause in ("prefix_changed", "unknown") for why in notable):
-            changes += [change for change in self._move_breakpoint() if change.gain > 0]
-        return sorted(changes, key=lambda change: -change.gain)
+def what_ifs(examination: Examination, actual: Figures, now: float | None) -> list[WhatIf]:
+    """Dearest first. `off` and `ttl` are listed even where they would lose, since people ask about them."""
+    replays = _Replays(examination, actual)
+    least = NOTABLE * sum(finding.tokens for finding in examination.findings)
+    notable = [each for each in examination.findings if each.tokens >= least and each.cause != "first_use"]
+    expires = any(finding.cause == "expired" for finding in notable)
 
-    def _off(self) -> Iterator[WhatIf]:
-        if any(lookup.call.write and not lookup.call.rates.automatic for lookup in self._window):
-            yield self._against_actual("off", "Turn caching off", 0.0, 0.0)
+    fixes: dict[str, Fix] = {}
+    for proposed in list(filter(None, (fixes_for(finding, examination) for finding in notable)))[:MAX_FINDINGS]:
+        fixes |= {fix.detail: fix for fix in proposed if fix.detail not in fixes}
+    best: dict[object, WhatIf] = {}
+    for change in sorted([*map(replays.of_fix, fixes.values()), *replays.keep_warm(expires)], key=lambda c: -c.gain):
+        if change.gain > 0:
+            best.setdefault(change.detail if change.change != "move_breakpoint" else change.change, change)
+    return sorted([*best.values(), *replays.off(now), *replays.lifetimes(expires)], key=lambda change: -change.gain)
 
-    def _lifetimes(self, longer: bool) -> Iterator[WhatIf]:
-        window = self._window
-        if not window or 2 * sum(lookup.call.timed for lookup in window) < len(window):
+
+class _Replays:
+    def __init__(self, examination: Examination, actual: Figures) -> None:
+        self._examination, self._actual = examination, actual
+        self._observations, self._paths = examination.observations, examination.paths
+        self._own = [observation for observation in self._observations if observation.counts]
+        self._as_billed = self._total([each.lookup for each in self._observations], self._paths, None)
+
+        # How often a best-effort cache served an entry that it had.
+        chances = [
+            outcome.beyond_the_model not in ("unknown", "expired")
+            for each, outcome in zip(self._observations, examination.outcomes, strict=True)
+            if each.reading and each.call.rates.cache.best_effort and outcome.expected
+        ]
+        self._reliability = (sum(chances) + 1) / (len(chances) + 1)
+
+    def of_fix(self, fix: Fix) -> WhatIf:
+        lookups = self._rewritten(fix)
+        relaid = any(
+            new.layout is not old.lookup.layout or new.min_tokens != old.lookup.min_tokens
+            for new, old in zip(lookups, self._observations, strict=True)
+        )
+        paths = place(lookups) if relaid else self._paths
+        result = self._priced(fix, self._replay(fix, lookups, paths))
+        if fix.change == "add_marker" and not any(each.lookup.layout.breakpoints for each in self._own):
+            # A route that starts to cache has its lifetime to choose.
+            longer = self._with_lifetime(HOUR, lookups)
+            fix = fix._replace(detail=f"{fix.detail}, with the 1h lifetime")
+            return max(result, self._priced(fix, self._replay(fix, longer, paths)), key=lambda change: change.gain)
+        return result
+
+    def off(self, now: float | None) -> Iterator[WhatIf]:
+        paid = [each for each in self._own if each.call.write and not each.call.rates.automatic]
+        if not paid:
             return
-        used = {lookup.lifetime for lookup in window}
-        # A shorter lifetime can be judged only if it is known which call each read depended on.
-        traced = sum(lookup.read for lookup in window if lookup.lucky) <= self._actual.cache_read_tokens / 4
-        offered = {ttl for rates in {lookup.call.rates for lookup in window} for ttl in rates.writes}
+        fix = Fix("off", None, "Turn caching off", lambda _, lookup: lookup)
+        paths = [replace(p, stops=()) if o.own else p for o, p in zip(self._observations, self._paths, strict=True)]
+        change = self._priced(fix, self._replay(fix, self._rewritten(fix), paths, trust_reads=False))
+        settled = sum(now is None or each.call.at + each.lifetime <= now for each in paid)
+        if change.gain <= 0 or settled >= MIN_WRITES:
+            yield change
+
+    def lifetimes(self, expires: bool) -> Iterator[WhatIf]:
+        used = {
+            stop.lifetime for o, p in zip(self._observations, self._paths, strict=True) if o.counts for stop in p.stops
+        }
+        if not used or 2 * sum(each.call.timed for each in self._own) < len(self._own):
+            return
+        offered = {
+            ttl for rates in {each.call.rates for each in self._own} if not rates.automatic for ttl in rates.writes
+        }
         for ttl in sorted(offered):
-            if (longer and ttl > min(used) and ttl >= max(used)) or (traced and ttl < max(used)):
+            shorter = ttl < max(used)
+            if (shorter and self._reads_are_traced()) or (expires and not shorter and ttl > min(used)):
                 detail = f"Use the {format_duration(ttl)} cache lifetime"
-                yield replace(self._priced("ttl", detail, self._replay(self._lookups, lifetime=ttl)), ttl_seconds=ttl)
+                fix = Fix("ttl", None if shorter else "expired", detail, lambda _, lookup: lookup)
+                lookups = self._with_lifetime(ttl, self._rewritten(fix))
+                yield replace(self._priced(fix, self._replay(fix, lookups, self._paths)), ttl_seconds=ttl)
 
-    def _reorder(self) -> Iterator[WhatIf]:
-        costs: Counter[tuple[str, ...]] = Counter()
-        for lookup in self._window:
-            if lookup.edit and lookup.edit.versions:
-                costs[lookup.edit.blocks] += round(lookup.edit.share * (lookup.tokens - lookup.read))
-        if not costs:
+    def keep_warm(self, expires: bool) -> Iterator[WhatIf]:
+        """Nobody knows whether a caller will come back, so the cheap calls are paid for after every last call too."""
+        idle = self._idle_entries() if expires else []
+        if not idle:
             return
-        blocks = costs.most_common(1)[0][0]
-        # By hash, not by name: before a block was put in front, its name belonged to another.
-        edits = [lookup.edit for lookup in self._lookups if lookup.edit]
-        moved = {version for edit in edits if set(edit.blocks) <= set(blocks) for version in edit.versions}
-        prompts = {prompt.lookup: _without(prompt, moved) for prompt in self._prompts}
-        place_by_prefix(prompts.values(), find_edits=False)
-        trace_paths([prompt.lookup for prompt in prompts.values()])
-        lookups = [prompts[lookup].lookup if lookup in prompts else lookup for lookup in self._lookups]
-        detail = f"Move {' and '.join(blocks)} behind the cache breakpoint"
-        yield self._priced("reorder", detail, self._replay(lookups))
+        lifetime = idle[0][0].lifetime or 0
+        interval = lifetime - PING_MARGIN
 
-    def _move_breakpoint(self) -> Iterator[WhatIf]:
-        heads = _shared_heads(self._lookups)
-        cuts = [heads[lookup.entry] for lookup in self._window if not lookup.call.rates.automatic]
-        for head, _ in Counter(filter(None, cuts)).most_common(1):
-            where = f"up to {head.block}, " if head.block else ""
-            detail = f"Cache only the shared head ({where}about {head.tokens:,} tokens)"
-            lookups = [_cut(lookup, heads[lookup.entry]) for lookup in self._lookups]
-            yield self._priced("move_breakpoint", detail, self._replay(lookups))
+        def pings(most: int) -> _Cost:
+            spent = [(each, each.rates.read * tokens * min(most, gap // interval)) for each, tokens, gap, _ in idle]
+            return _Cost(sum(tokens for _, tokens in spent), sum(t * (each.rates.price or 0) for each, t in spent))
 
-    def _replay(self, lookups: Sequence[Lookup], lifetime: int | None = None, staggered: bool = False) -> Usage:
-        caches: defaultdict[object, Cache] = defaultdict(dict)
-        bursts: dict[Entry, float] = {}  # when each one's first call began its reply
-        rates_for = cache(lasting)
-        usage: Usage = {}
-        for place, lookup in enumerate(lookups):
-            call, held, read = lookup.call, caches[lookup.cache], 0
-            ttl = lifetime if lifetime in call.rates.writes else None
-            for entry in lookup.path:
-                if (copy := held.get(entry)) and copy.ready <= call.at <= copy.expires:
-                    read = lookup.tokens if entry is lookup.entry else min(entry.tokens, lookup.tokens)
-                    break
-            if read < lookup.read and lookup.lucky:
-                read = lookup.read
-            if read > lookup.read and (lookup.unlucky or read <= lookup.read + lookup.slack):
-                read = lookup.read
-            leads = staggered and bursts.get(lookup.entry, 0) < call.at
-            if leads:  # the rest of its burst waits for it, though not for one another
-                bursts[lookup.entry] = lookup.ready
-            keep(held, lookup, read, call.at if leads else lookup.ready, ttl)
-            if place >= self._start:
-                write = 0 if call.rates.automatic else lookup.tokens - read
-                uncached = call.uncached + call.write + call.read - write - read
-                if ttl or write != call.write or read != call.read:
-                    rates = rates_for(call.rates, ttl or lookup.lifetime)
-                    call = PricedCall(rates, call.at, uncached, write, 0, 0, read)
-                (usage.get(call.rates) or usage.setdefault(call.rates, Totals())).count(call)
-        return usage
+        def rough_gain(most: int) -> float:
+            saved = (
+                tokens * (each.rates.write_for(lifetime) - each.rates.read)
+                for each, tokens, gap, returns in idle
+                if returns and lifetime < gap <= lifetime + most * interval
+            )
+            return sum(saved) - pings(most).tokens
 
-    def _priced(self, change: Change, detail: str, usage: Usage) -> WhatIf:
-        result = figures(usage)
-        return self._against_actual(change, detail, result.net_saving_usd or 0.0, result.net_saving_tokens)
+        most = max(range(1, MAX_PINGS + 1), key=rough_gain)
+        detail = (
+            f"Keep an idle entry warm with a call for one token every {format_duration(interval)},"
+            f" at most {counted(most, 'time')}"
+        )
 
-    def _against_actual(self, change: Change, detail: str, usd: float, tokens: float) -> WhatIf:
-        actual = self._actual
-        gain_tokens = round(tokens - actual.net_saving_tokens, 4)
-        if actual.net_saving_usd is None:
-            return WhatIf(change, detail, None, tokens, None, gain_tokens)
-        return WhatIf(change, detail, usd, tokens, round(usd - actual.net_saving_usd, 9), gain_tokens)
+        def rewrite(index: int, lookup: Lookup) -> Lookup:
+            pinged = self._observations[index].lifetime == lifetime and not lookup.rates.cache.best_effort
+            return replace(lookup, kept_warm=most * interval) if pinged else lookup
 
+        fix = Fix("keep_warm", "expired", detail, rewrite)
+        calls, extra = self._replay(fix, self._rewritten(fix), self._paths), pings(most)
+        yield self._priced(fix, _Cost(calls.tokens + extra.tokens, calls.usd + extra.usd))
 
-def _shortened(lookup: Lookup, tokens: int, read: int, entry: Entry, path: tuple[Entry, ...]) -> Lookup:
-    shorter = Lookup(lookup.call, tokens, read, lookup.slack, lookup.lifetime, lookup.ready, entry, path)
-    shorter.lucky, shorter.unlucky = lookup.lucky, lookup.unlucky
-    return shorter
+    def _idle_entries(self) -> list[tuple[Lookup, int, float, bool]]:
+        """For the calls of the shortest lifetime: the tokens of the last entry, its idle time, and if it was used."""
+        lifetime, last_call = min(each.lifetime for each in self._own), self._observations[-1].call.at
+        next_use: dict[tuple[object, Node], float] = {}
+        idle = []
+        for each, path in zip(reversed(self._observations), reversed(self._paths), strict=True):
+            if not path.stops or each.call.rates.cache.best_effort:
+                continue
+            at, scope = each.call.at, each.lookup.scope
+            used = next_use.get((scope, path.stops[-1].node), math.inf)
+            gap = min(used, last_call) - at
+            if each.counts and each.lifetime == lifetime and gap >= lifetime - PING_MARGIN:
+                idle.append((replace(each.lookup, lifetime=lifetime), path.offered, gap, used < math.inf))
+            next_use[scope, path.fork] = at
+            for stop in path.stops:
+                next_use[scope, stop.node] = at
+        return idle
 
+    def _reads_are_traced(self) -> bool:
+        """A shorter lifetime can be judged only if it is known which call each read depended on."""
+        pairs = zip(self._observations, self._examination.outcomes, strict=True)
+        untraced = sum(max(each.call.read - outcome.expected, 0) for each, outcome in pairs if each.counts)
+        return untraced <= self._actual.cache_read_tokens / 4
 
-def _without(prompt: Prompt, moved: set[int]) -> Prompt:
-    lookup, prefix = prompt.lookup, prompt.prefix
-    tokens, read = lookup.tokens, lookup.read
-    for version in moved.intersection(prefix.hashes):
-        if len(prefix.hashes) > 1 + prompt.folded:
-            place, per_kib = prefix.hashes.index(version), tokens / (sum(prefix.kib) or 1)
-            names, hashes, kib = prefix
-            size = min(round(per_kib * kib[place]), tokens - 1)
-            if read > per_kib * (sum(kib[:place]) + sum(kib[place:]) / 2):
-                read = max(read - size, 0)
-            tokens -= size
-            after = place + 1
-            prefix = Prefix(names[:place] + names[after:], hashes[:place] + hashes[after:], kib[:place] + kib[after:])
-    return Prompt(_shortened(lookup, tokens, min(read, tokens), lookup.entry, ()), prefix, prompt.folded)
+    def _rewritten(self, fix: Fix) -> list[Lookup]:
+        return [fix.rewrite(index, o.lookup) if o.own else o.lookup for index, o in enumerate(self._observations)]
 
+    def _with_lifetime(self, ttl: int, lookups: Sequence[Lookup]) -> list[Lookup]:
+        return [
+            replace(lookup, lifetime=ttl) if observation.own and ttl in lookup.rates.writes else lookup
+            for observation, lookup in zip(self._observations, lookups, strict=True)
+        ]
 
-def _shared_heads(lookups: Sequence[Lookup]) -> dict[Entry, Entry | None]:
-    """For each entry, the longest part of it that many different prompts begin with."""
-    seen: dict[Entry, None] = {}  # parents first
-    for lookup in lookups:
-        climbed = []
-        entry: Entry | None = lookup.entry
-        while entry is not None and entry not in seen:
-            climbed.append(entry)
-            entry = entry.parent
-        seen.update(dict.fromkeys(reversed(climbed)))
-    branches = Counter(entry.parent for entry in seen)
-    heads: dict[Entry, Entry | None] = {}
-    for entry in seen:
-        inherited = heads[entry.parent] if entry.parent else None
-        heads[entry] = entry if branches[entry] >= MANY and entry.tokens >= MIN_PREFIX else inherited
-    return heads
+    def _replay(self, fix: Fix, lookups: Sequence[Lookup], paths: Sequence[Path], trust_reads: bool = True) -> _Cost:
+        """What the provider did against the model's expectation, it is taken to do again."""
+        caches, reads = Caches(), []
+        rows = zip(self._observations, self._examination.outcomes, lookups, paths, strict=True)
+        for index, (observation, outcome, lookup, path) in enumerate(rows):
+            read, seen = caches.readable(lookup, path), observation.call.read
+            if outcome.beyond_the_model:
+                if outcome.beyond_the_model != fix.cause:
+                    read = min(read, seen)
+            elif read == outcome.expected:
+                read = seen if read or trust_reads else 0
+            elif read > seen and lookup.rates.cache.best_effort:
+                read = seen + round(self._reliability * (read - seen))
+            elif outcome.expected < read < seen and trust_reads:
+                read = seen
+            read = min(read, path.tokens if lookup.rates.automatic else path.offered)
+            caches.keep(index, lookup, path, read)
+            reads.append(read)
+        return self._total(lookups, paths, reads)
 
+    def _total(self, lookups: Sequence[Lookup], paths: Sequence[Path], reads: Sequence[int] | None) -> _Cost:
+        tokens = usd = 0.0
+        for index, observation in enumerate(self._observations):
+            if observation.in_window:
+                spent = cost(lookups[index], paths[index], observation.call.read if reads is None else reads[index])
+                tokens, usd = tokens + spent, usd + spent * (observation.call.rates.price or 0)
+        return _Cost(tokens, usd)
 
-def _cut(lookup: Lookup, head: Entry | None) -> Lookup:
-    if lookup.call.rates.automatic:
-        return lookup
-    if head is None:
-        return _shortened(lookup, 0, 0, lookup.entry, ())
-    tokens = min(head.tokens, lookup.tokens)
-    shorter = _shortened(lookup, tokens, min(lookup.read, tokens), head, (head,))
-    shorter.unlucky &= head.stored
-    return shorter
+    def _priced(self, fix: Fix, spent: _Cost) -> WhatIf:
+        tokens, usd = round(self._as_billed.tokens - spent.tokens, 4), round(self._as_billed.usd - spent.usd, 9)
+        before = self._actual.net_saving_usd
+        return WhatIf(
+            fix.change,
+            fix.detail,
+            net_saving_usd=None if before is None else round(before + usd, 9) + 0.0,
+            net_saving_tokens=round(self._actual.net_saving_tokens + tokens, 4) + 0.0,
+            gain_usd=None if before is None else usd,
+            gain_tokens=tokens,
+            cause=fix.cause,
+        )

@@ -1,23 +1,84 @@
-"""The diagnosis of a route's stored calls."""
+"""The diagnosis of a route's stored calls, beside those of the routes that share its cache entries."""
+
+from bisect import bisect_right
+from itertools import accumulate
+
+from msgspec.structs import replace
 
 from cachemeter.diagnosis import MAX_CALLS, Diagnosis, diagnose
+from cachemeter.diagnosis.analysis import weight
+from cachemeter.diagnosis.sharing import foreign_reads, longest_lifetime, reads_from, unread_writes
+from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import requests_in
 from cachemeter.store import Snapshot
-from cachemeter.times import DAY, ceil, floor
+from cachemeter.store.sharing import EntrySpan, routes_using
+from cachemeter.times import DAY, HOUR, ceil, floor
 
-CONTEXT_CALLS = 2000
+CONTEXT_CALLS = 2000  # before the window, to show what was in the cache
+SAMPLE_CALLS = 200
+PROBES = 5  # of a route's unread writes, and of its foreign reads, that are looked for among all routes' calls
+MAX_CANDIDATES = 20
 
 
 def diagnosis(
     snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False, limit: int = MAX_CALLS
 ) -> Diagnosis:
     """`finished` history, such as a file, has no writes that may still be read."""
+    from cachemeter.reports.releases import releases  # its verdicts rest on alerts, which quote a diagnosis
+
     grain = snapshot.grain_at(start)
-    if not finished and snapshot.calls(route, start, ceil(start, grain), 1):
+    if not finished and snapshot.calls(route, start, ceil(start, grain), 1, brief=True):
         start = floor(start, grain)  # as the window's figures do, so that the two agree
-    calls = snapshot.calls(route, start, end, limit)
-    context = snapshot.calls(route, calls[0].at - DAY, calls[0].at, CONTEXT_CALLS) if calls else []
+    others = sharing_routes(snapshot, route, start, end)
+    room = MAX_CALLS / 2 if others else MAX_CALLS
+    calls, cut_short = _latest(snapshot, route, start, end, limit, room)
+
+    context: list[PricedCall] = []
+    sharing: dict[str, list[PricedCall]] = {}
+    if calls:
+        context, _ = _latest(snapshot, route, calls[0].at - DAY, calls[0].at, CONTEXT_CALLS, CONTEXT_CALLS)
+        since, until = calls[0].at - HOUR, min(end, calls[-1].at + HOUR)
+        sharing = {name: _latest(snapshot, name, since, until, MAX_CALLS, room / len(others))[0] for name in others}
     held = len(calls)
-    if held == limit or start < snapshot.pruned_before:
+    if cut_short or start < snapshot.pruned_before:
         held = max(held, requests_in(snapshot.usage(start, end, route).get(route, {})))
-    return diagnose(calls, None if finished else min(snapshot.now, end), window_requests=held, context=context)
+    snapshot.check_deadline()
+    now = None if finished else min(snapshot.now, end)
+    found = diagnose(calls, now, window_requests=held, context=context, sharing=sharing)
+    return replace(found, releases=releases(snapshot, route, start, end, finished))
+
+
+def sharing_routes(snapshot: Snapshot, route: str, start: float, end: float) -> list[str]:
+    """The routes that read much of what this one writes, or write what it reads, going by its latest calls."""
+    if len(snapshot.routes) < 2:
+        return []
+    sample = snapshot.calls(route, start, end, SAMPLE_CALLS)
+    lifetime = longest_lifetime(sample)
+    candidates = routes_using(
+        snapshot,
+        to_read=[EntrySpan(c.read + c.write, c.at, c.at + lifetime) for c in _spread(unread_writes(sample))],
+        to_write=[EntrySpan(c.read, c.at - lifetime, c.at) for c in _spread(foreign_reads(sample))],
+    )
+    found = []
+    for name in sorted(candidates - {snapshot.settings.current_name(route)})[:MAX_CANDIDATES]:
+        theirs = snapshot.calls(name, sample[0].at - lifetime, sample[-1].at + lifetime, 5 * SAMPLE_CALLS)
+        ours = [call for call in sample if theirs and call.at >= theirs[0].at - lifetime]
+        if reads_from(theirs, ours) or reads_from(ours, theirs):
+            found.append(name)
+    return found
+
+
+def _spread(calls: list[PricedCall]) -> list[PricedCall]:
+    return calls[:: len(calls) // PROBES + 1]
+
+
+def _latest(
+    snapshot: Snapshot, route: str, start: float, end: float, limit: int, room: float
+) -> tuple[list[PricedCall], bool]:
+    """As many of the latest calls as there is room for by their `weight`, and whether there may be more."""
+    calls = snapshot.calls(route, start, end, min(limit, SAMPLE_CALLS))
+    if len(calls) == SAMPLE_CALLS:
+        limit = min(limit, max(int(room * len(calls) / sum(map(weight, calls))), 1))
+        calls = snapshot.calls(route, start, end, limit)
+    fitting = max(bisect_right(list(accumulate(map(weight, reversed(calls)))), room), 1)
+    return calls[-fitting:], len(calls) == limit or fitting < len(calls)

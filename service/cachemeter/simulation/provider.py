@@ -1,138 +1,114 @@
-"""A provider's prompt cache: prefixes, breakpoints and lifetimes, and a usage record for each request."""
+"""Bills made-up requests through the model of the cache, and gives the record that an app would post for each."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
 from random import Random
 from typing import Any, NamedTuple
+from zlib import crc32
 
-from cachemeter.times import HOUR, MINUTE
-from cachemeter.usage.prefix import MAX_BLOCKS
+from cachemeter.cache.layout import Breakpoint, Layout
+from cachemeter.cache.replay import Bill, foretell
+from cachemeter.cache.tree import Lookup
+from cachemeter.economics.rates import Rates
+from cachemeter.times import HOUR
 
-LOOK_BACK = 20  # blocks in front of a breakpoint in which an older entry is still found
-MIN_TOKENS = 1024  # a shorter prefix is not cached
-READ_STEP = 128  # an automatic cache reads in multiples of this
+BYTES_PER_TOKEN = 4
+LINES_A_PIECE = 10
+BATCH = 12 * HOUR  # of requests that are billed together, after those of the longest lifetime before
 
 Record = dict[str, Any]
 
 
-class Block(NamedTuple):
+class MadeUpBlock(NamedTuple):
     name: str
+    kind: str
     text: str  # stands for its content
     tokens: int
-    bytes: int
-    breakpoint: bool = False
+    marked: bool = False
+    pieces: tuple[str, ...] = ()  # stand for equal stretches of its lines
 
 
 @dataclass(slots=True)
-class Request:
+class MadeUpRequest:
     route: str
     at: float
     model: str
-    blocks: list[Block]  # up to the last breakpoint
-    other_tokens: int
+    blocks: list[MadeUpBlock]
     session: str
-    release: str | None = None
-    region: str | None = None
-    ttl: int = 5 * MINUTE
-
-    @property
-    def automatic(self) -> bool:
-        """Such a cache needs no breakpoints, and its writes are free and unreported."""
-        return not self.model.startswith("claude")
+    release: str | None
+    ttl: int
+    thinking_budget: int | None = None
 
 
-class Reply(NamedTuple):
-    uncached: int
-    write: int
-    read: int
-    wait: float  # seconds to the first token
+def records(requests: Iterable[MadeUpRequest], seed: int = 0) -> Iterator[Record]:
+    """Requests must come in time order."""
+    random = Random(seed)
+    earlier: list[Lookup] = []
+    for _, group in groupby(requests, key=lambda request: request.at // BATCH):
+        batch = list(group)
+        lookups = earlier + [_lookup(request) for request in batch]
+        for request, bill in zip(batch, list(foretell(lookups))[len(earlier) :], strict=True):
+            yield _record(request, bill, _wait(sum(bill) - 0.93 * bill.read) * random.uniform(0.95, 1.05))
+        earlier = [lookup for lookup in lookups if lookup.at >= batch[-1].at - HOUR]
 
 
-@dataclass(slots=True)
-class _Entry:
-    readable: float
-    expires: float
+def _wait(tokens: float) -> float:
+    """Seconds to the first token."""
+    return 0.45 + tokens / 22_000
 
 
-class Provider:
-    def __init__(self, seed: int = 0) -> None:
-        self._random = Random(seed)
-        self._entries: dict[int, _Entry] = {}
-        self._next_sweep = 0.0
-
-    def send(self, request: Request) -> Reply:
-        """Requests must come in time order."""
-        at, automatic = request.at, request.automatic
-        if at >= self._next_sweep:
-            self._entries = {key: entry for key, entry in self._entries.items() if entry.expires >= at}
-            self._next_sweep = at + HOUR
-
-        key, tokens = hash((request.model, request.region)), 0
-        found: tuple[int, int, _Entry] | None = None
-        read, marked, hit = 0, [], None
-        for place, block in enumerate(request.blocks):
-            key, tokens = hash((key, block.text)), tokens + block.tokens
-            if (entry := self._entries.get(key)) and entry.readable <= at <= entry.expires:
-                found = place, tokens, entry
-            if (block.breakpoint or automatic) and tokens >= MIN_TOKENS:
-                marked.append((key, tokens))
-                if found and place - found[0] <= LOOK_BACK:
-                    _, read, hit = found
-        if hit:
-            hit.expires = at + request.ttl
-
-        prompt = tokens + request.other_tokens
-        wait = (0.45 + (prompt - 0.93 * read) / 22_000) * (0.8 + 0.6 * self._random.random() ** 2)
-        for key, size in marked:
-            readable = at if size <= read else at + wait
-            if (entry := self._entries.get(key)) and entry.expires >= at:
-                readable = min(readable, entry.readable)
-            self._entries[key] = _Entry(readable, at + request.ttl)
-
-        if automatic:
-            read -= read % READ_STEP
-        write = marked[-1][1] - read if marked and not automatic else 0
-        return Reply(prompt - write - read, write, read, wait)
+@cache
+def _rates(model: str) -> Rates:
+    """A bill is in tokens, so only the model's rules matter."""
+    return Rates(model, usd_per_mtok=None, read=0, writes={HOUR: 1}, ttl=HOUR)
 
 
-def records(requests: Iterable[Request], seed: int = 0) -> Iterator[Record]:
-    provider = Provider(seed)
-    return (record(request, provider.send(request)) for request in requests)
+def _lookup(request: MadeUpRequest) -> Lookup:
+    # The thinking budget is read with the messages.
+    budget = f" {request.thinking_budget}"
+    parts = [(crc32((b.text + budget * b.name.startswith("messages")).encode()), b.tokens) for b in request.blocks]
+    marked = [Breakpoint(depth, request.ttl) for depth, block in enumerate(request.blocks, 1) if block.marked]
+    rates, ready = _rates(request.model), request.at + _wait(sum(tokens for _, tokens in parts))
+    layout, rules = Layout.of(parts, marked), rates.cache
+    return Lookup(layout, rates, request.at, ready, request.model, rules.min_tokens, rules.lookback)
 
 
-def record(request: Request, reply: Reply) -> Record:
-    """What the app would post."""
-    blocks = request.blocks
-    if len(blocks) > MAX_BLOCKS:
-        blocks = [*blocks[: MAX_BLOCKS - 1], _folded(blocks[MAX_BLOCKS - 1 :])]
+def _record(request: MadeUpRequest, bill: Bill, wait: float) -> Record:
+    long_lived = bill.write if request.ttl == HOUR else 0
+    settings = {"thinking": _hash(str(request.thinking_budget))} if request.thinking_budget else {}
+    blocks = [_hashed(block, request.ttl) for block in request.blocks]
     return {
         "route": request.route,
         "timestamp": request.at,
         "model": request.model,
         "session": request.session,
         "release": request.release,
-        "region": request.region,
-        "ttft_ms": round(reply.wait * 1000),
-        "prefix": [{"name": block.name, "hash": block.text, "bytes": block.bytes} for block in blocks],
-        "usage": _usage(request, reply),
-    }
-
-
-def _folded(blocks: list[Block]) -> Block:
-    text = str(hash(tuple(block.text for block in blocks)))
-    return Block(f"{blocks[0].name}+", text, sum(b.tokens for b in blocks), sum(b.bytes for b in blocks))
-
-
-def _usage(request: Request, reply: Reply) -> Record:
-    if request.automatic:
-        return {"prompt_tokens": reply.uncached + reply.read, "prompt_tokens_details": {"cached_tokens": reply.read}}
-    long_lived = reply.write if request.ttl == HOUR else 0
-    return {
-        "input_tokens": reply.uncached,
-        "cache_creation_input_tokens": reply.write,
-        "cache_read_input_tokens": reply.read,
-        "cache_creation": {
-            "ephemeral_5m_input_tokens": reply.write - long_lived,
-            "ephemeral_1h_input_tokens": long_lived,
+        "ttft_ms": round(wait * 1000),
+        "prefix": {"key": _hash(""), "blocks": blocks, "settings": settings},
+        "usage": {
+            "input_tokens": bill.uncached,
+            "cache_creation_input_tokens": bill.write,
+            "cache_read_input_tokens": bill.read,
+            "cache_creation": {
+                "ephemeral_5m_input_tokens": bill.write - long_lived,
+                "ephemeral_1h_input_tokens": long_lived,
+            },
         },
     }
+
+
+def _hashed(block: MadeUpBlock, ttl: int) -> Record:
+    size = block.tokens * BYTES_PER_TOKEN
+    row: Record = {"name": block.name, "kind": block.kind, "hash": _hash(block.text), "bytes": size}
+    if block.marked:
+        row["marker"] = ttl
+    if count := len(block.pieces):
+        hashes = list(map(_hash, block.pieces))
+        row["pieces"] = {"hashes": hashes, "bytes": [size // count] * count, "lines": [LINES_A_PIECE] * count}
+    return row
+
+
+def _hash(text: str) -> str:
+    return f"{crc32(text.encode()):08x}"

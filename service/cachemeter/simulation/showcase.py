@@ -1,4 +1,4 @@
-"""The routes of the demo: one that pays, one for each common way to lose, and one that loses on purpose."""
+"""The routes of the demo: one for each common way to waste money, and one that loses on purpose."""
 
 import heapq
 import math
@@ -13,17 +13,45 @@ from cachemeter.simulation.provider import Record, records
 from cachemeter.simulation.workload import Workload, arrivals, requests
 from cachemeter.times import DAY, HOUR, MINUTE, WEEK
 
+OPUS, HAIKU = "claude-opus-4-6", "claude-haiku-4-5"
+
 SUPPORT = Workload("support-chat", "4.2.0", head=20_000, turns=(1, 2, 3, 4, 5))
 TUTOR = Workload("essay-tutor", "1.9.3", document=(18_000, 42_000), turns=(3, 4, 5), gap=(270, 540))
 REVIEW = Workload("code-review", "0.14.1", document=(25_000, 70_000), turns=(1,) * 9 + (2,), fan_out=6)
-CONTRACTS = Workload(
-    "contract-qa", "2.3.0", ("claude-opus-4-6",), head=4000, document=(60_000, 140_000), turns=(1,) * 17 + (2,) * 3
+CONTRACTS = Workload("contract-qa", "2.3.0", OPUS, head=4200, document=(110_000, 190_000), turns=(1,) * 17 + (2,) * 3)
+POLICY = Workload("policy-assistant", "7.0.4", head=250_000, turns=(2, 3, 4), ttl=HOUR)
+POLICY_WITH_CLOCK = replace(POLICY, release="7.1.0", fault="clock")
+VOICE = Workload("voice-agent", "3.1.2", HAIKU, document=(9000, 16_000), turns=(1,) * 5 + (2,))
+HELP = Workload("help-center", "5.0.1", head=45_000, turns=(2, 3, 4), gap=(20, 60), fault="no_marker")
+BOOKING = Workload("booking-agent", "1.2.0", tools=9, head=16_000, turns=(3, 4, 5), fault="tool_order")
+RESEARCH = Workload(
+    "research-agent",
+    "0.8.2",
+    head=6000,
+    message=(1500, 5000),
+    conversation=True,
+    turns=(14, 22),
+    fault="sliding_history",
 )
-POLICY = Workload("policy-assistant", "7.0.4", document=(250_000, 250_000), library=1, turns=(2, 3, 4), ttl=HOUR)
-POLICY_WITH_TIMESTAMP = replace(POLICY, release="7.1.0", timestamp="front")
-VOICE = Workload("voice-agent", "3.1.2", ("claude-haiku-4-5",), document=(9000, 16_000), turns=(1,) * 5 + (2,))
+PLANNER = Workload(
+    "trip-planner", "2.0.0", head=30_000, message=(800, 2500), conversation=True, turns=(4, 8), fault="thinking_budget"
+)
+TRIAGE = Workload("ticket-triage", "6.4.0", HAIKU, head=3300, turns=(4, 6), gap=(5, 40))  # its model needs 4,096
 
-SESSIONS_A_DAY = {SUPPORT: 380, TUTOR: 130, REVIEW: 90, CONTRACTS: 1200, POLICY: 340, VOICE: 240}
+# Each route's team, and its sessions a day.
+ROUTES = {
+    SUPPORT: ("support", 200),
+    HELP: ("support", 60),
+    TRIAGE: ("support", 40),
+    TUTOR: ("education", 70),
+    REVIEW: ("platform", 45),
+    RESEARCH: ("platform", 8),
+    CONTRACTS: ("legal", 700),
+    POLICY: ("legal", 120),
+    VOICE: ("voice", 150),
+    BOOKING: ("travel", 40),
+    PLANNER: ("travel", 20),
+}
 
 
 def route_settings(now: float) -> dict[str, Any]:
@@ -33,18 +61,16 @@ def route_settings(now: float) -> dict[str, Any]:
         "owner": "voice",
         "until": datetime.fromtimestamp(now + 60 * DAY, UTC).date(),
     }
-    return {
-        SUPPORT.route: {"labels": {"team": "support"}, "target_hit_rate": 0.85},
-        CONTRACTS.route: {"labels": {"team": "legal"}},
-        POLICY.route: {"labels": {"team": "legal"}},
-        VOICE.route: {"labels": {"team": "voice"}, "waiver": waiver},
-    }
+    settings: dict[str, Any] = {workload.route: {"labels": {"team": team}} for workload, (team, _) in ROUTES.items()}
+    settings[SUPPORT.route]["target_hit_rate"] = 0.85
+    settings[VOICE.route]["waiver"] = waiver
+    return settings
 
 
 def traffic(now: float, seed: int = 0) -> Iterator[Record]:
     """Usage records in time order, from a week before `now` and without end."""
     random = Random(seed)
-    sessions = heapq.merge(*(_sessions(workload, now, random) for workload in SESSIONS_A_DAY), key=itemgetter(0))
+    sessions = heapq.merge(*(_sessions(workload, now, random) for workload in ROUTES), key=itemgetter(0))
     return records(requests(sessions, random), seed)
 
 
@@ -53,7 +79,7 @@ def _sessions(workload: Workload, now: float, random: Random) -> Iterator[tuple[
         if workload is POLICY and at > now - 3 * HOUR:
             return 1.5 / MINUTE  # busy enough to show its regression at any time of day
         daylight = 1 + 0.65 * math.cos(math.tau * (at - 14 * HOUR) / DAY)
-        return SESSIONS_A_DAY[workload] / DAY * daylight
+        return ROUTES[workload][1] / DAY * daylight
 
     for at in arrivals(per_second, now - WEEK, random):
-        yield at, POLICY_WITH_TIMESTAMP if workload is POLICY and at > now - HOUR else workload
+        yield at, POLICY_WITH_CLOCK if workload is POLICY and at > now - HOUR else workload

@@ -8,81 +8,74 @@ from itertools import count
 from random import Random
 from typing import Literal
 
-from cachemeter.simulation.provider import Block, Request
+from cachemeter.simulation.provider import MadeUpBlock, MadeUpRequest
 from cachemeter.times import MINUTE
 
-Span = tuple[int, int]  # drawn evenly from the first to the second
+TOOL_TOKENS = 450
+PIECES = 40  # of a system prompt with a clock in it
+MESSAGES_KEPT = 11  # of a sliding history
+
+Bounds = tuple[int, int]  # drawn evenly from the first to the second
+Fault = Literal["clock", "no_marker", "tool_order", "sliding_history", "thinking_budget"]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A prompt is a head, a timestamp, a document, a trailer and the messages so far. Each may be left out.
+    """A prompt is tools, a head, a document and messages. All but the last message may be left out."""
 
-    The layout never affects what is drawn at random, so one seed gives the same traffic under any layout.
-    """
+    route: str
+    release: str
+    model: str = "claude-sonnet-4-6"
 
-    route: str = "route"
-    release: str | None = None
-    models: tuple[str, ...] = ("claude-sonnet-4-6",)  # each call takes one at random, and a region likewise
-    regions: tuple[str | None, ...] = (None,)
-
+    tools: int = 0
     head: int = 0  # the tokens of instructions that every session shares
-    document: Span = (0, 0)
-    library: int = 0  # how many documents the sessions choose from; 0 gives each its own
-    trailer: int = 0  # shared instructions, behind the document
-    message: Span = (50, 400)
+    document: Bounds = (0, 0)  # each session has its own
+    message: Bounds = (50, 400)
     conversation: bool = False  # the messages pile up, and are cached too
 
     turns: tuple[int, ...] = (1,)  # a session takes one of these at random
-    gap: Span = (20, 90)  # seconds between turns
+    gap: Bounds = (20, 90)  # seconds between turns
     fan_out: int = 1  # calls a turn
 
-    timestamp: Literal["front", "behind"] | None = None
-    breakpoints: Literal["end", "head", "both", "none"] = "end"
     ttl: int = 5 * MINUTE
-    stagger: float = 0  # seconds that the rest of a burst waits for its first call
+    fault: Fault | None = None
 
-    def session(self, name: str, at: float, random: Random) -> Iterator[Request]:
-        parts = [_part(f"{self.route} head", self.head, 4.2)] if self.head else []
-        if self.document[1]:
-            text = f"{self.route} document {random.randrange(self.library) if self.library else name}"
-            source = Random(text) if self.library else random
-            parts.append(_part(text, source.randint(*self.document), source.uniform(3.9, 4.5)))
-        if self.trailer:
-            parts.append(_part(f"{self.route} trailer", self.trailer, 4.1))
-
-        messages: list[Block] = []
+    def session(self, name: str, at: float, random: Random) -> Iterator[MadeUpRequest]:
+        document = random.randint(*self.document)
+        messages: list[tuple[str, str, int]] = []  # the speaker, the text and its tokens
         for turn in range(random.choice(self.turns)):
-            other = asked = random.randint(*self.message)
-            if self.conversation:
-                for tokens in (random.randint(*self.message), asked) if turn else (asked,):
-                    place = len(messages)
-                    part = _part(f"{name} message {place}", tokens, random.uniform(3.2, 4.8))
-                    messages.append(Block(f"messages[{place}].content[0]", *part))
-                other = 3
             for call in range(self.fan_out):
-                sent = at + call * 0.02 + (self.stagger if call else 0)
-                system = list(parts)
-                if self.timestamp == "front":
-                    system.insert(bool(self.head), _part(f"{name} time {turn} {call}", 18, 2.0))
-                blocks = [Block(f"system[{place}]", *part) for place, part in enumerate(system)] + messages
-                cached = self._mark(blocks)
-                rest = other + sum(block.tokens for block in blocks[len(cached) :]) + 18 * (self.timestamp == "behind")
-                model, region = random.choice(self.models), random.choice(self.regions)
-                yield Request(self.route, sent, model, cached, rest, name, self.release, region, self.ttl)
+                messages = messages if self.conversation else []
+                for speaker in ("assistant", "user") if messages else ("user",):
+                    messages.append((speaker, f"{name} {turn} {call} {speaker}", random.randint(*self.message)))
+                sent = at + call * 0.02
+                blocks = [*self._tools(random), *self._system(name, document, sent), *self._messages(messages)]
+                budget = 2000 + 500 * turn if self.fault == "thinking_budget" else None
+                yield MadeUpRequest(self.route, sent, self.model, blocks, name, self.release, self.ttl, budget)
             at += random.uniform(*self.gap)
 
-    def _mark(self, blocks: list[Block]) -> list[Block]:
-        """The blocks up to the last breakpoint."""
-        cached = {"none": [], "head": blocks[:1]}.get(self.breakpoints, blocks)
-        if cached:
-            for place in (0, -1) if self.breakpoints == "both" else (-1,):
-                cached[place] = Block(*cached[place][:4], breakpoint=True)
-        return cached
+    def _tools(self, random: Random) -> list[MadeUpBlock]:
+        order = random.sample(range(self.tools), self.tools) if self.fault == "tool_order" else range(self.tools)
+        return [
+            MadeUpBlock(f"tools[{place}]", "tool", f"{self.route} tool {tool}", TOOL_TOKENS)
+            for place, tool in enumerate(order)
+        ]
 
+    def _system(self, session: str, document: int, at: float) -> list[MadeUpBlock]:
+        blocks = []
+        if self.head:
+            blocks.append(MadeUpBlock("system[0]", "system", f"{self.route} head", self.head))
+        if self.fault == "clock":
+            pieces = (f"the time is {at}", *(f"{self.route} piece {piece}" for piece in range(1, PIECES)))
+            blocks[0] = blocks[0]._replace(text=pieces[0], pieces=pieces)
+        if document:
+            blocks.append(MadeUpBlock(f"system[{len(blocks)}]", "system", f"{session} document", document))
+        return [*blocks[:-1], blocks[-1]._replace(marked=self.fault != "no_marker")]
 
-def _part(text: str, tokens: int, bytes_per_token: float) -> tuple[str, int, int]:
-    return text, tokens, round(tokens * bytes_per_token)
+    def _messages(self, messages: list[tuple[str, str, int]]) -> list[MadeUpBlock]:
+        sent = messages[-MESSAGES_KEPT:] if self.fault == "sliding_history" else messages
+        blocks = [MadeUpBlock(f"messages[{place}].content[0]", *message) for place, message in enumerate(sent)]
+        return [*blocks[:-1], blocks[-1]._replace(marked=self.conversation)]
 
 
 def arrivals(
@@ -93,9 +86,9 @@ def arrivals(
         yield start
 
 
-def requests(sessions: Iterable[tuple[float, Workload]], random: Random) -> Iterator[Request]:
+def requests(sessions: Iterable[tuple[float, Workload]], random: Random) -> Iterator[MadeUpRequest]:
     """The requests of sessions that start in time order, and may overlap, in time order."""
-    waiting: list[tuple[float, int, Request]] = []
+    waiting: list[tuple[float, int, MadeUpRequest]] = []
     order = count()
     for at, workload in sessions:
         while waiting and waiting[0][0] <= at:

@@ -6,6 +6,9 @@ from genai_prices import Usage, calc_price
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cachemeter.cache.layout import Breakpoint, Layout
+from cachemeter.cache.replay import foretell
+from cachemeter.cache.tree import Lookup
 from cachemeter.economics import catalogue
 from cachemeter.economics.figures import Figures, Verdict, figures
 from cachemeter.economics.rates import Rates, break_even_hit_rate
@@ -14,6 +17,7 @@ from cachemeter.times import format_duration
 
 # Totals count whole tokens, so plans are worked out for this many entries and scaled back.
 _ENTRIES = 10**9
+_REPLY_BEGINS = 0.001  # seconds; a plan's gaps are counted from then
 
 
 class BreakEven(Struct):
@@ -32,9 +36,9 @@ class Sessions(Struct):
     gap: float
     fan_out: int = 1
 
-    def entries(self, lifetime: float) -> float:
+    def entries(self, rates: Rates, prefix_tokens: int) -> float:
         """How many of its calls write. None can read what its own burst is writing."""
-        return min(self.calls, self.fan_out) if self.gap < lifetime else self.calls
+        return min(self.calls, self.fan_out) if is_read(rates, prefix_tokens, self.gap) else self.calls
 
 
 class RoutePlan(Struct, omit_defaults=True):
@@ -59,6 +63,16 @@ class SessionPlan(Struct):
     retrieval_pays_from_sessions_per_day_vs_uncached: float | None
     retrieval_pays_from_sessions_per_day_vs_cached: float | None
     target_hit_rate: float | None
+
+
+def is_read(rates: Rates, prefix_tokens: int, gap: float = 0) -> bool:
+    """Whether the cache would serve a prefix that is sent again after a gap."""
+    layout, rules = Layout.of([(1, prefix_tokens)], [Breakpoint(1, rates.ttl)]), rates.cache
+    lookups = [
+        Lookup(layout, rates, at, at + _REPLY_BEGINS, None, rules.min_tokens, rules.lookback)
+        for at in (0, _REPLY_BEGINS + gap)
+    ]
+    return any(bill.read for bill in foretell(lookups))
 
 
 def break_even(write: float, read: float) -> BreakEven:
@@ -92,7 +106,7 @@ def plan_lifetimes(
     """The plan for the lifetime that saves most, holding those for all the lifetimes on offer."""
     plans = []
     for ttl in rates.writes:
-        entries = sessions.entries(ttl)
+        entries = sessions.entries(lasting(rates, ttl), prefix_tokens)
         entries_per_day = None if sessions_per_day is None else sessions_per_day * entries
         plans.append(
             plan_route(lasting(rates, ttl), prefix_tokens, sessions.calls / entries, entries_per_day, other_tokens)
@@ -104,7 +118,7 @@ def plan_lifetimes(
 def lasting(rates: Rates, ttl: int) -> Rates:
     """The same rates, with writes of another lifetime."""
     usd_per_mtok = None if rates.price is None else rates.price * 1e6
-    return Rates(rates.model, usd_per_mtok, rates.read, rates.writes, ttl, rates.automatic)
+    return Rates(rates.model, usd_per_mtok, rates.read, rates.writes, ttl, rates.automatic, cache=rates.cache)
 
 
 def output_price(model: str, prompt_tokens: int, at: float) -> float | None:
@@ -148,6 +162,8 @@ def plan_session(
 
 def _entries(rates: Rates, prefix_tokens: int, requests: float, other_tokens: float) -> Figures:
     written = prefix_tokens * _ENTRIES
+    if not is_read(rates, prefix_tokens):
+        return figures({rates: Totals(plain=_ENTRIES, uncached=round(written * requests + other_tokens * _ENTRIES))})
     totals = Totals(
         misses=_ENTRIES,
         uncached=round(other_tokens * _ENTRIES),

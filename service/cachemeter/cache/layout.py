@@ -1,0 +1,100 @@
+"""A prompt as a cache reads it: a row of parts, with breakpoints between some of them.
+
+A part is a block, a piece of a long text, or the settings that the provider puts in front of a section.
+"""
+
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+
+from cachemeter.usage.fingerprint import BlockKind
+
+# The kinds of part that are not a whole block. A text's first piece has the kind of its block.
+SETTINGS = 100
+LATER_PIECE = 101
+
+_IN_FRONT_OF_MESSAGES = bytes([BlockKind.TOOL, BlockKind.SYSTEM, SETTINGS, LATER_PIECE])
+
+
+class Breakpoint(NamedTuple):
+    depth: int  # the number of parts in front of it
+    lifetime: int
+    measured: bool = False  # a reply's usage gave the tokens in front of it
+
+
+class Layout(Struct, gc=False):
+    """The first three fields have an item for each part."""
+
+    hashes: "array[int]"
+    sizes: "array[float]"  # in tokens
+    kinds: bytes
+    breakpoints: tuple[Breakpoint, ...] = ()  # in order
+    unlisted: float = 0  # the tokens behind the last part
+
+    @classmethod
+    def of(cls, parts: Iterable[tuple[int, float]], breakpoints: Iterable[Breakpoint] = ()) -> Self:
+        """From the hash and the tokens of each part."""
+        hashes, sizes = array("I"), array("d")
+        for part_hash, tokens in parts:
+            hashes.append(part_hash)
+            sizes.append(tokens)
+        return cls(hashes, sizes, bytes(len(hashes)), tuple(breakpoints))
+
+    @property
+    def first_message(self) -> int:
+        return len(self.kinds) - len(self.kinds.lstrip(_IN_FRONT_OF_MESSAGES))
+
+    def parts(self, start: int, end: int) -> "Layout":
+        return Layout(self.hashes[start:end], self.sizes[start:end], self.kinds[start:end])
+
+    def spliced(self, start: int, end: int, new: "Layout") -> "Layout":
+        """With other parts in place of those from `start` to `end`. A breakpoint among those moves behind them."""
+        new_end = start + len(new.hashes)
+        breakpoints = [
+            Breakpoint(depth if depth <= start else max(depth - end, 0) + new_end, lifetime, measured)
+            for depth, lifetime, measured in self.breakpoints
+        ]
+        return Layout(
+            self.hashes[:start] + new.hashes + self.hashes[end:],
+            self.sizes[:start] + new.sizes + self.sizes[end:],
+            self.kinds[:start] + new.kinds + self.kinds[end:],
+            tuple(breakpoints),
+            self.unlisted,
+        )
+
+    def with_breakpoints(self, breakpoints: Iterable[Breakpoint]) -> "Layout":
+        """Of two at one depth, the later is kept."""
+        by_depth = {breakpoint.depth: breakpoint for breakpoint in breakpoints}
+        return Layout(self.hashes, self.sizes, self.kinds, tuple(sorted(by_depth.values())), self.unlisted)
+
+    def reach(self, depth: int, lookback: int | None) -> int:
+        """The least depth at which a breakpoint at `depth` still finds an entry."""
+        if lookback is None or depth <= lookback:
+            return 0
+        positions = _positions(lookback).match(self.kinds[depth - 1 :: -1])
+        return depth - (positions.end() if positions else 0)
+
+
+@lru_cache
+def _positions(count: int) -> re.Pattern[bytes]:
+    """Matches kinds from back to front. A block is one position, and so is a run of tool calls or of their results."""
+    position = b"[%c%c]*(?:%c+|%c+|.)" % (SETTINGS, LATER_PIECE, BlockKind.TOOL_USE, BlockKind.TOOL_RESULT)
+    return re.compile(b"(?:%b){0,%d}" % (position, count), re.DOTALL)
+
+
+def part_hash(*identity: int | Sequence[int] | None) -> int:
+    """The hash of a part that no fingerprint lists."""
+    return hash(identity) & 0xFFFF_FFFF
+
+
+def common_depth(ours: bytes, theirs: bytes) -> int:
+    """How many parts two rows of hashes, given as bytes, have in common at the front."""
+    if ours.startswith(theirs):
+        return len(theirs) // 4
+    length = min(len(ours), len(theirs))
+    difference = int.from_bytes(ours[:length]) ^ int.from_bytes(theirs[:length])
+    return (length - (difference.bit_length() + 7) // 8) // 4

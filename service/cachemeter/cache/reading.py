@@ -1,0 +1,157 @@
+"""Reads fingerprints as a provider's cache would: without what it ignores, and with the settings that it heeds."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from typing import NamedTuple
+from zlib import crc32
+
+from msgspec import Struct
+
+from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Breakpoint, Layout, part_hash
+from cachemeter.economics.caches import CacheRules
+from cachemeter.economics.rates import Rates
+from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Pieces
+
+_NOT_IGNORED = bytes(kind != BlockKind.IGNORED for kind in range(256))
+_NOR_THINKING = bytes(kind not in (BlockKind.IGNORED, BlockKind.THINKING) for kind in range(256))
+
+
+class CutText(NamedTuple):
+    """A long text, as the parts that stand for it."""
+
+    hashes: "array[int]"
+    sizes: "array[int]"
+    lines: Sequence[int]
+
+
+class Reading(Struct, gc=False):
+    """The parts of a request, sized in bytes, and where in the request each one is."""
+
+    fingerprint: Fingerprint
+    hashes: "array[int]"
+    sizes: "array[int]"
+    kinds: bytes
+    blocks: Sequence[float]  # each part's block; settings stand half-way between two
+    texts: dict[int, CutText]  # by block
+
+    def name(self, part: int) -> str:
+        return self.fingerprint.names[int(self.blocks[part])]
+
+    def block_of(self, part: int) -> range:
+        """The parts of the block that this part is in."""
+        block = self.blocks[part]
+        return range(bisect_left(self.blocks, block), bisect_right(self.blocks, block))
+
+    def depth_after(self, block: int) -> int:
+        return bisect_right(self.blocks, block)
+
+    def lines(self, start: int, end: int) -> tuple[int, int] | None:
+        """The first and last line of some pieces of one text."""
+        text = self.texts.get(int(self.blocks[start]))
+        if text is None:
+            return None
+        first = self.block_of(start).start
+        return sum(text.lines[: start - first]) + 1, sum(text.lines[: end - first])
+
+    def breakpoints(self, rates: Rates, unstated: int) -> tuple[Breakpoint, ...]:
+        """Those that the request asks for. `unstated` is the lifetime of a marker that names none."""
+        fingerprint = self.fingerprint
+        lifetimes = {self.depth_after(block): lifetime for block, lifetime in fingerprint.markers}
+        if fingerprint.automatic_marker is not None or (rates.cache.marks_the_end and not fingerprint.explicit):
+            lifetimes.setdefault(len(self.hashes), fingerprint.automatic_marker or 0)
+        return tuple([Breakpoint(depth, lifetime or unstated) for depth, lifetime in lifetimes.items() if depth])
+
+    def layout(self, known: Sequence[tuple[int, float]], breakpoints: Iterable[Breakpoint], unlisted: float) -> Layout:
+        """`known` gives the tokens in front of some depths, the last depth too. Bytes divide them among the parts."""
+        sizes, start, before = array("d"), 0, 0.0
+        for depth, tokens in known:
+            stretch, tokens = self.sizes[start:depth], max(tokens, before)
+            if size := sum(stretch):
+                scale = (tokens - before) / size
+                sizes.fromlist([scale * part for part in stretch])
+            elif stretch:
+                sizes.fromlist([(tokens - before) / len(stretch)] * len(stretch))
+            else:
+                continue
+            start, before = depth, tokens
+        return Layout(self.hashes, sizes, self.kinds, tuple(breakpoints), unlisted + max(known[-1][1] - before, 0))
+
+
+def related_texts(fingerprints: Iterable[Fingerprint]) -> dict[int, CutText]:
+    """The long texts that have a piece in common with another, by their hashes. The rest need not be cut."""
+    texts = {each.hashes[block]: pieces for each in fingerprints for block, pieces in each.pieces.items()}
+    samples = {text: _sample(pieces) for text, pieces in texts.items()}
+    holders = Counter(piece for sample in samples.values() for piece in sample)
+    return {text: _cut(texts[text]) for text, sample in samples.items() if any(holders[p] > 1 for p in sample)}
+
+
+def _sample(pieces: Pieces) -> set[int]:
+    """Some pieces that two versions of a text would both choose."""
+    hashes = pieces.hashes
+    chosen = 0, -1, hashes.index(min(hashes)), hashes.index(max(hashes))
+    return {hashes[piece] | pieces.sizes[piece] << 32 for piece in chosen}
+
+
+def _cut(pieces: Pieces) -> CutText:
+    """A piece's hash is short, so its size helps to tell it from others."""
+    hashes = [short ^ (size << 16 & 0xFFFF_FFFF) for short, size in zip(pieces.hashes, pieces.sizes, strict=True)]
+    return CutText(array("I", hashes), array("I", pieces.sizes), pieces.lines)
+
+
+def read(fingerprint: Fingerprint, rules: CacheRules, texts: dict[int, CutText]) -> Reading:
+    """`texts` are those to cut into pieces, from `related_texts`."""
+    reading = _heeded_blocks(fingerprint, rules)
+    if fingerprint.settings:
+        sections = {"everything": 0, "system": fingerprint.first_system, "messages": fingerprint.first_message}
+        for loss, block in sections.items():
+            values = [
+                crc32(name.encode(), value)
+                for name, value in sorted(fingerprint.settings.items())
+                if rules.setting_loses.get(name) == loss
+            ]
+            if values:
+                part = bisect_left(reading.blocks, block)
+                hashes = array("I", [part_hash(*values)])
+                reading = _spliced(reading, part, part, hashes, array("I", [0]), bytes([SETTINGS]), block - 0.5)
+    if texts and not texts.keys().isdisjoint(reading.hashes):
+        cut = compress(range(len(reading.hashes)), map(texts.__contains__, reading.hashes))
+        for part in reversed(list(cut)):
+            text, block = texts[reading.hashes[part]], int(reading.blocks[part])
+            kinds = reading.kinds[part : part + 1] + bytes([LATER_PIECE]) * (len(text.hashes) - 1)
+            reading = _spliced(reading, part, part + 1, text.hashes, text.sizes, kinds, block)
+            reading.texts[block] = text
+    return reading
+
+
+def _heeded_blocks(fingerprint: Fingerprint, rules: CacheRules) -> Reading:
+    hashes, sizes, kinds = fingerprint.hashes, fingerprint.sizes, fingerprint.kinds
+    current_turn = max(kinds.rfind(BlockKind.USER), 0) if rules.drops_thinking else 0
+    heeded = kinds[:current_turn].translate(_NOR_THINKING) + kinds[current_turn:].translate(_NOT_IGNORED)
+    if 0 not in heeded:
+        return Reading(fingerprint, hashes, sizes, kinds, range(len(kinds)), {})
+    return Reading(
+        fingerprint,
+        array("I", compress(hashes, heeded)),
+        array("I", compress(sizes, heeded)),
+        bytes(compress(kinds, heeded)),
+        array("f", compress(range(len(kinds)), heeded)),
+        {},
+    )
+
+
+def _spliced(
+    reading: Reading, start: int, end: int, hashes: "array[int]", sizes: "array[int]", kinds: bytes, block: float
+) -> Reading:
+    blocks = array("f", reading.blocks)
+    blocks[start:end] = array("f", [block]) * len(kinds)
+    return Reading(
+        reading.fingerprint,
+        reading.hashes[:start] + hashes + reading.hashes[end:],
+        reading.sizes[:start] + sizes + reading.sizes[end:],
+        reading.kinds[:start] + kinds + reading.kinds[end:],
+        blocks,
+        dict(reading.texts),
+    )

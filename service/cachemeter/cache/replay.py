@@ -1,0 +1,116 @@
+"""What a provider's caches hold as calls reach them, and what each call then reads, writes and pays."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cachemeter.cache.tree import Lookup, Node, Path, place
+from cachemeter.economics.rates import Rates
+
+
+@dataclass(slots=True)
+class Entry:
+    """A prefix in one cache."""
+
+    ready: float
+    used: float
+    lifetime: float
+    expires: float
+    writer: int  # the index of the call
+
+
+class Bill(NamedTuple):
+    uncached: int
+    write: int
+    read: int
+
+
+class Caches:
+    """The caches of all scopes. Calls must come in time order."""
+
+    def __init__(self) -> None:
+        self.entries: defaultdict[object, dict[Node, Entry]] = defaultdict(dict)
+
+    def readable(self, lookup: Lookup, path: Path) -> int:
+        """The tokens of the longest live entry that ends at one of the call's breakpoints, or within its reach."""
+        entries, at = self.entries[lookup.scope], lookup.at
+        for stop in reversed(path.stops):
+            node = stop.node
+            while node.parent and node.depth >= stop.reach:
+                entry = entries.get(node)
+                if entry and entry.ready <= at <= entry.expires:
+                    tokens = stop.tokens if node is stop.node else min(node.tokens, stop.tokens)
+                    return tokens - tokens % read_step(lookup.rates)
+                node = node.parent
+        return 0
+
+    def keep(self, index: int, lookup: Lookup, path: Path, read: int) -> dict[Node, Entry]:
+        """Renew what the call read, and store what it wrote. Returns those entries."""
+        entries, at, kept = self.entries[lookup.scope], lookup.at, {}
+        covered = read + read_step(lookup.rates) if read else 0
+        for node, tokens, lifetime in _entries_of(lookup, path, read, entries):
+            was_read, lasts = tokens <= covered, lookup.lifetime or lifetime
+            entry = entries.get(node)
+            if entry is None or entry.expires < at:
+                entry = entries[node] = Entry(at if was_read else lookup.ready, at, lasts, at + lasts, index)
+            else:
+                if not was_read:
+                    entry.lifetime = max(entry.lifetime, lasts)
+                if entry.ready > at:
+                    entry.ready = at if was_read else min(entry.ready, lookup.ready)
+                entry.used, entry.expires = at, at + entry.lifetime
+            kept[node] = entry
+        if lookup.kept_warm and path.stops:
+            kept[path.stops[-1].node].expires += lookup.kept_warm
+        return kept
+
+
+def _entries_of(lookup: Lookup, path: Path, read: int, held: dict[Node, Entry]) -> list[tuple[Node, int, int]]:
+    """The node, tokens and lifetime of each entry that a call uses."""
+    used = [stop[:3] for stop in path.stops]
+    if used and lookup.rates.automatic:  # it keeps every prefix that is long enough
+        node = path.end.junction
+        while node and node.tokens >= lookup.min_tokens:
+            used.append((node, node.tokens, used[0][2]))
+            node = node.junction
+    elif used and read and path.fork.tokens == read and path.fork in held:  # found by looking back
+        used.append((path.fork, read, used[-1][2]))
+    return used
+
+
+def read_step(rates: Rates) -> int:
+    """An entry that ends at a marker is read whole."""
+    return rates.cache.read_step if rates.automatic else 1
+
+
+def bill(lookup: Lookup, path: Path, read: int) -> Bill:
+    write = 0 if lookup.rates.automatic else max(path.offered - read, 0)
+    return Bill(path.tokens - write - read, write, read)
+
+
+def cost(lookup: Lookup, path: Path, read: int) -> float:
+    """What a call costs when it reads so much, in tokens of plain input."""
+    rates, start = lookup.rates, read
+    tokens = path.tokens - read * (1 - rates.read)
+    if not rates.automatic:
+        for stop in path.stops:
+            if stop.tokens > start:
+                lifetime = lookup.lifetime or stop.lifetime
+                tokens += (stop.tokens - start) * ((rates.writes.get(lifetime) or rates.write_for(lifetime)) - 1)
+                start = stop.tokens
+    return tokens
+
+
+def foretell(lookups: Sequence[Lookup]) -> Iterator[Bill]:
+    """What each call would be billed, by the rules alone."""
+    caches = Caches()
+    for index, (lookup, path) in enumerate(zip(lookups, place(lookups), strict=True)):
+        read = caches.readable(lookup, path)
+        caches.keep(index, lookup, path, read)
+        yield bill(lookup, path, read)
+
+
+def typical_wait(tokens: float) -> float:
+    """Seconds until the reply to a miss begins, for calls that do not say."""
+    return 1 + tokens / 20_000

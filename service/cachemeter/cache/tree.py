@@ -1,0 +1,133 @@
+"""The prefixes of many calls as a tree, with a node wherever a prompt has a breakpoint, ends, or leaves another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cachemeter.cache.layout import Layout, common_depth
+from cachemeter.economics.rates import Rates
+
+
+class Lookup(Struct, gc=False):
+    """One call, as it reaches a cache."""
+
+    layout: Layout
+    rates: Rates
+    at: float
+    ready: float  # when its reply begins, and so its writes can be read
+    scope: object  # calls share entries only within one scope: a model, region and account
+    min_tokens: float
+    lookback: int | None
+    lifetime: int | None = None  # in place of its breakpoints' own
+    kept_warm: float = 0  # the seconds for which cheap calls go on renewing its last entry
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """The first `depth` parts of some prompts."""
+
+    parent: "Node | None"
+    depth: int
+    tokens: int
+    first: int = -1  # the index of the first call that sent it
+    forks: int = 0  # how many later calls shared this much with earlier ones, and no more
+    junction: "Node | None" = None  # the nearest node in front that a call which passes through must leave a trace at
+
+
+class Stop(NamedTuple):
+    """A breakpoint that is long enough to be an entry."""
+
+    node: Node
+    tokens: int
+    lifetime: int
+    reach: int  # the least depth at which it finds an older entry
+
+
+class Path(Struct, gc=False):
+    """A call's place in the tree."""
+
+    end: Node
+    stops: tuple[Stop, ...]
+    tokens: int  # of the whole prompt
+    fork: Node  # the longest prefix that an earlier call sent
+    extends: int | None  # the latest earlier call whose whole prompt that is
+
+    @property
+    def offered(self) -> int:
+        """The tokens that the cache may read or write."""
+        return self.stops[-1].tokens if self.stops else 0
+
+
+def place(lookups: Sequence[Lookup]) -> list[Path]:
+    """The path of each lookup. They must be in time order."""
+    prefixes: dict[bytes, Node] = {}
+    measured: set[Node] = set()
+    examples: dict[Node, Layout] = {}
+    paths = []
+
+    def node_at(hashes: bytes, depth: int, tokens: int, layout: Layout) -> Node:
+        key = hashes[: 4 * depth]
+        node = prefixes.get(key)
+        if node is None:
+            node = prefixes[key] = Node(None, depth, tokens)
+            examples[node] = layout
+        return node
+
+    root = prefixes[b""] = Node(None, 0, 0, first=0)
+    for lookup in lookups:
+        layout, stops = lookup.layout, []
+        hashes, sizes, start, tokens = layout.hashes.tobytes(), layout.sizes, 0, 0.0
+        for depth, lifetime, is_measured in layout.breakpoints:
+            start, tokens = depth, tokens + sum(sizes[start:depth])
+            size = round(tokens)
+            node = node_at(hashes, depth, size, layout)
+            if is_measured and node not in measured:
+                node.tokens = size
+                measured.add(node)
+            if depth and size >= lookup.min_tokens:
+                stops.append(Stop(node, size, lifetime, layout.reach(depth, lookup.lookback)))
+        tokens += sum(sizes[start:])
+        end = node_at(hashes, len(sizes), round(tokens), layout)
+        paths.append(Path(end, tuple(stops), round(tokens + layout.unlisted), root, None))
+
+    _find_forks(paths, _link(prefixes, examples))
+    return paths
+
+
+def _link(prefixes: dict[bytes, Node], examples: dict[Node, Layout]) -> list[Node]:
+    """Give each node its parent, adding one wherever two part ways. Sorting puts the most alike side by side."""
+    nodes = list(prefixes.values())
+    branch, previous = [prefixes[b""]], b""
+    for key in sorted(prefixes)[1:]:
+        node, shared = prefixes[key], common_depth(key, previous)
+        while branch[-1].depth > shared:
+            sibling = branch.pop()
+        if branch[-1].depth < shared:
+            above = branch[-1]
+            tokens = above.tokens + round(sum(examples[node].sizes[above.depth : shared]))
+            sibling.parent = Node(above, shared, min(tokens, node.tokens, sibling.tokens))
+            branch.append(sibling.parent)
+            nodes.append(sibling.parent)
+        node.parent = branch[-1]
+        branch.append(node)
+        previous = key
+    return nodes
+
+
+def _find_forks(paths: list[Path], nodes: list[Node]) -> None:
+    last_to_end: dict[Node, int] = {}
+    for index, path in enumerate(paths):
+        node = path.end
+        while node.first < 0 and node.parent:
+            node.first, node = index, node.parent
+        node.forks += 1
+        path.fork, path.extends = node, last_to_end.get(node)
+        last_to_end[path.end] = index
+
+    # A conversation comes back to each of its turns only once, so a call need not visit them all.
+    for node in sorted(nodes, key=lambda node: node.depth):
+        if (parent := node.parent) and parent.depth:
+            is_a_turn = parent.forks == 1 and paths[parent.first].end is parent
+            node.junction = parent if parent.forks and not is_a_turn else parent.junction

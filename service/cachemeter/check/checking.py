@@ -1,0 +1,200 @@
+"""Foretells each request's usage, and then diagnoses that usage as if the provider had sent it."""
+
+from collections.abc import Iterator, Sequence
+from os.path import commonprefix
+
+from msgspec.structs import replace
+
+from cachemeter.cache.layout import Breakpoint
+from cachemeter.cache.reading import read, related_texts
+from cachemeter.cache.replay import Bill, foretell
+from cachemeter.cache.tree import Lookup
+from cachemeter.check.markers import refused_markers
+from cachemeter.check.report import CheckReport, Problem, RequestForecast
+from cachemeter.check.requests import CheckedRequest
+from cachemeter.diagnosis import advice
+from cachemeter.diagnosis.findings import Examination, Finding, examine
+from cachemeter.diagnosis.fixes import fixes_for, line_words, rounded
+from cachemeter.diagnosis.observations import SIZE_ERROR, Record
+from cachemeter.diagnosis.report import CauseName
+from cachemeter.economics.figures import figures
+from cachemeter.economics.rates import PricedCall
+from cachemeter.economics.totals import usage_of
+from cachemeter.times import HOUR
+from cachemeter.usage.fingerprint import BlockKind
+
+FIRST_TOKEN = 0.5  # seconds; a request that follows another sooner than this was sent beside it
+MATERIAL = 0.02  # of what the requests cost
+LARGE = 1024  # tokens a request, which matter however many other requests there are
+SHOWN = 40  # characters on each side of a change
+
+_NO_FAULT = ("first_use", "single_use", "unknown")
+_FIXES: dict[CauseName, str] = {
+    "expired": "Use a longer lifetime, or keep the entry warm with a cheap call",
+    "other_cache": "Keep the requests that share a prefix on one model, account and region",
+}
+
+
+def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport:
+    lookups = _lookups(requests)
+    bills = list(foretell(lookups))
+    calls = list(map(_as_billed, requests, lookups, bills))
+    records = [Record(call, request.fingerprint) for call, request in zip(calls, requests, strict=True)]
+    examination = examine(records, None)
+    numbers = {id(call): number for number, call in enumerate(calls)}
+    examined = [numbers[id(observation.call)] for observation in examination.observations]
+
+    cost = figures(usage_of(calls)).effective_tokens
+    problems = list(_refusals(requests))
+    for finding in examination.findings:
+        is_large = finding.cause != "unmarked" and finding.tokens >= LARGE * finding.requests
+        if finding.cause in _NO_FAULT or examination.is_occasional(finding):
+            continue
+        if is_large or finding.tokens >= MATERIAL * cost:
+            problems.append(_problem(finding, examination, requests, examined, show))
+    if not any(bill.write or bill.read for bill in bills) and not any(each.cause == "too_short" for each in problems):
+        problems += _markers_that_do_nothing(requests, lookups)
+
+    rows = [
+        RequestForecast(number, each.file, each.line, each.rates.model, bill.read, bill.write, bill.uncached)
+        for number, (each, bill) in enumerate(zip(requests, bills, strict=True), 1)
+    ]
+    return CheckReport(rows, problems, list(dict.fromkeys(_notes(requests, lookups, examination))))
+
+
+def _lookups(requests: Sequence[CheckedRequest]) -> list[Lookup]:
+    """A request without a time follows the one before it, as soon as that has been answered."""
+    texts = related_texts(request.fingerprint for request in requests)
+    at, lookups = next((request.at for request in requests if request.at), 0.0), []
+    for request, following in zip(requests, [*requests[1:], None], strict=True):
+        rates, rules, at = request.rates, request.rates.cache, max(at, request.at or 0)
+        reading = read(request.fingerprint, rules, texts)
+        end = len(reading.hashes)
+        breakpoints = reading.breakpoints(rates, rates.ttl)
+        if rates.automatic:
+            breakpoints = (Breakpoint(end, max(rules.lifetime or 0, rates.ttl)),)
+        layout = reading.layout([(end, sum(reading.sizes) / rules.bytes_per_token)], breakpoints, 0)
+        minimum = 0 if BlockKind.MEDIA in reading.kinds else rules.min_tokens  # its bytes say nothing of its tokens
+        ready = at + FIRST_TOKEN if request.at and following and following.at else at
+        lookups.append(Lookup(layout, rates, at, ready, (rates.model, request.account), minimum, rules.lookback))
+    return lookups
+
+
+def _as_billed(request: CheckedRequest, lookup: Lookup, bill: Bill) -> PricedCall:
+    lifetime = lookup.layout.breakpoints[-1].lifetime if lookup.layout.breakpoints else 0
+    return PricedCall(
+        rates=request.rates,
+        at=lookup.at,
+        uncached=bill.uncached,
+        write=bill.write,
+        write_1h=bill.write * (lifetime == HOUR),
+        write_12h=bill.write * (lifetime == 12 * HOUR),
+        read=bill.read,
+        ttft_ms=round(1000 * (lookup.ready - lookup.at)),
+        account=request.account,
+    )
+
+
+def _refusals(requests: Sequence[CheckedRequest]) -> Iterator[Problem]:
+    first_seen: dict[str, Problem] = {}
+    for number, request in enumerate(requests, 1):
+        for block, problem, fix in refused_markers(request):
+            words = f"The provider would refuse this request: {problem}."
+            first_seen.setdefault(fix, Problem("marker_refused", block, number, 0, words, f"{fix}.")).requests += 1
+    yield from first_seen.values()
+
+
+def _problem(
+    finding: Finding, examination: Examination, requests: Sequence[CheckedRequest], examined: list[int], show: bool
+) -> Problem:
+    """`examined` gives the place in `requests` of each observation."""
+    miss = finding.misses[0]
+    observation, lost = examination.observations[miss.index], finding.tokens / finding.requests
+    rates = observation.call.rates
+    paid = rates.write_for(observation.lifetime) if observation.call.write and miss.cause != "unmarked" else 1
+    fixes = fixes_for(finding, examination)
+    problem = Problem(
+        finding.cause,
+        finding.block,
+        examined[miss.index] + 1,
+        finding.requests,
+        f"About {rounded(lost):,} tokens {advice.predicate(finding, observation)}.",
+        f"{fixes[0].detail if fixes else _FIXES.get(finding.cause, 'Keep the prompt as it was')}.",
+        finding.how,
+        lost_tokens=round(lost),
+        usd_per_1000_calls=None if rates.price is None else round(1000 * lost * rates.price * (paid - rates.read), 4),
+    )
+    edit = miss.edit
+    earlier = edit and examination.observations[edit.earlier].reading
+    if not (edit and earlier and observation.reading) or edit.section == "settings":
+        return problem
+    if edit.how != "edited" and not edit.lines:  # whole blocks came, went or moved
+        return problem
+
+    block = requests[examined[miss.index]].prompt.blocks[int(observation.reading.blocks[edit.start])]
+    before = requests[examined[edit.earlier]].prompt.blocks[int(earlier.blocks[edit.start])].text
+    offset = len(commonprefix([before, block.text]))  # noqa: RUF071 - characters are what is meant
+    line, column = block.text.count("\n", 0, offset) + 1, offset - block.text.rfind("\n", 0, offset)
+    problem = replace(problem, line=line, column=column)
+    if not finding.in_history:
+        problem.explanation = f"{block.name} differs from that of request {examined[edit.earlier] + 1}, which loses"
+        problem.explanation += f" about {rounded(lost):,} stable tokens."
+        if fixes and fixes[0].change == "reorder" and finding.lines:
+            problem.fix = problem.fix.replace(line_words(finding.lines), f"line {line}", 1)
+    if show:
+        around = slice(max(offset - SHOWN, 0), offset + SHOWN)
+        problem.before, problem.after = before[around], block.text[around]
+    return problem
+
+
+def _marked_tokens(lookup: Lookup) -> float:
+    layout = lookup.layout
+    return sum(layout.sizes[: layout.breakpoints[-1].depth]) if layout.breakpoints else 0
+
+
+def _markers_that_do_nothing(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup]) -> Iterator[Problem]:
+    """One request is enough to show a marker below the model's minimum."""
+    short = [
+        (number, request, lookup)
+        for number, (request, lookup) in enumerate(zip(requests, lookups, strict=True), 1)
+        if request.fingerprint.markers and not request.rates.automatic and _marked_tokens(lookup) < lookup.min_tokens
+    ]
+    for number, request, lookup in short[:1]:
+        tokens, rates = _marked_tokens(lookup), request.rates
+        yield Problem(
+            "too_short",
+            request.prompt.blocks[request.fingerprint.markers[-1].block].name,
+            number,
+            len(short),
+            f"About {rounded(tokens):,} tokens are marked, and the model caches no fewer than {lookup.min_tokens:,}.",
+            "Lengthen the prefix to that minimum, or remove the marker.",
+            lost_tokens=round(tokens),
+            usd_per_1000_calls=None
+            if rates.price is None
+            else round(1000 * tokens * rates.price * (1 - rates.read), 4),
+        )
+
+
+def _notes(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup], examination: Examination) -> Iterator[str]:
+    if len(requests) == 1:
+        yield "One request shows only its markers. Give two or more, to see whether what repeats would be read."
+    sizes = [(lookup, _marked_tokens(lookup)) for lookup in lookups]
+    sizes += [
+        (each.lookup, path.fork.tokens) for each, path in zip(examination.observations, examination.paths, strict=True)
+    ]
+    minimums = {each.rates.model: each.rates.cache.min_tokens for each in lookups}
+    for lookup, tokens in sizes:
+        model = lookup.rates.model
+        if minimums[model] / SIZE_ERROR < tokens < minimums[model] * SIZE_ERROR:
+            yield (
+                f"A prefix of about {rounded(tokens):,} tokens is near the minimum of {minimums[model]:,} that {model}"
+                " caches. That count is an estimate from bytes, so confirm it with the provider's token counter."
+            )
+            break
+    for request in requests:
+        if request.rates.assumed and request.rates.price is None:
+            yield f"The model {request.rates.model!r} is not known, so its cache's rules are assumed."
+        elif request.rates.cache.best_effort:
+            yield f"The cache of {request.rates.model} is best effort, so a read is a chance and not a promise."
+        if request.prompt.server_state:
+            yield "The provider holds the earlier turns of some requests, and those turns were not checked."

@@ -1,0 +1,196 @@
+"""Whole requests with each common fault, billed by a provider that knows nothing of the diagnosis.
+
+Set SWEEP=20 to try that many more apps of other sizes.
+"""
+
+import os
+from itertools import pairwise
+
+import pytest
+from pytest import approx
+
+from tests.diagnosis.faults import BOTH, CLAUDE, FAULTS, GPT, HEALTHY, App, prose, request, text, with_line
+from tests.diagnosis.priced import diagnosed
+from tests.diagnosis.provider import Claude, OpenAI, billed, dollars
+
+SIZES = [{"words": 6}, {"words": 18, "seed": 1}]
+SIZES += [{"words": 5 + 3 * n, "calls": 40 + 8 * (n % 6), "seed": n} for n in range(int(os.environ.get("SWEEP", 0)))]
+
+
+@pytest.mark.parametrize(
+    ("fault", "model"), [pytest.param(f, model, id=f"{f.name}-{model}") for f in FAULTS for model in f.models]
+)
+def test_a_fault_is_named_and_its_fix_is_worth_what_the_bill_then_shows(fault, model):
+    for size in SIZES:
+        app = App(model, **size)
+        records, fixed = billed(fault.traffic(app)), billed(fault.traffic(app, fixed=True))
+        diagnosis = diagnosed(records)
+        cause = next(cause for cause in diagnosis.causes if cause.cause != "first_use")
+        assert (cause.cause, cause.block) == (fault.cause, fault.block_for(model))
+        assert fault.how in (None, cause.how)
+        if fault.line:
+            assert cause.lines[0] <= fault.line <= cause.lines[1] < cause.lines[0] + 40
+        best = diagnosis.what_if[0]
+        assert (best.change, best.cause) == (fault.change, fault.cause)
+        assert best.gain_usd == approx(dollars(records) - dollars(fixed), rel=0.1)
+        assert cause.explanation in diagnosis.summary and best.detail in diagnosis.summary
+    assert diagnosed(fixed).summary == ""
+
+
+@pytest.mark.parametrize("model", BOTH)
+@pytest.mark.parametrize("route", HEALTHY)
+def test_a_healthy_route_is_offered_nothing(route, model):
+    diagnosis = diagnosed(billed(getattr(App(model), route)()))
+    assert (diagnosis.summary, diagnosis.needs) == ("", [])
+    assert all(change.gain_usd <= 0 for change in diagnosis.what_if)
+
+
+def test_a_name_is_a_fault_though_each_users_chat_reads_its_own_entry():
+    app = App(calls=24)
+
+    def make(history, session, turn):
+        return request(CLAUDE, with_line(app.manual, 9, f"The user is {session}."), history, mark_last=True)
+
+    assert diagnosed(billed(app.each_turn(make, turns=8))).what_if[0].change == "reorder"
+
+
+def test_chats_that_say_the_same_things_are_not_edits_of_each_other():
+    app = App()
+
+    def make(history, session, turn):
+        return request(CLAUDE, app.manual, [history[0], *app.history("canned", turn)[1:]], mark_last=True)
+
+    assert {cause.cause for cause in diagnosed(billed(app.each_turn(make, turns=10))).causes} <= {
+        "first_use",
+        "single_use",
+    }
+
+
+def test_a_closing_formula_is_not_worth_an_edit():
+    app = App()
+    traffic = app.each_call(
+        lambda n: request(CLAUDE, app.manual, [[text(app.question(n)), text("Answer in JSON.")]], mark_system=False)
+    )
+    assert [cause.cause for cause in diagnosed(billed(traffic)).causes] == ["unmarked"]
+
+
+def test_two_lines_that_change_are_both_moved():
+    app = App()
+
+    def traffic(fixed):
+        def make(n):
+            system = with_line(with_line(app.manual, 300, f"Order {n}."), 3, f"It is {n} past nine.")
+            return request(CLAUDE, app.manual if fixed else system, [app.question(n)])
+
+        return billed(app.each_call(make))
+
+    best = diagnosed(traffic(False)).what_if[0]
+    assert best.detail.count("of system[0]") == 2
+    assert best.gain_usd == approx(dollars(traffic(False)) - dollars(traffic(True)), rel=0.1)
+
+
+def test_a_clock_and_no_marker_are_fixed_together():
+    app = App()
+    records = billed(
+        app.each_call(lambda n: request(CLAUDE, with_line(app.manual, 3, f"{n}"), [app.question(n)], mark_system=False))
+    )
+    best = diagnosed(records).what_if[0]
+    assert best.detail.endswith("and put a marker on system[0]")
+    assert best.gain_usd == approx(dollars(records) - dollars(billed(app.clock(fixed=True))), rel=0.1)
+
+
+def test_instructions_that_share_a_string_with_a_new_document_get_a_block_of_their_own():
+    app = App()
+
+    def traffic(fixed):
+        def make(n):
+            rules, document = prose("rules", 200), prose(f"document {n}", 400)
+            parts = [text(rules, marked=True), text(document)] if fixed else [text(f"{rules}\n{document}")]
+            return request(CLAUDE, "Review this.", [parts], mark_system=False)
+
+        return billed(app.each_call(make))
+
+    best = diagnosed(traffic(False)).what_if[0]
+    assert "lines of messages[0].content[0], as a block of their own" in best.detail
+    assert best.gain_usd == approx(dollars(traffic(False)) - dollars(traffic(True)), rel=0.1)
+
+
+def test_a_marker_that_the_provider_never_sees():
+    traffic = App().healthy_chat()
+    stripped = billed(traffic, Claude(heeds_markers=False))
+    diagnosis = diagnosed(stripped)
+    assert (diagnosis.causes[0].cause, diagnosis.what_if[0].change) == ("marker_ignored", "pass_markers")
+    assert diagnosis.what_if[0].gain_usd == approx(dollars(stripped) - dollars(billed(traffic)), rel=0.1)
+
+
+def test_a_marker_that_a_gateway_adds_is_found_from_the_usage():
+    app = App()
+    records = billed(app.unmarked_history(fixed=False))
+    for record, (_, bare) in zip(
+        records, sorted(app.no_marker_in_a_chat(False), key=lambda sent: sent[0]), strict=True
+    ):
+        record["request"] = bare
+    assert diagnosed(records).what_if[0].detail == "Put a cache marker on the last message"
+
+
+def sparse(gaps, ttl=None, **options):
+    app, times = App(), [sum(gaps[:n]) for n in range(len(gaps) + 1)]
+    return [(at, request(CLAUDE, app.manual, [app.question(at)], ttl=ttl, **options)) for at in times]
+
+
+def test_a_route_that_starts_to_cache_is_told_which_lifetime():
+    records = billed(sparse([1200] * 20, mark_system=False))
+    best = diagnosed(records).what_if[0]
+    assert best.detail == "Put a cache marker on system[0], with the 1h lifetime"
+    assert best.gain_usd == approx(dollars(records) - dollars(billed(sparse([1200] * 20, "1h"))), rel=0.01)
+
+
+def test_a_longer_lifetime_and_keeping_warm_are_worth_what_they_bill():
+    traffic = sparse([420, 30, 30] * 10)
+    records = billed(traffic)
+    gains = {change.change: change.gain_usd for change in diagnosed(records).what_if}
+    pings = [(at + 270, sent) for (at, sent), (then, _) in pairwise(traffic) if then - at > 270]
+    assert gains["keep_warm"] == approx(dollars(records) - dollars(billed(traffic + pings)), rel=0.02)
+    assert gains["ttl"] == approx(dollars(records) - dollars(billed(sparse([420, 30, 30] * 10, "1h"))), rel=0.01)
+
+
+@pytest.mark.parametrize("fields", [("request",), ("session",)])
+def test_bursts_on_the_long_lifetime_are_not_told_to_shorten_it(fields):
+    """The window opens on a warm entry, so its only write comes late."""
+    gaps = [*[10, 10, 1200] * 12, 5000, 10, 10]
+    records = billed(sparse(gaps, "1h"))[1:]
+    records = [
+        {key: value for key, value in (r | {"session": "s"}).items() if key in (*fields, "model", "usage", "timestamp")}
+        for r in records
+    ]
+    shorter = next(change for change in diagnosed(records).what_if if change.ttl_seconds == 300)
+    assert shorter.gain_usd == approx(dollars(records) - dollars(billed(sparse(gaps))[1:]), rel=0.1)
+    assert shorter.gain_usd < 0
+
+
+def test_a_best_effort_cache_that_misses_by_chance_is_not_blamed_on_the_prompt():
+    diagnosis = diagnosed(billed(App(GPT).healthy_chat(), OpenAI(flakiness=0.3)))
+    assert {cause.cause for cause in diagnosis.causes} == {"unknown", "first_use", "single_use"}
+    assert "best effort" in diagnosis.summary and not diagnosis.what_if and not diagnosis.needs
+
+
+def test_a_fix_on_a_best_effort_cache_is_worth_only_as_often_as_it_hits():
+    app = App(GPT, words=6, calls=300)
+
+    def bill(fixed_until):
+        traffic = app.clock(fixed=True)[:fixed_until] + app.clock(fixed=False)[fixed_until:]
+        return billed(traffic, OpenAI(flakiness=0.4))
+
+    gain = diagnosed(bill(150)).what_if[0].gain_usd
+    assert gain == approx(dollars(bill(150)) - dollars(bill(300)), rel=0.15)
+
+
+def test_calls_that_rotate_among_accounts():
+    traffic, providers = App().healthy_chat(), [Claude(), Claude(), Claude()]
+    traffic.sort(key=lambda sent: sent[0])
+    records = [
+        r for n, p in enumerate(providers) for r in billed([(*sent, {"account": f"k{n}"}) for sent in traffic[n::3]], p)
+    ]
+    diagnosis = diagnosed(records)
+    assert (diagnosis.causes[0].cause, diagnosis.what_if[0].change) == ("other_cache", "one_cache")
+    assert diagnosis.what_if[0].gain_usd == approx(dollars(records) - dollars(billed(traffic)), rel=0.1)
