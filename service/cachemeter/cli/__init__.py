@@ -8,7 +8,20 @@ from typing import Annotated
 import typer
 
 from cachemeter import UserError, __version__
-from cachemeter.cli import backtest, copy, demo, explain, importing, plan, reconcile, report, routes, savings, service
+from cachemeter.cli import (
+    backtest,
+    check,
+    copy,
+    demo,
+    explain,
+    importing,
+    plan,
+    reconcile,
+    report,
+    routes,
+    savings,
+    service,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -17,6 +30,7 @@ app.command()(demo.demo)
 app.command()(report.report)
 app.command()(savings.savings)
 app.command()(explain.explain)
+app.command()(check.check)
 app.command("import")(importing.import_files)
 app.command()(reconcile.reconcile)
 app.command()(backtest.backtest)
