@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachemeter.files import json_text
-from cachemeter.files.cells import Ambiguous, Spelling
+from cachemeter.files.cells import Ambiguous, Notation
 from cachemeter.times import parse_time
 from tests.harness import call
 from tests.programs import cachemeter
@@ -160,12 +160,12 @@ def test_an_ambiguous_date_stops_the_run_until_it_is_explained(write, run, repor
     ],
 )
 def test_times_as_spreadsheets_write_them(cell):
-    assert Spelling().time(cell) == parse_time("2026-12-14T18:00:00Z")
+    assert Notation().time(cell) == parse_time("2026-12-14T18:00:00Z")
 
 
 @given(st.text("0123456789./-:, TZAPM+", max_size=24))
 def test_no_cell_crashes_the_reader(cell):
-    for read in Spelling().count, Spelling().time:
+    for read in Notation().count, Notation().time:
         try:
             value = read(cell)
         except Ambiguous as doubt:

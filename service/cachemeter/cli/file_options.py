@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cachemeter import UserError
-from cachemeter.files.cells import DateOrder, Spelling
+from cachemeter.files.cells import DateOrder, Notation
 
 if TYPE_CHECKING:
     from cachemeter.config import Settings
@@ -38,7 +38,7 @@ Length = Annotated[
     ),
 ]
 Month = Annotated[str | None, typer.Option(metavar="YYYY-MM", help="One whole month, in UTC.")]
-Labels = Annotated[
+LabelFilters = Annotated[
     list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="Only the routes with this label.")
 ]
 AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
@@ -63,9 +63,9 @@ class FileOptions:
         from cachemeter.files.reader import Reader
 
         route = None if self.route is None else route_name(self.route, "--route")
-        spelling = Spelling(self.dates, self.decimal_comma, self._checked_encoding())
+        notation = Notation(self.dates, self.decimal_comma, self._checked_encoding())
         return Reader(
-            self.paths or (), ReadOptions(time.time(), settings.route_attributes, route, route_by_file, spelling)
+            self.paths or (), ReadOptions(time.time(), settings.route_attributes, route, route_by_file, notation)
         )
 
     def _checked_encoding(self) -> str:
@@ -73,7 +73,7 @@ class FileOptions:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise UserError("--encoding must be the name of one, such as utf-16 or cp1252") from None
-        return self.encoding if self.encoding and codecs.lookup(self.encoding).name != "utf-8" else Spelling.encoding
+        return self.encoding if self.encoding and codecs.lookup(self.encoding).name != "utf-8" else Notation.encoding
 
 
 def offline_settings(config: Path | None) -> "Settings":

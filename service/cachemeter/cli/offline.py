@@ -16,7 +16,7 @@ from cachemeter.diagnosis import Diagnosis
 from cachemeter.economics.figures import figures
 from cachemeter.economics.prices import Prices
 from cachemeter.files.exports.base import PeriodTotal
-from cachemeter.files.row import Row
+from cachemeter.files.row import FileRow
 from cachemeter.files.totals import ExportedTotals, covered, models_of_unstated_tier, usage_by_key
 from cachemeter.reports.diagnosis import diagnosis
 from cachemeter.reports.labels import Labels
@@ -92,7 +92,7 @@ class FileSource:
 
         with scratch(self.settings) as store:
 
-            def keep(batch: list[Row]) -> Counter[str]:
+            def keep(batch: list[FileRow]) -> Counter[str]:
                 calls = [row.call for row in batch if row.call.timed or not needs_times]
                 untimed = len(batch) - len(calls)
                 for call in calls:

@@ -10,7 +10,7 @@ from typing import TypeVar
 import typer
 
 from cachemeter.files.reader import Reader
-from cachemeter.files.row import Row
+from cachemeter.files.row import FileRow
 from cachemeter.files.totals import ExportedTotals
 from cachemeter.words import counted
 
@@ -19,7 +19,7 @@ QUIET_START = 0.5  # seconds before any progress is shown
 T = TypeVar("T")
 
 
-def pipeline(reader: Reader, store: Callable[[list[Row]], T], totals: ExportedTotals | None = None) -> Iterator[T]:
+def pipeline(reader: Reader, store: Callable[[list[FileRow]], T], totals: ExportedTotals | None = None) -> Iterator[T]:
     """What `store` returns for each batch, in order."""
     pending = None
     # Unlike an executor's, this pool's thread does not hold up Ctrl-C.

@@ -13,7 +13,7 @@ from cachemeter.cli.file_options import (
     DecimalComma,
     Encoding,
     FileOptions,
-    Labels,
+    LabelFilters,
     Length,
     Month,
     RouteOrFilter,
@@ -30,7 +30,7 @@ def report(
     by: Annotated[
         str | None, typer.Option(metavar="route|model|LABEL", help="Split routes by model, or add them up by a label.")
     ] = None,
-    labels: Labels = None,
+    labels: LabelFilters = None,
     as_json: AsJson = False,
     as_csv: AsCsv = False,
     fail_on: Annotated[Literal["losing"] | None, typer.Option(help="Exit with 1 if a row has this verdict.")] = None,

@@ -7,7 +7,7 @@ import msgspec
 
 from cachemeter.cli.remote import Busy, Remote, TooMuch
 from cachemeter.files.remarks import Remarks
-from cachemeter.files.row import Row
+from cachemeter.files.row import FileRow
 from cachemeter.usage.call import Code
 from cachemeter.usage.paths import Json
 from cachemeter.words import counted
@@ -16,7 +16,7 @@ PATIENCE = 60  # seconds for which one batch is tried again
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5
 PREFIX_BYTES = 2**18  # of packed fingerprints in one post; they are some thirty times as long in JSON
 
-Answers = list[tuple[list[Row], Json]]
+Answers = list[tuple[list[FileRow], Json]]
 
 
 class Upload:
@@ -26,13 +26,13 @@ class Upload:
         self._remarks = remarks
         self._stored = self._duplicates = self._too_old = self._growing = 0
 
-    def send(self, batch: list[Row]) -> Answers:
+    def send(self, batch: list[FileRow]) -> Answers:
         # The service would take a reply's final counts for another call.
         rows = [row for row in batch if not row.growing]
         self._growing += len(batch) - len(rows)
         return [answer for part in _parts(rows) for answer in self._post(part)]
 
-    def _post(self, rows: list[Row]) -> Answers:
+    def _post(self, rows: list[FileRow]) -> Answers:
         body = msgspec.json.encode([row.as_record() for row in rows])
         give_up, pause = time.monotonic() + PATIENCE, FIRST_PAUSE
         while True:
@@ -74,7 +74,7 @@ class Upload:
             yield f"Left for the next import: {counted(self._growing, 'call')} whose reply may still be under way."
 
 
-def _parts(rows: list[Row]) -> Iterator[list[Row]]:
+def _parts(rows: list[FileRow]) -> Iterator[list[FileRow]]:
     first = size = 0
     for end, row in enumerate(rows, 1):
         size += len(row.call.prefix or b"")

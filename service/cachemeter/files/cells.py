@@ -32,7 +32,7 @@ class Ambiguous(Exception):
 
 
 @dataclass(frozen=True)
-class Spelling:
+class Notation:
     """What the user has said about how the files are written."""
 
     dates: DateOrder | None = None

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cachemeter.files.cells import Ambiguous, Spelling
+from cachemeter.files.cells import Ambiguous, Notation
 from cachemeter.files.exports import EXPORTS
 from cachemeter.files.exports.base import Vocabulary
 from cachemeter.formats.replies import FIELDS, SHAPES
@@ -53,13 +53,13 @@ def key_path(title: str) -> tuple[str, ...]:
     )
 
 
-def read_header(cells: list[str], spelling: Spelling) -> "Columns | ExportColumns | None":
+def read_header(cells: list[str], notation: Notation) -> "Columns | ExportColumns | None":
     """None if the cells are not a header."""
     titles = {_letters(cell.partition(".")[0]) for cell in cells if len(cell) < 200}
     for export in EXPORTS if len(cells) > 1 else ():
         if export.vocabulary and any(titles.issuperset(map(_letters, keys.split())) for keys in export.signatures):
-            return ExportColumns(cells, export.vocabulary, spelling)
-    return Columns(cells, spelling) if _names_counts(cells) else None
+            return ExportColumns(cells, export.vocabulary, notation)
+    return Columns(cells, notation) if _names_counts(cells) else None
 
 
 def _names_counts(cells: list[str]) -> bool:
@@ -79,7 +79,7 @@ class _Column(NamedTuple):
 class Columns:
     """Columns that are named as the fields of a record."""
 
-    def __init__(self, header: list[str], spelling: Spelling) -> None:
+    def __init__(self, header: list[str], notation: Notation) -> None:
         paths = [key_path(title) for title in header]
         self.width = max(place for place, path in enumerate(paths, 1) if path[-1])
         _refuse_twins([path for path in paths if path[-1] in _KNOWN])
@@ -96,7 +96,7 @@ class Columns:
         # A count beside columns of its parts, as `cache_creation` can be, gives way to them.
         parents = {path[:depth] for path in paths for depth in range(1, len(path))}
         self._columns = [
-            _Column(place, path[:-1], path[-1], *_reading(path[-1], spelling))
+            _Column(place, path[:-1], path[-1], *_reading(path[-1], notation))
             for place, path in enumerate(paths)
             if path[-1] and path not in parents
         ]
@@ -122,11 +122,11 @@ class Columns:
 class ExportColumns:
     """The columns of another tool's export. An empty cell is null, so that each row has all of the format's keys."""
 
-    def __init__(self, header: list[str], vocabulary: Vocabulary, spelling: Spelling) -> None:
+    def __init__(self, header: list[str], vocabulary: Vocabulary, notation: Notation) -> None:
         kinds: list[tuple[str, Callable[[str], Any], set[str]]] = [
-            (vocabulary.counts, spelling.count, _NO_COUNT),
-            (vocabulary.times, spelling.time, _NO_TEXT),
-            (vocabulary.numbers, spelling.number, _NO_TEXT),
+            (vocabulary.counts, notation.count, _NO_COUNT),
+            (vocabulary.times, notation.time, _NO_TEXT),
+            (vocabulary.numbers, notation.number, _NO_TEXT),
             (vocabulary.texts, str, _NO_TEXT),
             ("route", str, {""}),
         ]
@@ -159,13 +159,13 @@ def _refuse_twins(paths: list[tuple[str, ...]]) -> None:
             raise Ambiguous(f"two columns are called {'.'.join(path)}. Remove or rename one")
 
 
-def _reading(key: str, spelling: Spelling) -> tuple[Callable[[str], Any], set[str]]:
+def _reading(key: str, notation: Notation) -> tuple[Callable[[str], Any], set[str]]:
     if key in _OBJECTS:
         return lambda cell: decode_line(cell.encode(errors="surrogateescape")) if cell[0] in "{[" else cell, _NO_TEXT
     if key in _COUNTS:
-        return spelling.count, _NO_COUNT
+        return notation.count, _NO_COUNT
     if key in _TIMES:
-        return spelling.time, _NO_COUNT
+        return notation.time, _NO_COUNT
     if key == "ttft_ms":
-        return spelling.number, _NO_TEXT
+        return notation.number, _NO_TEXT
     return str, {""} if key == "route" else _NO_TEXT

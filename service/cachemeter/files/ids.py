@@ -6,7 +6,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from cachemeter.files import sources
-from cachemeter.files.row import Row
+from cachemeter.files.row import FileRow
 from cachemeter.store.staging import Staging
 from cachemeter.usage.paths import Json
 
@@ -30,17 +30,17 @@ class Ids:
         staging.forget_occurrences()
         self._staging = staging
         self._place = 0 if file == sources.STDIN else xxh3_64_intdigest(bytes(file.resolve()))
-        self._rows: list[Row] = []
+        self._rows: list[FileRow] = []
         self._digests: list[int] = []
 
-    def wait(self, row: Row, record: Json) -> list[Row]:
+    def wait(self, row: FileRow, record: Json) -> list[FileRow]:
         """Rows get their ids many at a time. Returns those that just have."""
         # Without a time, the same counts in another file are another call.
         self._digests.append(digest(record, 0 if row.call.timed else self._place))
         self._rows.append(row)
         return self.give() if len(self._rows) == AT_A_TIME else []
 
-    def give(self) -> list[Row]:
+    def give(self) -> list[FileRow]:
         rows, digests, self._rows, self._digests = self._rows, self._digests, [], []
         for row, digest, number in zip(rows, digests, self._staging.occurrences(digests), strict=True):
             row.call.id = f"row-{digest:x}-{number}"

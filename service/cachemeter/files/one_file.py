@@ -7,12 +7,12 @@ from itertools import chain
 from typing import Any, TextIO
 
 from cachemeter.files import exports, json_text, repeats, sources, table
-from cachemeter.files.cells import Spelling
-from cachemeter.files.exports.base import Export, LoggedCall, LoggedSpans, PeriodTotal, Remark
+from cachemeter.files.cells import Notation
+from cachemeter.files.exports.base import LogFormat, LoggedCall, LoggedSpans, PeriodTotal, Remark
 from cachemeter.files.exports.transcript import may_hold_counts
 from cachemeter.files.ids import Ids
 from cachemeter.files.remarks import Remarks
-from cachemeter.files.row import Row
+from cachemeter.files.row import FileRow
 from cachemeter.files.totals import ExportedTotals
 from cachemeter.formats.replies import is_litellm_entry
 from cachemeter.store.staging import Staging
@@ -37,7 +37,7 @@ class ReadOptions:
     route_attributes: Sequence[str]
     route: str | None = None
     route_by_file: bool = True
-    spelling: Spelling = Spelling()  # noqa: RUF009 (it is frozen)
+    notation: Notation = Notation()  # noqa: RUF009 (it is frozen)
 
 
 class _TotalsNotWanted(Refused):
@@ -64,13 +64,13 @@ class FileReader:
         self._totals = totals
         self._ids = Ids(file.path, staging)
         self._file_route = sources.stem(file.path) if options.route_by_file and not options.route else None
-        self._exports: dict[type[Export], Export] = {}
-        self._last_export: Export | None = None
-        self._last_reply: tuple[list[Row], float] | None = None  # with its rank, if it is unfinished
+        self._exports: dict[type[LogFormat], LogFormat] = {}
+        self._last_export: LogFormat | None = None
+        self._last_reply: tuple[list[FileRow], float] | None = None  # with its rank, if it is unfinished
         self._named_by_file = self._passed_over = False
         self._line = 0
 
-    def rows(self, text: TextIO, only_exports: bool) -> Iterator[Row]:
+    def rows(self, text: TextIO, only_exports: bool) -> Iterator[FileRow]:
         """Calls that may be logged again are left in the staging area. See `repeats`."""
         has_no_signature = exports.SIGNATURE_KEYS.isdisjoint
         for line, record in json_text.rows_of_pages(self._records(text)):
@@ -112,9 +112,9 @@ class FileReader:
         named_table = sources.suffix(self._path) in (".csv", ".tsv")
         if named_json or (head.lstrip().startswith(("{", "[")) and not named_table):
             return json_text.records(head, text, line)
-        return table.records(chain([head], text), self.name, line, self._options.spelling)
+        return table.records(chain([head], text), self.name, line, self._options.notation)
 
-    def _export_of(self, record: Json) -> Export | None:
+    def _export_of(self, record: Json) -> LogFormat | None:
         for kind in exports.candidates(exports.SIGNATURE_KEYS.intersection(record)):
             export = self._exports.get(kind) or self._exports.setdefault(kind, kind(self._path))
             if export.claims(record):
@@ -123,7 +123,7 @@ class FileReader:
                 return export
         return None
 
-    def _read_record(self, record: Any) -> Sequence[Row]:
+    def _read_record(self, record: Any) -> Sequence[FileRow]:
         """A record as `POST /v1/usage` takes it."""
         if type(record) is not dict:
             self._read_stand_in(record)
@@ -151,7 +151,7 @@ class FileReader:
         else:
             self._refuse(str(value) if isinstance(value, Refused) else "a record must be a JSON object")
 
-    def _read_export(self, export: Export, record: Json) -> Iterator[Row]:
+    def _read_export(self, export: LogFormat, record: Json) -> Iterator[FileRow]:
         for finding in export.read(record):
             if isinstance(finding, LoggedCall):
                 if record.get("route"):
@@ -164,7 +164,7 @@ class FileReader:
             else:
                 self._warn(finding.text)
 
-    def _logged_call(self, export: Export, logged: LoggedCall) -> Sequence[Row]:
+    def _logged_call(self, export: LogFormat, logged: LoggedCall) -> Sequence[FileRow]:
         try:
             rows = self._calls(logged.record, self._options.route or logged.route)
         except Refused as refusal:
@@ -183,7 +183,7 @@ class FileReader:
         self._last_reply = (rows, logged.rank) if logged.unfinished else None
         return ()
 
-    def _spans(self, export: Json) -> Iterator[Row]:
+    def _spans(self, export: Json) -> Iterator[FileRow]:
         from cachemeter.usage.otlp import export_records  # protobuf is slow to load, and few files need it
 
         records, _ = export_records(export, self._options.route_attributes)
@@ -199,7 +199,7 @@ class FileReader:
                 else:
                     yield row
 
-    def _period_total(self, export: Export, total: PeriodTotal) -> None:
+    def _period_total(self, export: LogFormat, total: PeriodTotal) -> None:
         if self._totals is None:
             raise _TotalsNotWanted(
                 f"this is {export.name}, whose rows add up many calls, and this command needs single calls. Use "
@@ -207,7 +207,7 @@ class FileReader:
             )
         self.found += self._totals.add(total, self._options.route)
 
-    def _calls(self, record: Json | Caveat, route: str | None) -> list[Row]:
+    def _calls(self, record: Json | Caveat, route: str | None) -> list[FileRow]:
         caveats: list[Caveat] = []
         try:
             calls = read_calls(record, route, caveats)
@@ -219,8 +219,8 @@ class FileReader:
             self._warn(caveat.reason)
         self.found += len(calls)
         if len(calls) == 1:
-            return [Row(calls[0], self.name, self._line)]
-        return [Row(call, self.name, self._line) for call in calls]
+            return [FileRow(calls[0], self.name, self._line)]
+        return [FileRow(call, self.name, self._line) for call in calls]
 
     def _finish(self) -> None:
         if self._totals:

@@ -10,7 +10,7 @@ from cachemeter.files import repeats, sources
 from cachemeter.files.json_text import PageEnd
 from cachemeter.files.one_file import FileReader, ReadOptions
 from cachemeter.files.remarks import Remarks
-from cachemeter.files.row import Row
+from cachemeter.files.row import FileRow
 from cachemeter.files.totals import ExportedTotals
 from cachemeter.store.staging import Staging
 
@@ -35,7 +35,7 @@ class Reader:
                 return self._size_done + file.tell()
         return self._size_done
 
-    def batches(self, totals: ExportedTotals | None = None) -> Iterator[list[Row]]:
+    def batches(self, totals: ExportedTotals | None = None) -> Iterator[list[FileRow]]:
         """Every call has an id. One without a time has `timed` False and `at` 0.
 
         Rows that add up many calls go to `totals`. Without it, a file of them is refused.
@@ -47,12 +47,12 @@ class Reader:
                 self.remarks.compare_routes({row.call.route for row in batch})
                 yield batch
 
-    def _rows(self, staging: Staging, totals: ExportedTotals | None) -> Iterator[Row]:
+    def _rows(self, staging: Staging, totals: ExportedTotals | None) -> Iterator[FileRow]:
         found, among_transcripts, idle_session = 0, False, None
         pages: set[PageEnd] = set()
         for file in self._files:
             reader = FileReader(file, self.options, self.remarks, staging, totals)
-            with sources.opened(file.path, self.options.spelling.encoding, self._note_open) as text:
+            with sources.opened(file.path, self.options.notation.encoding, self._note_open) as text:
                 # Agents keep settings, indexes and the results of tools in .json files beside their transcripts.
                 may_be_other = file.in_folder and sources.suffix(file.path) == ".json"
                 yield from reader.rows(text, only_exports=may_be_other and (file.beside_logs or among_transcripts))

@@ -8,26 +8,26 @@ from collections.abc import Iterator
 
 import msgspec
 
-from cachemeter.files.row import Row
+from cachemeter.files.row import FileRow
 from cachemeter.store.staging import Staging
 from cachemeter.usage.sightings import merge
 
 _pack = msgspec.msgpack.Encoder().encode
-_unpack_row = msgspec.msgpack.Decoder(Row).decode
-_unpack_rows = msgspec.msgpack.Decoder(list[Row]).decode
+_unpack_row = msgspec.msgpack.Decoder(FileRow).decode
+_unpack_rows = msgspec.msgpack.Decoder(list[FileRow]).decode
 
 
-def hold_reply(staging: Staging, rows: list[Row], rank: float) -> None:
+def hold_reply(staging: Staging, rows: list[FileRow], rank: float) -> None:
     """`rows` are the passes of one reply, of which the first has its id."""
     call = rows[0].call
     staging.fold(str(call.id), call.at or math.inf, call.route, rank, _pack(rows))
 
 
-def hold_span(staging: Staging, row: Row, group: int) -> None:
+def hold_span(staging: Staging, row: FileRow, group: int) -> None:
     staging.add_span(group, _pack(row))
 
 
-def each_once(staging: Staging) -> Iterator[Row]:
+def each_once(staging: Staging) -> Iterator[FileRow]:
     for at, route, packed in staging.replies():
         for row in _unpack_rows(packed):
             row.call.route = route
@@ -36,4 +36,4 @@ def each_once(staging: Staging) -> Iterator[Row]:
             yield row
     for group in staging.span_groups():
         rows = [_unpack_row(packed) for packed in group]
-        yield from (Row(call, rows[0].file, rows[0].line) for call in merge([row.call for row in rows]))
+        yield from (FileRow(call, rows[0].file, rows[0].line) for call in merge([row.call for row in rows]))

@@ -7,7 +7,7 @@ from cachemeter.usage.paths import Json
 from cachemeter.usage.requests import as_prefix
 
 
-class Row(Struct, gc=False):
+class FileRow(Struct, gc=False):
     call: Call
     file: str
     line: int

@@ -1,4 +1,4 @@
-"""Finding the files, and opening each as text."""
+"""Extracted the files, and opening each as text."""
 
 import gzip
 import io

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from cachemeter import UserError
-from cachemeter.files.cells import Ambiguous, Spelling
+from cachemeter.files.cells import Ambiguous, Notation
 from cachemeter.files.columns import Columns, ExportColumns, read_header
 from cachemeter.files.exports.base import Remark
 from cachemeter.usage.call import Refused
@@ -27,9 +27,9 @@ class _Header(NamedTuple):
     columns: Columns | ExportColumns
 
 
-def records(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> Iterator[tuple[int, Any]]:
+def records(lines: Iterator[str], name: str, first: int, notation: Notation) -> Iterator[tuple[int, Any]]:
     """`first` is the number of the first line. A `Refused` stands in for a row that is broken."""
-    header_line, delimiter, header, columns = _find_header(lines, name, first, spelling)
+    header_line, delimiter, header, columns = _find_header(lines, name, first, notation)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = header_line
     try:
@@ -57,12 +57,12 @@ def records(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> 
         raise UserError(f"{name}, line {line}: {doubt}.") from None
 
 
-def _find_header(lines: Iterator[str], name: str, first: int, spelling: Spelling) -> _Header:
+def _find_header(lines: Iterator[str], name: str, first: int, notation: Notation) -> _Header:
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES), first):
         for delimiter in ",;\t|":
             try:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if columns := read_header(cells, spelling):
+                if columns := read_header(cells, notation):
                     return _Header(number, delimiter, cells, columns)
             except csv.Error:
                 continue

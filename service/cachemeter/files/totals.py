@@ -17,7 +17,7 @@ from cachemeter.usage.records import read_name
 _LONGEST_PROMPT = 10**7
 
 
-class _Group(NamedTuple):
+class _Dimensions(NamedTuple):
     """What a provider adds calls up by."""
 
     start: float
@@ -35,8 +35,8 @@ class ExportedTotals:
     def __init__(self) -> None:
         self.files: list[str] = []
         self.overlapping = 0
-        self._earlier: dict[_Group, PeriodTotal] = {}
-        self._of_file: dict[_Group, PeriodTotal] = {}
+        self._earlier: dict[_Dimensions, PeriodTotal] = {}
+        self._of_file: dict[_Dimensions, PeriodTotal] = {}
         self._starts_on = DAY  # the longest period that every row starts on
 
     def add(self, total: PeriodTotal, route: str | None) -> bool:
@@ -48,7 +48,7 @@ class ExportedTotals:
         total.key = read_name(total.key or route or total.provider, "the key")
         total.model = read_name(total.model or NO_MODEL, "the model")
         total.tier = TIERS.get(total.tier.lower().removesuffix("_discount").removesuffix("_on_demand"), "")
-        group = _Group(
+        group = _Dimensions(
             total.start, total.provider, total.key, total.model, total.tier, total.geo, total.shortest_prompt
         )
         if same := self._of_file.get(group):

@@ -1,9 +1,9 @@
-"""The logs and exports of other tools. To read another, write an `Export` in a module of its own and list it here."""
+"""The logs and exports of other tools. To read another, write a `LogFormat` in a module of its own and list it here."""
 
 from functools import lru_cache
 
 from cachemeter.files.exports.anthropic_usage import AdminReport, ConsoleExport
-from cachemeter.files.exports.base import Export
+from cachemeter.files.exports.base import LogFormat
 from cachemeter.files.exports.batches import AnthropicBatch, BatchRequests, OpenAIBatch
 from cachemeter.files.exports.bedrock import BedrockLog
 from cachemeter.files.exports.claude_code import ClaudeCode
@@ -23,7 +23,7 @@ from cachemeter.files.exports.qwen_code import QwenCode
 from cachemeter.files.exports.vertex import VertexLog
 
 # The first to claim a record reads it. Other agents imitate Claude Code's lines, so it comes last.
-EXPORTS: tuple[type[Export], ...] = (
+EXPORTS: tuple[type[LogFormat], ...] = (
     *(SpendLog, BedrockLog, VertexLog, AnthropicBatch, OpenAIBatch, BatchRequests, OtlpFile),
     *(Langfuse, LangSmith, Helicone, OpenRouterActivity),
     *(ConsoleExport, AdminReport, OpenAIUsage, CursorExport),
@@ -34,6 +34,6 @@ SIGNATURE_KEYS = frozenset(key for export in EXPORTS for keys in export.signatur
 
 
 @lru_cache(maxsize=1024)
-def candidates(keys: frozenset[str]) -> tuple[type[Export], ...]:
+def candidates(keys: frozenset[str]) -> tuple[type[LogFormat], ...]:
     """The formats that a record with these keys may be of."""
     return tuple(export for export in EXPORTS if any(keys.issuperset(each.split()) for each in export.signatures))

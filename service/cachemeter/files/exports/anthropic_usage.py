@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from cachemeter.economics.totals import Totals
 from cachemeter.files.exports.base import (
-    Export,
-    Finding,
+    Extracted,
+    LogFormat,
     PeriodTotal,
     Vocabulary,
     as_objects,
@@ -21,7 +21,7 @@ _WRITE_5M, _WRITE_1H = "usage_input_tokens_cache_write_5m", "usage_input_tokens_
 _LOWER_BOUND = re.compile(r">\s*([0-9]{1,4})k|([0-9]{1,4})k\s*[-+\u2013]", re.IGNORECASE)  # "> 200k" or "200k-1M"
 
 
-class ConsoleExport(Export):
+class ConsoleExport(LogFormat):
     name = "an Anthropic Console export"
     a_call_is = "row with token counts"
     signatures = ("usage_date_utc", _UNCACHED)
@@ -31,7 +31,7 @@ class ConsoleExport(Export):
         texts="model_version api_key workspace usage_type context_window inference_geo speed",
     )
 
-    def read(self, row: Json) -> Iterator[Finding]:
+    def read(self, row: Json) -> Iterator[Extracted]:
         for column in ("usage_date_utc", _UNCACHED, _WRITE_5M, _WRITE_1H, _READ):
             if column not in row:
                 raise self.lacks(f"column {column}; give the export of usage, not of cost, with its columns unchanged")
@@ -43,12 +43,12 @@ class ConsoleExport(Export):
         yield _total(row, moment(row, "usage_date_utc"), None, key, row.get("model_version"), tokens)
 
 
-class AdminReport(Export):
+class AdminReport(LogFormat):
     name = "an Anthropic usage report"
     a_call_is = "bucket with results"
     signatures = ("starting_at results",)
 
-    def read(self, bucket: Json) -> Iterator[Finding]:
+    def read(self, bucket: Json) -> Iterator[Extracted]:
         start = moment(bucket, "starting_at")
         end = moment(bucket, "ending_at") if bucket.get("ending_at") else None
         for result in as_objects(bucket["results"]):

@@ -57,7 +57,7 @@ class Remark(Struct, gc=False):
     text: str
 
 
-Finding = LoggedCall | LoggedSpans | PeriodTotal | Remark
+Extracted = LoggedCall | LoggedSpans | PeriodTotal | Remark
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Vocabulary:
     texts: str = ""  # JSON among them
 
 
-class Export:
+class LogFormat:
     """One format. An instance reads one file, so it may remember earlier lines."""
 
     name: ClassVar[str]  # as in "this looks like ..."
@@ -86,7 +86,7 @@ class Export:
         """Whether a record that has one of the signatures really is of this format."""
         return True
 
-    def read(self, record: Json) -> Iterator[Finding]:
+    def read(self, record: Json) -> Iterator[Extracted]:
         """Raises `Refused` if the record lacks what the format promises."""
         raise NotImplementedError
 

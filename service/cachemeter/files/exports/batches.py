@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 
-from cachemeter.files.exports.base import Export, Finding, LoggedCall, as_object, first
+from cachemeter.files.exports.base import Extracted, LogFormat, LoggedCall, as_object, first
 from cachemeter.usage.call import Refused
 from cachemeter.usage.paths import Json
 
 
-class AnthropicBatch(Export):
+class AnthropicBatch(LogFormat):
     name = "Anthropic batch results"
     a_call_is = "result that succeeded"
     signatures = ("custom_id result",)
 
-    def read(self, line: Json) -> Iterator[Finding]:
+    def read(self, line: Json) -> Iterator[Extracted]:
         if first(line, "result.type") not in ("errored", "canceled", "expired"):
             if not first(line, "result.message.usage"):
                 raise self.lacks("result.message.usage")
             yield LoggedCall(_at_batch_prices(line["result"]["message"]), "anthropic-batch")
 
 
-class OpenAIBatch(Export):
+class OpenAIBatch(LogFormat):
     name = "OpenAI batch output"
     a_call_is = "reply that succeeded"
     signatures = ("custom_id response", "custom_id error")
@@ -27,7 +27,7 @@ class OpenAIBatch(Export):
     def claims(self, line: Json) -> bool:
         return not first(line, "usage", "response.usage")  # an app's own record may have a custom_id
 
-    def read(self, line: Json) -> Iterator[Finding]:
+    def read(self, line: Json) -> Iterator[Extracted]:
         reply = as_object(first(line, "response.body"))
         failed = first(line, "error", "response.body.error") or first(line, "response.status_code") not in (200, None)
         if failed or reply.get("object") == "list":  # a list is of embeddings
@@ -37,12 +37,12 @@ class OpenAIBatch(Export):
         yield LoggedCall(_at_batch_prices(reply), "openai-batch")
 
 
-class BatchRequests(Export):
+class BatchRequests(LogFormat):
     name = "the requests of a batch"
     a_call_is = "reply"
     signatures = ("custom_id params", "custom_id body url")
 
-    def read(self, line: Json) -> Iterator[Finding]:
+    def read(self, line: Json) -> Iterator[Extracted]:
         raise Refused(f"this looks like {self.name}, which hold no token counts; give the file of its results")
 
 

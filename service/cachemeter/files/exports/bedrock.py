@@ -7,8 +7,8 @@ from typing import Any
 
 from cachemeter.files import sources
 from cachemeter.files.exports.base import (
-    Export,
-    Finding,
+    Extracted,
+    LogFormat,
     LoggedCall,
     Remark,
     as_object,
@@ -28,7 +28,7 @@ _READ, _WRITE = "cacheReadInputTokenCount", "cacheWriteInputTokenCount"
 _NO_LIFETIMES = "the log lacks the reply, which states the lifetime of writes, so the request's or the route's applies"
 
 
-class BedrockLog(Export):
+class BedrockLog(LogFormat):
     name = "a Bedrock invocation log"
     a_call_is = "invocation that succeeded"
     signatures = ("schemaType",)
@@ -36,7 +36,7 @@ class BedrockLog(Export):
     def claims(self, entry: Json) -> bool:
         return bool(entry["schemaType"] == "ModelInvocationLog")
 
-    def read(self, entry: Json) -> Iterator[Finding]:
+    def read(self, entry: Json) -> Iterator[Extracted]:
         if entry.get("errorCode") or "embed" in str(entry.get("modelId")):
             return
         sent = as_object(entry.get("input"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 from cachemeter.files import sources
-from cachemeter.files.exports.base import Finding, LoggedCall, first
+from cachemeter.files.exports.base import Extracted, LoggedCall, first
 from cachemeter.files.exports.transcript import Transcript, may_hold_counts
 from cachemeter.usage.paths import Json
 
@@ -28,7 +28,7 @@ class ClaudeCode(Transcript):
         keeps_books = line["type"] in _BOOKKEEPING_TYPES or not _BOOKKEEPING_KEYS.isdisjoint(line)
         return keeps_books and (self._has_lines or not may_hold_counts(line))
 
-    def read(self, line: Json) -> Iterator[Finding]:
+    def read(self, line: Json) -> Iterator[Extracted]:
         self._has_lines = True
         if self.project is None and type(line.get("cwd")) is str:
             self.note_folder(_started_in(line["cwd"], self.file))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cachemeter.files.exports.base import Finding, LoggedCall, as_object, first, moment
+from cachemeter.files.exports.base import Extracted, LoggedCall, as_object, first, moment
 from cachemeter.files.exports.transcript import Transcript
 from cachemeter.files.ids import digest
 from cachemeter.usage.paths import Json
@@ -23,7 +23,7 @@ class Codex(Transcript):
     def claims(self, line: Json) -> bool:
         return line["type"] in _KINDS
 
-    def read(self, line: Json) -> Iterator[Finding]:
+    def read(self, line: Json) -> Iterator[Extracted]:
         payload = as_object(line["payload"])
         if line["type"] == "session_meta":
             if self._running_total:  # several files were joined

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from cachemeter.economics.totals import Totals
-from cachemeter.files.exports.base import Export, Finding, PeriodTotal, Remark, Vocabulary, count, first, moment
+from cachemeter.files.exports.base import Extracted, LogFormat, PeriodTotal, Remark, Vocabulary, count, first, moment
 from cachemeter.usage.paths import Json
 
 # The columns "Input (w/o Cache Write)" and "Input (w/ Cache Write)", which do not overlap.
@@ -14,13 +14,13 @@ _EFFORT = re.compile(r"(-(thinking|low|medium|high|xhigh)(-max)?)+$")
 _CLAUDE = re.compile(r"^claude-([4-9](?:\.[0-9]+)?)-([a-z]+)")  # Cursor puts the version in front of the family
 
 
-class CursorExport(Export):
+class CursorExport(LogFormat):
     name = "a Cursor usage export"
     a_call_is = "row with token counts"
     signatures = (_UNCACHED, _WRITE)
     vocabulary = Vocabulary(counts=f"{_UNCACHED} {_WRITE} cache_read", times="date", texts="kind model user")
 
-    def read(self, row: Json) -> Iterator[Finding]:
+    def read(self, row: Json) -> Iterator[Extracted]:
         if not {"date", _UNCACHED, _WRITE, "cache_read"} <= row.keys():
             raise self.lacks(
                 "full set of the columns Date, Input (w/ Cache Write), Input (w/o Cache Write), Cache Read"

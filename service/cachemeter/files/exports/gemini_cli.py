@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from cachemeter.files.exports.base import Finding, LoggedCall, as_object, as_objects, first
+from cachemeter.files.exports.base import Extracted, LoggedCall, as_object, as_objects, first
 from cachemeter.files.exports.transcript import Transcript
 from cachemeter.usage.paths import Json
 
@@ -23,7 +23,7 @@ class GeminiCli(Transcript):
             return bool(line["type"] == "gemini")
         return "usage" not in line
 
-    def read(self, line: Json) -> Iterator[Finding]:
+    def read(self, line: Json) -> Iterator[Extracted]:
         self._session = line.get("sessionId") or self._session
         for message in [line] if "type" in line else as_objects(first(line, "messages", "$set.messages")):
             if message.get("type") == "gemini" and (tokens := as_object(message.get("tokens"))):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from cachemeter.files.exports.base import (
-    Export,
-    Finding,
+    Extracted,
+    LogFormat,
     LoggedCall,
     Remark,
     Vocabulary,
@@ -24,7 +24,7 @@ _UNSETTLED = Remark(
 )
 
 
-class Helicone(Export):
+class Helicone(LogFormat):
     name = "Helicone requests"
     a_call_is = "request that a provider answered"
     signatures = ("request_created_at", _READ, _WRITE)
@@ -36,7 +36,7 @@ class Helicone(Export):
         " request_id request_model response_model model provider cache_reference_id",
     )
 
-    def read(self, row: Json) -> Iterator[Finding]:
+    def read(self, row: Json) -> Iterator[Extracted]:
         from_own_cache = str(row.get("cache_reference_id") or "").strip("0-")  # all zeros where it was not
         if from_own_cache or str(row.get("response_status")).startswith(("4", "5")):
             return

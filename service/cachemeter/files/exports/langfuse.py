@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from cachemeter.files.exports.base import (
-    Export,
-    Finding,
+    Extracted,
+    LogFormat,
     LoggedCall,
     Remark,
     Vocabulary,
@@ -27,7 +27,7 @@ _NOT_CALLS = ("SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR
 _KNOWN = frozenset({*_INPUT, *_READ, *_WRITE, *_WRITE_5M, *_WRITE_1H})
 
 
-class Langfuse(Export):
+class Langfuse(LogFormat):
     name = "Langfuse observations"
     a_call_is = "observation of the type GENERATION with usageDetails"
     signatures = ("usageDetails", "usage_details", "traceId type startTime", "trace_id type start_time")
@@ -40,7 +40,7 @@ class Langfuse(Export):
     def claims(self, row: Json) -> bool:
         return "type" in row
 
-    def read(self, row: Json) -> Iterator[Finding]:
+    def read(self, row: Json) -> Iterator[Extracted]:
         if (kind := str(row["type"]).strip().upper()) != "GENERATION":
             if kind not in _NOT_CALLS:
                 yield Remark("an observation of an unknown type was left out, since only a GENERATION is a call")

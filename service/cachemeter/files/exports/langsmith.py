@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from cachemeter.files.exports.base import (
-    Export,
-    Finding,
+    Extracted,
+    LogFormat,
     LoggedCall,
     Remark,
     Vocabulary,
@@ -20,7 +20,7 @@ from cachemeter.usage.paths import Json
 _RUN_TYPES = ("llm", "chain", "tool", "retriever", "embedding", "prompt", "parser")
 
 
-class LangSmith(Export):
+class LangSmith(LogFormat):
     name = "LangSmith runs"
     a_call_is = "run of the run_type llm with token counts"
     signatures = ("run_type start_time name", "run_type trace_id", "run_type extra", "run_type prompt_token_details")
@@ -33,7 +33,7 @@ class LangSmith(Export):
     def claims(self, run: Json) -> bool:
         return run["run_type"] in _RUN_TYPES
 
-    def read(self, run: Json) -> Iterator[Finding]:
+    def read(self, run: Json) -> Iterator[Extracted]:
         if run["run_type"] != "llm":  # a chain repeats the counts of its children
             for child in as_objects(run.get("child_runs")):
                 if "run_type" in child:

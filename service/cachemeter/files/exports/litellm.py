@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from cachemeter.files.exports.base import (
-    Export,
-    Finding,
+    Extracted,
+    LogFormat,
     LoggedCall,
     Remark,
     Vocabulary,
@@ -20,7 +20,7 @@ from cachemeter.usage.paths import Json
 _TRUNCATION_MARK = b"litellm_truncated"
 
 
-class SpendLog(Export):
+class SpendLog(LogFormat):
     name = "a LiteLLM spend log"
     a_call_is = "row that a provider answered"
     signatures = ("request_id startTime call_type", "request_id startTime spend", "request_id startTime model_group")
@@ -31,7 +31,7 @@ class SpendLog(Export):
         " metadata request_tags proxy_server_request response",
     )
 
-    def read(self, row: Json) -> Iterator[Finding]:
+    def read(self, row: Json) -> Iterator[Extracted]:
         metadata = as_object(row.get("metadata"))
         status = str(row.get("status") or metadata.get("status") or "success").strip().lower()
         if status not in ("success", "failure"):

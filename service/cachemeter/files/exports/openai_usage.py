@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from cachemeter.economics.totals import Totals
 from cachemeter.files.exports.base import (
-    Export,
-    Finding,
+    Extracted,
+    LogFormat,
     PeriodTotal,
     Vocabulary,
     as_objects,
@@ -20,7 +20,7 @@ from cachemeter.usage.paths import Json
 _WRITE, _WRITE_30M, _WRITE_12H = (f"input_cache_write_{part}tokens" for part in ("", "30m_", "12h_"))
 
 
-class OpenAIUsage(Export):
+class OpenAIUsage(LogFormat):
     name = "an OpenAI usage export"
     a_call_is = "bucket with token counts"
     signatures = ("start_time results", "start_time num_model_requests", "start_time start_time_iso")
@@ -31,7 +31,7 @@ class OpenAIUsage(Export):
         texts="project_id api_key_id model batch service_tier",
     )
 
-    def read(self, bucket: Json) -> Iterator[Finding]:
+    def read(self, bucket: Json) -> Iterator[Extracted]:
         # A spreadsheet rounds epoch seconds to 1.80E+09, but leaves the same time in ISO form alone.
         start = moment(bucket, "start_time_iso" if bucket.get("start_time_iso") else "start_time")
         end = next((moment(bucket, key) for key in ("end_time_iso", "end_time") if bucket.get(key)), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cachemeter.files.exports.base import Finding, LoggedCall, as_object, as_objects, first
+from cachemeter.files.exports.base import Extracted, LoggedCall, as_object, as_objects, first
 from cachemeter.files.exports.transcript import Transcript
 from cachemeter.usage.paths import Json
 
@@ -15,7 +15,7 @@ class OpenCode(Transcript):
     def claims(self, record: Json) -> bool:
         return "usage" not in record
 
-    def read(self, record: Json) -> Iterator[Finding]:
+    def read(self, record: Json) -> Iterator[Extracted]:
         if "messages" in record:
             self.note_folder(first(record, "info.directory"))
             for message in as_objects(record["messages"]):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from cachemeter.files.exports.base import Export, Finding, LoggedCall, Vocabulary, first
+from cachemeter.files.exports.base import Extracted, LogFormat, LoggedCall, Vocabulary, first
 from cachemeter.usage.paths import Json
 
 
-class OpenRouterActivity(Export):
+class OpenRouterActivity(LogFormat):
     name = "OpenRouter activity"
     a_call_is = "row with tokens_prompt"
     signatures = ("generation_id tokens_prompt", "generation_id model_permaslug")
@@ -17,7 +17,7 @@ class OpenRouterActivity(Export):
         texts="generation_id model_permaslug provider_name variant app_name api_key_name",
     )
 
-    def read(self, row: Json) -> Iterator[Finding]:
+    def read(self, row: Json) -> Iterator[Extracted]:
         for column in ("tokens_prompt", "tokens_cached"):
             if column not in row:
                 raise self.lacks(f"column {column}; export it again with all columns")

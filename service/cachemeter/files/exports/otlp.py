@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from cachemeter.files.exports.base import Export, Finding, LoggedSpans
+from cachemeter.files.exports.base import Extracted, LogFormat, LoggedSpans
 from cachemeter.usage.paths import Json
 
 
-class OtlpFile(Export):
+class OtlpFile(LogFormat):
     name = "OpenTelemetry data"
     a_call_is = "span with a count of input tokens, such as gen_ai.usage.input_tokens"
     signatures = ("resourceSpans", "resourceLogs", "resourceMetrics")
 
-    def read(self, export: Json) -> Iterator[Finding]:
+    def read(self, export: Json) -> Iterator[Extracted]:
         if "resourceSpans" in export:
             yield LoggedSpans(export)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cachemeter.files.exports.base import Finding, LoggedCall, as_object
+from cachemeter.files.exports.base import Extracted, LoggedCall, as_object
 from cachemeter.files.exports.transcript import Transcript
 from cachemeter.usage.paths import Json
 
@@ -21,7 +21,7 @@ class Pi(Transcript):
         message = as_object(line.get("message"))
         return "role" in message and ("usage" not in message or "input" in as_object(message["usage"]))
 
-    def read(self, line: Json) -> Iterator[Finding]:
+    def read(self, line: Json) -> Iterator[Extracted]:
         if line["type"] == "session":
             self._session, self.project = line.get("id"), None
             self.note_folder(line.get("cwd"))

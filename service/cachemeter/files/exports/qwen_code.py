@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cachemeter.files.exports.base import Finding, LoggedCall, as_object
+from cachemeter.files.exports.base import Extracted, LoggedCall, as_object
 from cachemeter.files.exports.transcript import Transcript
 from cachemeter.usage.paths import Json
 
@@ -16,7 +16,7 @@ class QwenCode(Transcript):
         is_reply = line["type"] == "assistant" and "usageMetadata" in line
         return is_reply or "parts" in as_object(line.get("message"))
 
-    def read(self, line: Json) -> Iterator[Finding]:
+    def read(self, line: Json) -> Iterator[Extracted]:
         self.note_folder(line.get("cwd"))
         if line["type"] == "assistant" and line.get("usageMetadata"):
             record = {

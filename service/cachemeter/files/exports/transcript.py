@@ -3,13 +3,13 @@
 import re
 from pathlib import Path, PureWindowsPath
 
-from cachemeter.files.exports.base import Export
+from cachemeter.files.exports.base import LogFormat
 from cachemeter.usage.paths import Json
 
 _RECORD_KEY = re.compile("route|usage|token|^response$|^message$", re.IGNORECASE)
 
 
-class Transcript(Export):
+class Transcript(LogFormat):
     """Its route is the folder that the agent was started in."""
 
     is_transcript = True

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from cachemeter.files.exports.base import (
-    Export,
-    Finding,
+    Extracted,
+    LogFormat,
     LoggedCall,
     Remark,
     Vocabulary,
@@ -17,13 +17,13 @@ from cachemeter.usage.paths import Json
 _SAMPLE = Remark("Vertex may log only a sample of the calls. If so, the totals are too low and misses look unexplained")
 
 
-class VertexLog(Export):
+class VertexLog(LogFormat):
     name = "a Vertex request-response log"
     a_call_is = "full_response with usageMetadata"
     signatures = ("logging_time request_id", "logging_time full_response")
     vocabulary = Vocabulary(times="logging_time", texts="full_request full_response request_id model api_method")
 
-    def read(self, row: Json) -> Iterator[Finding]:
+    def read(self, row: Json) -> Iterator[Extracted]:
         if any(method in str(row.get("api_method")) for method in ("CountTokens", "Embed")):
             return
         if "full_response" not in row:
