@@ -174,6 +174,24 @@ def test_a_scheduled_job_pages_only_the_first_time(draw, days, pages):
     assert len(regressions(nights_with_a_job(draw, days), MONDAY)) == pages
 
 
+@pytest.mark.parametrize("idle_at_night", [True, False])
+def test_a_job_hides_no_hit_beside_it_and_takes_in_no_cold_morning(draw, idle_at_night):
+    calls = []
+    for day in range(int(MONDAY), int(MONDAY + 2 * DAY), DAY):
+        calls += [*steady(draw, day - 7 * HOUR, day - 6 * HOUR, 0.92), priced(day - 6 * HOUR, False)]
+        calls += steady(draw, day + 2 * HOUR, day + 2.5 * HOUR, None, 20)
+        calls += [] if idle_at_night else steady(draw, day + HOUR, day + 4 * HOUR, 0.8, 10)
+        calls += [priced(day + 9 * HOUR + n * 40, False) for n in range(3)]
+        calls += steady(draw, day + 9 * HOUR + 120, day + 10 * HOUR, 0.92)
+    assert len(regressions(calls, MONDAY)) == 1
+
+
+def test_records_that_are_each_late_by_another_time_still_page(draw):
+    calls = healthy(draw) + steady(draw, FALL, FALL + 6 * HOUR, 0.04)
+    arrived = [call for call in calls if call.at + draw.uniform(30 * MINUTE, 6 * HOUR) < FALL + 3.5 * HOUR]
+    assert len(regressions(arrived, max(call.at for call in arrived))) == 1
+
+
 @pytest.mark.parametrize(("hit_rate", "pages_after"), [(0, 2 * HOUR), (None, 3 * HOUR)])
 def test_a_fault_in_the_jobs_hours_pages_at_once_if_it_differs_and_else_after_them(draw, hit_rate, pages_after):
     fault = steady(draw, MONDAY + DAY + 2 * HOUR, MONDAY + DAY + 5 * HOUR, hit_rate)

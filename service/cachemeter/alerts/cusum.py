@@ -67,14 +67,14 @@ def observe(slots: Sequence[Slot], group: Group, lifetime: float) -> Iterator[Ob
 
 
 def fall(slots: Sequence[Slot], group: Group, baseline: Baseline, excuse_cold_calls: bool = True) -> Run:
-    """The evidence that the group's hit rate has fallen from its baseline."""
+    """The evidence that the group's hit rate has fallen from its baseline, by more than thin traffic explains."""
     observations: Iterable[Observation] = observe(slots, group, baseline.lifetime)
     if group.release is not None and excuse_cold_calls:
         observations = _warm(observations, baseline.lifetime)
     usual = _hit_rates(group, baseline)
 
     def evidence(seen: Observation) -> float:
-        healthy = _at_pace(usual.healthy, seen.pace / baseline.pace)
+        healthy = _at_pace(usual.healthy, seen.pace / baseline.pace) if excuse_cold_calls else usual.healthy
         return _log_ratio(seen.hit_rate, healthy * usual.faulty / usual.healthy, healthy) if healthy else 0
 
     return _accumulate((seen, evidence(seen)) for seen in observations)

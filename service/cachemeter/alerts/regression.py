@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
 from typing import NamedTuple
 
 import msgspec
@@ -11,17 +10,15 @@ import msgspec
 from cachemeter.alerts import cusum, routine
 from cachemeter.alerts.alert import Alert, Baseline, Fall, Group
 from cachemeter.alerts.baseline import WHOLE_ROUTE, baselines, groups_to_test, measure
-from cachemeter.alerts.rule import BaselineCache, Finding, Resolution, RouteView, Rule, a_day, price_of
+from cachemeter.alerts.excess import describe_fall, excess_in
+from cachemeter.alerts.rule import BaselineCache, Finding, Resolution, RouteView, Rule
 from cachemeter.alerts.sampling import (
     SLOT,
     Slot,
     calls_in,
-    calls_per_second,
     latest_slots,
-    mean_hit_rate,
-    prompt_tokens,
+    missed,
 )
-from cachemeter.alerts.state import Dip
 from cachemeter.economics.figures import figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import usage_of
@@ -69,12 +66,13 @@ def _detect(route: RouteView, alerting: bool = False) -> Finding | None:
         return None
 
     release = _release_to_blame(slots, suspect)
-    _remember_dip(route, slots, suspect.group, suspect.run.onset, release)
+    fallen = _calls_since(slots, suspect.group, suspect.run.onset)
+    route.state.dips = routine.remember(route.state.dips, fallen, release)
     unexplained = routine.without_routine(slots, route.state.dips)
     if not (suspect := _suspect(unexplained, usual)):
         return None
     stretch = [slot for slot in slots if slot.start >= suspect.run.onset]
-    finding = _describe(route, slots, stretch, suspect.group, suspect.baseline, release)
+    finding = describe_fall(route, slots, stretch, suspect.group, suspect.baseline, release)
     return finding if finding and finding.usd_per_day else None
 
 
@@ -104,7 +102,7 @@ def _release_to_blame(slots: Sequence[Slot], suspect: Suspect) -> str | None:
     if suspect.group.release is not None:
         return suspect.group.release
     earlier = [call for slot in slots if slot.start < suspect.run.onset for call in slot.calls]
-    missing = Counter(call.release for slot in slots if slot.start >= suspect.run.onset for call in _misses(slot.calls))
+    missing = Counter(call.release for call in _calls_since(slots, suspect.group, suspect.run.onset) if missed(call))
     if not earlier or not missing:
         return None
     release = missing.most_common(1)[0][0]
@@ -113,21 +111,16 @@ def _release_to_blame(slots: Sequence[Slot], suspect: Suspect) -> str | None:
     return release if is_new else None
 
 
-def _misses(calls: list[PricedCall]) -> list[PricedCall]:
-    return [call for call in calls if call.read < prompt_tokens(call) / 2]
-
-
-def _remember_dip(route: RouteView, slots: Sequence[Slot], group: Group, onset: float, release: str | None) -> None:
-    if missed := [call for slot in slots if slot.start + SLOT > onset for call in _misses(calls_in(slot, group))]:
-        uncached = median(call.write for call in missed) == 0
-        route.state.dips = routine.remember(route.state.dips, Dip(onset, missed[-1].at, release, uncached))
+def _calls_since(slots: Sequence[Slot], group: Group, start: float) -> list[PricedCall]:
+    return [call for slot in slots if slot.start >= start for call in calls_in(slot, group)]
 
 
 def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
     if not route.week:
         return Resolution("it has no calls left to judge")
     fall = alert.fall or _recall_fall(route, alert)
-    if fall is None or fall.last_call_at == route.history.last_call_at:
+    unconfirmed = REGRESSION.name in route.state.unconfirmed
+    if fall is None or (fall.last_call_at == route.history.last_call_at and not unconfirmed):
         return None
     slots = latest_slots(route.history, route.now, HORIZON)
     stretch = [slot for slot in slots if slot.start + SLOT > alert.since]
@@ -136,7 +129,7 @@ def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
         longer = latest_slots(route.history, route.now, FAR_HORIZON, alert.since)
         run = cusum.recovery(longer, fall.group, fall.baseline, fall.hit_rate)
 
-    recovered = [call for slot in stretch if slot.start >= run.onset for call in calls_in(slot, fall.group)]
+    recovered = _calls_since(stretch, fall.group, run.onset)
     rate = percent(figures(usage_of(recovered)).token_hit_rate)
     if run.evidence >= cusum.RECOVERY_THRESHOLD:
         return Resolution(f"its token hit rate is back at {rate}", until=max(run.onset, alert.since + SLOT))
@@ -146,13 +139,16 @@ def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
 
     recovering = run.evidence >= cusum.RECOVERY_THRESHOLD / 4
     faulty = [slot for slot in stretch if not run.evidence or slot.start < run.onset]
-    finding = _describe(route, slots, faulty, fall.group, fall.baseline, alert.release)
+    finding = describe_fall(route, slots, faulty, fall.group, fall.baseline, alert.release)
     if finding is None or finding.fall is None:
         return None
-    _remember_dip(route, faulty, fall.group, alert.since, alert.release)
+    if route.now - alert.starts_at < DAY:
+        route.state.dips = routine.remember(route.state.dips, _calls_since(faulty, fall.group, 0), alert.release)
+    else:  # a job's alert resolves before its next run, even on a route that is idle at night
+        route.state.dips = [dip for dip in route.state.dips if dip.end < alert.since]
     if recovering:
         finding.summary += f" It is recovering: its last {counted(len(recovered), 'call')} had a hit rate of {rate}."
-    cost = (alert.cost_usd or 0) + _excess_in(stretch, fall.group, fall.baseline, after=fall.last_call_at)
+    cost = (alert.cost_usd or 0) + excess_in(stretch, fall.group, fall.baseline, after=fall.last_call_at)
     followed = msgspec.structs.replace(finding.fall, share_of_calls=fall.share_of_calls)
     return replace(finding, since=alert.since, cost_usd=cost, fall=followed)
 
@@ -171,82 +167,6 @@ def _group_gone(route: RouteView, fall: Fall, slots: Sequence[Slot]) -> float | 
             return slot.start + SLOT if others * fall.share_of_calls >= cusum.THRESHOLD else None
         others += len(slot.calls)
     return slots[0].start if others else None
-
-
-def _describe(
-    route: RouteView,
-    slots: Sequence[Slot],
-    stretch: Sequence[Slot],
-    group: Group,
-    baseline: Baseline,
-    release: str | None,
-) -> Finding | None:
-    """`stretch` is the part of `slots` that the fault has lasted."""
-    calls = [call for slot in stretch for call in calls_in(slot, group)]
-    if not calls:
-        return None
-    share_of_calls = len(calls) / sum(len(slot.calls) for slot in stretch)
-    typical = sorted(calls, key=prompt_tokens)[:-1] or calls  # one huge record must not set the figures
-    pace = calls_per_second(stretch, slots) * share_of_calls
-    usd_per_day = max(sum(_excess(call, baseline) for call in typical) / len(typical) * pace * DAY, 0)
-
-    shown = figures(usage_of(typical))
-    whose = "its token hit rate"
-    if group != WHOLE_ROUTE:
-        whose = f"the token hit rate of {f'release {group.release}' if group.release else 'its large calls'}"
-    sentences = [
-        f"{route.name} has become {a_day(usd_per_day, shown)} dearer: {whose} has fallen from "
-        f"{percent(baseline.read_share)} to {percent(shown.token_hit_rate)}, over {counted(len(calls), 'call')}.",
-        f"It began with release {release}." if release and not group.release else "",
-        _why_nothing_is_cached(calls),
-    ]
-    return Finding(
-        " ".join(filter(None, sentences)),
-        since=calls[0].at,
-        usd_per_day=usd_per_day,
-        cost_usd=_excess_in(stretch, group, baseline),
-        hit_rate=shown.token_hit_rate,
-        threshold=baseline.read_share,
-        release=release,
-        fall=Fall(group, baseline, mean_hit_rate(calls), share_of_calls, route.history.last_call_at),
-    )
-
-
-def _why_nothing_is_cached(calls: list[PricedCall]) -> str:
-    latest = calls[len(calls) // 2 :]
-    if any(call.read or call.write for call in latest):
-        return ""
-    rates = latest[-1].rates
-    if (size := median(map(prompt_tokens, latest))) < rates.cache.min_tokens:
-        return (
-            f"Its prompts of about {size:,.0f} tokens are under the minimum of {rates.cache.min_tokens:,} that "
-            f"{rates.model} caches."
-        )
-    if rates.automatic or rates.writes_hidden:
-        return "These calls read nothing from the cache."
-    return (
-        "These calls neither write nor read: the cache marker has been dropped, or what it marks is under the "
-        f"minimum of {rates.cache.min_tokens:,} tokens that {rates.model} caches."
-    )
-
-
-def _excess(call: PricedCall, baseline: Baseline) -> float:
-    """The dollars that a call cost above what it would have cost, at its own prices, at the usual hit rate."""
-    rates, prompt = call.rates, prompt_tokens(call)
-    premium = rates.premium(call.write, call.write_1h, call.write_12h)
-    usual_premium = (rates.write_for(baseline.lifetime) - 1) * baseline.write_share * prompt
-    unread = baseline.read_share * prompt - call.read
-    return price_of(rates) * (premium - usual_premium + (1 - rates.read) * unread)
-
-
-def _excess_in(slots: Sequence[Slot], group: Group, baseline: Baseline, after: float = 0) -> float:
-    return sum(
-        _excess(call, baseline) * slot.requests / len(slot.calls)
-        for slot in slots
-        if slot.start + SLOT > after
-        for call in calls_in(slot, group)
-        if call.at > after
-    )
 
 
 REGRESSION = Rule("CacheRegression", _judge, reads_calls=True)

@@ -43,7 +43,7 @@ def _slots_backwards(history: CallHistory, start: float, end: float) -> Iterator
 
 
 def calls_per_second(stretch: Sequence[Slot], slots: Sequence[Slot]) -> float:
-    """The pace of a stretch. A few minutes measure it poorly, so it is that of all the slots unless it clearly differs."""
+    """A few minutes measure a stretch's pace poorly, so it is that of all the slots unless it clearly differs."""
     own, overall = _pace(stretch), _pace(slots)
     expected = overall / own * sum(slot.requests for slot in stretch) if own else 0
     differs = abs(own / overall - 1) * math.sqrt(expected) > 3 if overall else False  # standard deviations
@@ -60,6 +60,10 @@ def _pace(slots: Sequence[Slot]) -> float:
 
 def prompt_tokens(call: PricedCall) -> int:
     return call.uncached + call.write + call.read
+
+
+def missed(call: PricedCall) -> bool:
+    return call.read < prompt_tokens(call) / 2
 
 
 def calls_in(slot: Slot, group: Group) -> list[PricedCall]:

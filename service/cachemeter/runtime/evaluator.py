@@ -91,9 +91,11 @@ class Evaluator:
         outdated = [
             alert
             for alert in latest.values()
-            if alert.ends_at is None and (routes[alert.route].last_arrival or 0) >= alert.advised_at - 1
+            if alert.ends_at is None
+            and RULES[alert.name].about_cache
+            and not (routes[alert.route].last_arrival or 0) + 1 < alert.advised_at <= now  # arrivals lag by a second
         ]
-        return Evaluation(changes, state, revision, [alert for alert in outdated if RULES[alert.name].about_cache])
+        return Evaluation(changes, state, revision, outdated)
 
     async def _advise_first(self, raised: list[Alert], now: float) -> None:
         """Add the likely cause to new alerts, the dearest first. A page without it is better than a late one."""

@@ -9,7 +9,7 @@ from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Usage, plus, usage_of
 from cachemeter.store.schema import rebaselines
 from cachemeter.store.snapshot import FOREVER, Snapshot
-from cachemeter.times import BUCKET, HOUR, WEEK, ceil
+from cachemeter.times import BUCKET, HOUR, WEEK, ceil, floor
 
 _EDGE_CALLS = 50_000
 
@@ -51,6 +51,7 @@ class StoredHistory:
         return self._snapshot.usage(moment).get(self._route, {})
 
     def steps(self, start: int, step: int) -> dict[int, Usage]:
+        start = max(start, floor(self._snapshot.pruned_before, step))  # the steps say where to look for calls
         return self._snapshot.steps(self._route, start, ceil(self._snapshot.now + 1, HOUR), step)
 
     def calls(self, start: float, end: float, limit: int) -> list[PricedCall]:
