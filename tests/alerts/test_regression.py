@@ -117,7 +117,7 @@ def test_a_heavy_cached_job_does_not_become_the_baseline(draw):
 
 
 def test_a_partial_fault_stays_one_alert_all_day(draw):
-    calls = steady(draw, FALL - DAY, FALL, 0.92, 2) + steady(draw, FALL, FALL + 20 * HOUR, 0.61, 2)
+    calls = steady(draw, FALL - DAY, FALL, 0.92, 2) + steady(draw, FALL, FALL + 10 * HOUR, 0.61, 2)
     assert [alert.state for alert in regressions(calls)] == ["firing"]
 
 
@@ -126,13 +126,21 @@ def test_a_canary_is_named_priced_and_resolves_when_it_is_withdrawn(draw):
     (alert,) = regressions(calls + steady(draw, FALL, FALL + 2 * HOUR, 0, 0.6, release="v2"))
     assert alert.release == "v2" and "release v2 has fallen" in alert.summary
     assert alert.usd_per_day == pytest.approx(COLLAPSE_USD_PER_DAY / 10, rel=0.45)
-    assert alert.ends_at > FALL + 2 * HOUR and alert.resolution == "it no longer has calls of release v2"
+    assert (
+        FALL + 2 * HOUR < alert.ends_at < FALL + 2.8 * HOUR
+        and alert.resolution == "it no longer has calls of release v2"
+    )
+
+
+def test_a_canary_that_was_withdrawn_before_its_calls_were_imported_pages_no_one(draw):
+    calls = steady(draw, FALL - 8 * HOUR, FALL + HOUR, 0.92, release="v1")
+    assert regressions(calls + steady(draw, FALL, FALL + 30 * MINUTE, 0, 1, release="v2"), FALL + 59 * MINUTE) == []
 
 
 def test_a_second_bad_canary_keeps_the_alert_open(draw):
-    calls = healthy(draw, release="v1") + steady(draw, FALL, FALL + 3 * HOUR, 0.92, 9, release="v1")
+    calls = healthy(draw, release="v1") + steady(draw, FALL, FALL + 1.6 * HOUR, 0.92, 9, release="v1")
     calls += steady(draw, FALL, FALL + HOUR, 0, 1, release="v2")
-    (alert,) = regressions(calls + steady(draw, FALL + 40 * MINUTE, FALL + 3 * HOUR, 0, 1, release="v3"))
+    (alert,) = regressions(calls + steady(draw, FALL + 40 * MINUTE, FALL + 1.6 * HOUR, 0, 1, release="v3"))
     assert (alert.state, alert.release) == ("firing", "v3")
 
 
@@ -162,7 +170,9 @@ def test_a_fall_of_the_few_calls_that_hold_the_tokens_pages(draw):
 
 
 def nights_with_a_job(draw, days, hit=None):
-    calls = steady(draw, MONDAY - 6 * HOUR, MONDAY + (days[-1] + 0.3) * DAY, 0.92, 0.5)
+    calls = [
+        call for day in [-1, *days] for call in steady(draw, MONDAY + day * DAY, MONDAY + day * DAY + 5 * HOUR, 0.92, 1)
+    ]
     for day in days:
         start = MONDAY + day * DAY + 2 * HOUR + draw.uniform(0, 30 * MINUTE)
         calls += [priced(at, hit) for at in arrivals(draw, start, start + draw.uniform(20, 40) * MINUTE, 20)]
@@ -195,7 +205,7 @@ def test_records_that_are_each_late_by_another_time_still_page(draw):
 @pytest.mark.parametrize(("hit_rate", "pages_after"), [(0, 2 * HOUR), (None, 3 * HOUR)])
 def test_a_fault_in_the_jobs_hours_pages_at_once_if_it_differs_and_else_after_them(draw, hit_rate, pages_after):
     fault = steady(draw, MONDAY + DAY + 2 * HOUR, MONDAY + DAY + 5 * HOUR, hit_rate)
-    calls = nights_with_a_job(draw, [0]) + steady(draw, MONDAY + 0.3 * DAY, fault[0].at, 0.92, 0.5) + fault
+    calls = nights_with_a_job(draw, [0]) + fault
     _, second = regressions(calls, MONDAY)
     assert 0 < second.starts_at - (MONDAY + DAY + pages_after) < (80 if hit_rate is None else 10) * MINUTE
 

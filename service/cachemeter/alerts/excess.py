@@ -6,7 +6,15 @@ from statistics import median
 from cachemeter.alerts.alert import Baseline, Fall, Group
 from cachemeter.alerts.baseline import WHOLE_ROUTE
 from cachemeter.alerts.rule import Finding, RouteView, a_day, price_of
-from cachemeter.alerts.sampling import SLOT, Slot, calls_in, calls_per_second, mean_hit_rate, prompt_tokens
+from cachemeter.alerts.sampling import (
+    SLOT,
+    Slot,
+    calls_in,
+    calls_per_second,
+    mean_hit_rate,
+    prompt_tokens,
+    share_of_calls,
+)
 from cachemeter.economics.figures import figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import usage_of
@@ -26,9 +34,9 @@ def describe_fall(
     calls = [call for slot in stretch for call in calls_in(slot, group)]
     if not calls:
         return None
-    share_of_calls = len(calls) / sum(len(slot.calls) for slot in stretch)
+    share = share_of_calls(stretch, group)
     typical = sorted(calls, key=prompt_tokens)[:-1] or calls  # one huge record must not set the figures
-    pace = calls_per_second(stretch, slots) * share_of_calls
+    pace = calls_per_second(stretch, slots) * share
     usd_per_day = max(sum(_excess(call, baseline) for call in typical) / len(typical) * pace * DAY, 0)
 
     shown = figures(usage_of(typical))
@@ -49,7 +57,7 @@ def describe_fall(
         hit_rate=shown.token_hit_rate,
         threshold=baseline.read_share,
         release=release,
-        fall=Fall(group, baseline, mean_hit_rate(calls), share_of_calls, route.history.last_call_at),
+        fall=Fall(group, baseline, mean_hit_rate(calls), share, route.history.last_call_at),
     )
 
 

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import msgspec
-
 from cachemeter.alerts import cusum, routine
 from cachemeter.alerts.alert import Alert, Baseline, Fall, Group
 from cachemeter.alerts.baseline import WHOLE_ROUTE, baselines, groups_to_test, measure
@@ -18,6 +16,7 @@ from cachemeter.alerts.sampling import (
     calls_in,
     latest_slots,
     missed,
+    share_of_calls,
 )
 from cachemeter.economics.figures import figures
 from cachemeter.economics.rates import PricedCall
@@ -90,9 +89,10 @@ def _in_doubt(route: RouteView, measured: BaselineCache) -> bool:
 
 
 def _suspect(slots: Sequence[Slot], usual: dict[Group, Baseline]) -> Suspect | None:
-    """The first group whose evidence reaches the threshold."""
+    """The first group whose evidence reaches the threshold, and that still has calls."""
     for group, baseline in groups_to_test(slots, usual).items():
-        if (run := cusum.fall(slots, group, baseline)).evidence >= cusum.THRESHOLD:
+        run = cusum.fall(slots, group, baseline)
+        if run.evidence >= cusum.THRESHOLD and not _gone_since(slots, group, share_of_calls(slots, group)):
             return Suspect(group, baseline, run)
     return None
 
@@ -133,14 +133,14 @@ def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
     rate = percent(figures(usage_of(recovered)).token_hit_rate)
     if run.evidence >= cusum.RECOVERY_THRESHOLD:
         return Resolution(f"its token hit rate is back at {rate}", until=max(run.onset, alert.since + SLOT))
-    if gone_since := _group_gone(route, fall, slots):
+    if gone_since := _gone_since(slots, fall.group, fall.share_of_calls):
         calls = f"calls of release {fall.group.release}" if fall.group.release else "large calls"
         return Resolution(f"it no longer has {calls}", until=gone_since)
 
     recovering = run.evidence >= cusum.RECOVERY_THRESHOLD / 4
     faulty = [slot for slot in stretch if not run.evidence or slot.start < run.onset]
     finding = describe_fall(route, slots, faulty, fall.group, fall.baseline, alert.release)
-    if finding is None or finding.fall is None:
+    if finding is None:
         return None
     if route.now - alert.starts_at < DAY:
         route.state.dips = routine.remember(route.state.dips, _calls_since(faulty, fall.group, 0), alert.release)
@@ -149,8 +149,9 @@ def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
     if recovering:
         finding.summary += f" It is recovering: its last {counted(len(recovered), 'call')} had a hit rate of {rate}."
     cost = (alert.cost_usd or 0) + excess_in(stretch, fall.group, fall.baseline, after=fall.last_call_at)
-    followed = msgspec.structs.replace(finding.fall, share_of_calls=fall.share_of_calls)
-    return replace(finding, since=alert.since, cost_usd=cost, fall=followed)
+    if finding.fall:  # the share stays as it was, since the few calls left of a withdrawn release would overstate it
+        finding.fall.share_of_calls = fall.share_of_calls
+    return replace(finding, since=alert.since, cost_usd=cost)
 
 
 def _recall_fall(route: RouteView, alert: Alert) -> Fall | None:
@@ -159,12 +160,12 @@ def _recall_fall(route: RouteView, alert: Alert) -> Fall | None:
     return Fall(WHOLE_ROUTE, baseline, 0, 1, alert.since) if baseline and baseline.hit_rate else None
 
 
-def _group_gone(route: RouteView, fall: Fall, slots: Sequence[Slot]) -> float | None:
+def _gone_since(slots: Sequence[Slot], group: Group, share: float) -> float | None:
     """When the group's last call was, if the route has since had so many that more would have been among them."""
     others = 0
     for slot in reversed(slots):
-        if calls_in(slot, fall.group):
-            return slot.start + SLOT if others * fall.share_of_calls >= cusum.THRESHOLD else None
+        if calls_in(slot, group):
+            return slot.start + SLOT if others * share >= cusum.THRESHOLD else None
         others += len(slot.calls)
     return slots[0].start if others else None
 

@@ -74,6 +74,13 @@ def calls_in(slot: Slot, group: Group) -> list[PricedCall]:
     return slot.calls
 
 
+def share_of_calls(slots: Sequence[Slot], group: Group) -> float:
+    """The group's share of the route's calls, from its first call in the slots up to its last."""
+    counts = [len(calls_in(slot, group)) for slot in slots]
+    present = [index for index, count in enumerate(counts) if count]
+    return sum(counts) / sum(len(slot.calls) for slot in slots[present[0] : present[-1] + 1]) if present else 0
+
+
 def mean_hit_rate(calls: Sequence[PricedCall]) -> float:
     """Each call counts alike, so that no huge one decides."""
     return sum([call.read / (call.uncached + call.write + call.read) for call in calls if call.read]) / len(calls)
