@@ -28,13 +28,13 @@ def backtest(
     from cachemeter.cli import output
     from cachemeter.cli.offline import FileSource
     from cachemeter.economics.totals import requests_in
-    from cachemeter.reports import alerts as reports
+    from cachemeter.reports.backtest import backtest as replayed_alerts
     from cachemeter.reports.window import Window
 
     source = FileSource(FileOptions(files, route, config, dates, decimal_comma, encoding), Window())
     with source.history(needs_times=True) as history:
         starts = history.first_calls(0)
-        alerts = reports.backtest(history)
+        alerts = replayed_alerts(history)
         calls = sum(map(requests_in, history.usage(0).values()))
 
     if as_json:

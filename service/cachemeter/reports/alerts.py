@@ -1,4 +1,4 @@
-"""Alerts and silences as the API lists them, and the alerts that past calls would have raised."""
+"""Alerts and silences as the API lists them."""
 
 from collections.abc import Iterable
 
@@ -6,13 +6,9 @@ from msgspec import Struct, field
 
 from cachemeter.alerts.alert import Alert, Silence, State
 from cachemeter.alerts.machine import RULES
-from cachemeter.alerts.replay import Replay
 from cachemeter.alerts.wording import describe, stretch_of
 from cachemeter.config import Severity
-from cachemeter.reports.diagnosis import diagnosis
 from cachemeter.store import Snapshot, incidents, silences
-from cachemeter.store.history import StoredArchive
-from cachemeter.store.snapshot import FOREVER
 from cachemeter.times import format_time
 
 _ORDER: list[State] = ["firing", "silenced", "waived", "resolved"]
@@ -85,18 +81,3 @@ def silence_of(snapshot: Snapshot, route: str) -> SilenceReport | None:
 def routes_with_cost_alerts(snapshot: Snapshot) -> set[str]:
     """The routes on which an open alert has shown that the cache costs more than it should."""
     return {alert.route for alert in incidents.load(snapshot.transaction) if RULES[alert.name].about_cache}
-
-
-def sharing_routes(snapshot: Snapshot, route: str, start: float, end: float) -> list[str]:
-    return diagnosis(snapshot, route, start, end, limit=500).shared_with
-
-
-def backtest(snapshot: Snapshot) -> list[AlertReport]:
-    """Replays finished history, such as files, through the rules."""
-    archive, found = StoredArchive(snapshot, sharing_routes), []
-    for route, start in snapshot.first_calls(0).items():
-        found += Replay(route, snapshot.settings, archive, start).run(snapshot.each_call(route), snapshot.now)
-    for alert in found:
-        if RULES[alert.name].about_cache:
-            alert.advice = diagnosis(snapshot, alert.route, alert.since, alert.until or FOREVER, finished=True).summary
-    return alerts(found)

@@ -9,8 +9,7 @@ from cachemeter.alerts.machine import RULES, Changes, Machine
 from cachemeter.alerts.state import EvaluatorState
 from cachemeter.alerts.wording import describe
 from cachemeter.config import Settings
-from cachemeter.reports.alerts import sharing_routes
-from cachemeter.reports.diagnosis import diagnosis
+from cachemeter.reports.diagnosis import diagnosis, sharing_routes
 from cachemeter.store import Store, incidents, outbox, silences
 from cachemeter.store.aliases import follow_aliases
 from cachemeter.store.history import StoredArchive, histories

@@ -1,0 +1,22 @@
+"""The alerts that past calls would have raised."""
+
+from cachemeter.alerts.machine import RULES
+from cachemeter.alerts.replay import Replay
+from cachemeter.reports.alerts import AlertReport, alerts
+from cachemeter.reports.diagnosis import diagnosis, sharing_routes
+from cachemeter.store import Snapshot
+from cachemeter.store.history import StoredArchive
+from cachemeter.store.snapshot import FOREVER
+
+
+def backtest(snapshot: Snapshot) -> list[AlertReport]:
+    """Replays finished history, such as files, through the rules."""
+    archive, found = StoredArchive(snapshot, sharing_routes), []
+    for route, start in snapshot.first_calls(0).items():
+        found += Replay(route, snapshot.settings, archive, start).run(
+            snapshot.each_call(route, brief=True), snapshot.now
+        )
+    for alert in found:
+        if RULES[alert.name].about_cache:
+            alert.advice = diagnosis(snapshot, alert.route, alert.since, alert.until or FOREVER, finished=True).summary
+    return alerts(found)
