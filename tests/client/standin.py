@@ -211,11 +211,11 @@ def converse(reply_id, request):
 
 def generate_content(reply_id, request):
     """Gemini reports no writes. It calls the request's first function, unless it has just had a result."""
-    prompt = {"promptTokenCount": UNCACHED + READ}
+    prompt = {"promptTokenCount": UNCACHED + WRITTEN + READ}
     usage = prompt | {
         "cachedContentTokenCount": READ,
         "candidatesTokenCount": 7,
-        "totalTokenCount": UNCACHED + READ + 7,
+        "totalTokenCount": UNCACHED + WRITTEN + READ + 7,
     }
     part = {"text": COMPLETION}
     if request.get("tools") and "functionResponse" not in request["contents"][-1]["parts"][0]:

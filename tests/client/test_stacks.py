@@ -12,6 +12,7 @@ import pytest
 
 from cachemeter.usage.packing import unpack
 from cachemeter.usage.records import read_records
+from tests.client import standin
 from tests.client.calls import CACHE, MESSAGES, QUESTION, connect, connect_bedrock, connect_gemini
 from tests.client.standin import (
     BEDROCK_CLAUDE,
@@ -152,7 +153,7 @@ def test_gemini_records_each_way_of_calling(gemini, meter, calls):
     ]
     assert replies == [COMPLETION] * 5
     seen = calls()
-    assert [(call.model, counts(call)) for call in seen] == [(GEMINI, (UNCACHED, 0, READ))] * 5
+    assert [(call.model, counts(call)) for call in seen] == [(GEMINI, (UNCACHED + WRITTEN, 0, READ))] * 5
     assert {unpack(call.prefix).names for call in seen} == {("system[0]", "contents[0].parts[0]")}
     assert meter.dropped == 0
 
@@ -281,25 +282,54 @@ def test_a_pydantic_ai_runs_markers_are_where_its_counts_put_them(
     assert (fingerprint.markers, fingerprint.automatic_marker) == (markers, automatic)
 
 
-def test_one_system_string_has_the_same_hash_and_pieces_from_every_stack(meter, provider, bedrock, gemini, calls):
-    system = "\n".join(f"Rule {line}: serve the {MARKER} well." for line in range(400))
-    marked = [{"type": "text", "text": system, "cache_control": CACHE}]
-    claude, gpt = connect(anthropic.Anthropic, provider), meter.wrap(connect(openai.OpenAI, provider))
-    request = MESSAGES | {"system": marked}
+def test_a_name_inside_one_system_string_gets_the_same_diagnosis_from_every_stack(
+    new_meter, provider, serve, monkeypatch
+):
+    for name, count in {"UNCACHED": 30, "WRITTEN": 4000, "READ": 0}.items():
+        monkeypatch.setattr(standin, name, count)
+    server = serve()
+    meter = new_meter(server.url)
+    bare = connect(anthropic.Anthropic, provider)
+    claude, gpt, bedrock, gemini, langchain = map(
+        meter.wrap,
+        (
+            bare,
+            connect(openai.OpenAI, provider),
+            connect_bedrock(provider.url),
+            connect_gemini(provider.url),
+            chat_anthropic(provider),
+        ),
+    )
 
-    with meter.tags(route="qa"):
-        meter.wrap(claude).messages.create(**request)
-        meter.record(claude.messages.create(**request), request=request)
-        gpt.chat.completions.create(model=GPT, messages=[{"role": "system", "content": system}, *QUESTION])
-        gpt.responses.create(model=GPT, instructions=system, input="Who?")
-        bedrock.converse(**CONVERSE | {"system": [{"text": system}, POINT]})
-        bedrock.invoke_model(modelId=BEDROCK_CLAUDE, body=json.dumps(request))
-        gemini.models.generate_content(model=GEMINI, contents="Who?", config={"system_instruction": system})
-        meter.wrap(chat_anthropic(provider)).invoke([("system", marked), "Who?"])
-        meter.wrap(chat_openai(provider)).invoke([("system", system), "Who?"])
-        meter.record(asyncio.run(claude_agent(provider, system).run("Who?")))
+    def marked(system):
+        return MESSAGES | {"system": [{"type": "text", "text": system, "cache_control": CACHE}]}
 
-    fingerprints = [unpack(call.prefix) for call in calls()]
-    first = fingerprints[0]
-    assert [(each.hashes[0], each.pieces) for each in fingerprints] == [(first.hashes[0], first.pieces)] * 10
-    assert sum(first.pieces[0].lines) == 400
+    stacks = {
+        "anthropic": lambda system: claude.messages.create(**marked(system)),
+        "record": lambda system: meter.record(bare.messages.create(**marked(system)), request=marked(system)),
+        "chat": lambda system: gpt.chat.completions.create(
+            model=GPT, messages=[{"role": "system", "content": system}, *QUESTION]
+        ),
+        "responses": lambda system: gpt.responses.create(model=GPT, instructions=system, input="Who?"),
+        "converse": lambda system: bedrock.converse(**CONVERSE | {"system": [{"text": system}, POINT]}),
+        "invoke": lambda system: bedrock.invoke_model(modelId=BEDROCK_CLAUDE, body=json.dumps(marked(system))),
+        "gemini": lambda system: gemini.models.generate_content(
+            model=GEMINI, contents="Who?", config={"system_instruction": system}
+        ),
+        "langchain": lambda system: langchain.invoke([("system", marked(system)["system"]), "Who?"]),
+        "pydantic-ai": lambda system: meter.record(asyncio.run(claude_agent(provider, system).run("Who?"))),
+    }
+    found = {}
+    for route, send in stacks.items():
+        for user in range(6):
+            lines = [f"Rule {line}: serve the {MARKER} well." for line in range(1, 401)]
+            lines[229] = f"You are talking to user {7**user}."
+            with meter.tags(route=route):
+                send("\n".join(lines))
+        assert meter.flush(timeout=30)
+        causes = server.http.get("/v1/diagnosis", params={"route": route}).json()["causes"]
+        found[route] = [(cause["cause"], cause["lines"]) for cause in causes if cause.get("lines")]
+
+    [(cause, (first, last))] = found["anthropic"]
+    assert (cause, first <= 230 <= last < first + 40) == ("prefix_changed", True)
+    assert found == dict.fromkeys(stacks, found["anthropic"])
