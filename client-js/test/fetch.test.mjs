@@ -9,6 +9,7 @@ import vm from "node:vm";
 import fc from "fast-check";
 import { REPLY, REQUEST, setUp } from "./setup.mjs";
 import {
+  amazonChunk,
   amazonFrame,
   CLAUDE,
   chat,

@@ -104,6 +104,7 @@ def test_a_name_inside_the_system_string_is_diagnosed_from_every_stack_as_from_p
 
     prompts = [system_prompt(f"user {number}") for number in range(12)]
     miss = {"uncached": 10, "written": 5200, "read": 0}
+    partial_hit = {"uncached": 2300, "written": 0, "read": 2910}  # Gemini needs no marker to read up to the name
     server = serve()
 
     with standin.Provider() as provider:
@@ -123,14 +124,15 @@ def test_a_name_inside_the_system_string_is_diagnosed_from_every_stack_as_from_p
         import { Provider } from "./standin.mjs";
 
         const meter = new Meter();
-        const provider = await Object.assign(new Provider(), { counts: given.miss }).start();
+        const provider = await new Provider().start();
         for (const [route, stack] of Object.entries(STACKS)) {
+          provider.counts = route === "vercel-google" ? given.partialHit : given.miss;
           const { ask, stream } = stack(provider.url, meter.fetch({ route, account: route }));
           for (const [turn, prompt] of given.prompts.entries()) await (turn % 2 ? ask : stream)(prompt, "Hello");
         }
         await Promise.all([meter.close(60_000), provider.stop()]);
     """
-    node.run_module(source, {"prompts": prompts, "miss": miss}, CACHEMETER_URL=server.url)
+    node.run_module(source, {"prompts": prompts, "miss": miss, "partialHit": partial_hit}, CACHEMETER_URL=server.url)
 
     def main_cause(route):
         cause = server.http.get("/v1/diagnosis", params={"route": route}).json()["causes"][0]
@@ -171,7 +173,8 @@ def test_texts_are_cut_as_in_python():
         return "\n".join(chance.choices(kinds, k=lines))
 
     lengths = [*range(1, 90), 159, 160, 161, 639, 640, 641, 1500, 2000, 2500, 9000]
-    assert_fingerprinted_as_in_python([{"system": "." + text(lines)} for lines in lengths])
+    conversations = [{"messages": ["." + text(30) + "." * 600] * turns} for turns in (4, 160, 161)]
+    assert_fingerprinted_as_in_python([{"system": "." + text(lines)} for lines in lengths] + conversations)
 
 
 def test_real_requests_are_fingerprinted_as_in_python():

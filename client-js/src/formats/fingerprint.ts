@@ -66,9 +66,10 @@ function piecesOf(text: Buffer, hash: Hash): Fields | undefined {
 
 /** The first long texts, where a change loses the most, and any other that is much of the request. */
 function textsToCut(blocks: PromptBlock[]): PromptBlock[] {
-  const { min_text_bytes, first_texts, min_share_of_request } = data.pieces;
+  const { min_text_bytes, first_texts, one_text_above_blocks, min_share_of_request } = data.pieces;
+  const first = blocks.length > one_text_above_blocks ? 1 : first_texts;
   const large = min_share_of_request * blocks.reduce((sum, block) => sum + block.size, 0);
   return blocks
     .filter((block) => block.isText && block.size >= min_text_bytes && TEXT_KINDS.includes(block.kind))
-    .filter((block, index) => index < first_texts || block.size >= large);
+    .filter((block, index) => index < first || block.size >= large);
 }
