@@ -3,7 +3,7 @@
 from cachemeter.times import DAY, HOUR
 from tests.harness import call, traffic
 from tests.programs import until
-from tests.web.faults import healthy, timestamped, unmarked
+from tests.web.faults import handing_over, healthy, timestamped, unmarked
 
 LONG_NAME = "w" * 200
 AWKWARD_NAMES = ["<script>alert(1)</script>", "a/b?c=d&e#f 100%+", "\"double\" 'single' \\", "🧾 شكرا", LONG_NAME]
@@ -11,7 +11,7 @@ CONFIG = """
 token = "full"
 read_token = "reader"
 evaluate_every = "0.5s"
-max_routes = 20
+max_routes = 23
 
 [[notify]]
 kind = "webhook"
@@ -55,6 +55,9 @@ def calls(now):
         *timestamped("doc-clock", now, calls=25),
         *timestamped("doc-fixed", now - HOUR, calls=40, release="1"),
         *healthy("doc-fixed", now, release="2"),
+        *handing_over("indexer", "answerer", now),
+        *[call("unseen", read=50_000, writes_hidden=True)] * 2,
+        *[call("unseen", 50_000, writes_hidden=True)] * 18,
         call("one more", read=5000),
         call("another", read=5000),
         call("one too many", read=5000),

@@ -58,6 +58,18 @@ def never_repeating(name, end, calls=60, lines=400, gap=20):
     return _route(name, calls, end, gap, system, lambda _: (tokens(lines), 0, 0))
 
 
+def handing_over(writer, reader, end, documents=40, gap=MINUTE):
+    """One route writes each document, and another reads it a little later."""
+
+    def system(n):
+        return {"type": "text", "text": handbook(f"document {n}", 400 + n), **MARKER}
+
+    return [
+        *_route(writer, documents, end - 10, gap, system, lambda n: (0, tokens(400 + n), 0)),
+        *_route(reader, documents, end, gap, system, lambda n: (0, 0, tokens(400 + n))),
+    ]
+
+
 def worth(fault, calls=60, lines=400):
     """The bill with the fault, less the bill once it is fixed: one write, and then reads."""
     each_call = 1 if fault is unmarked else 1.25

@@ -1,5 +1,8 @@
 """Figures that are shown together agree: totals and rows, teams and routes, steps and windows, releases and alerts."""
 
+import json
+import time
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +10,7 @@ from pytest import approx
 
 from cachemeter.times import DAY, HOUR, MINUTE, format_time
 from tests.harness import NOW, call, traffic
+from tests.programs import cachemeter
 
 TEAMS = """
 [routes."doc-*"]
@@ -152,3 +156,18 @@ def test_releases_are_compared_over_their_whole_life(app):
 def test_the_last_call_is_by_its_own_clock(app):
     app.ingest(call(read=1, at=NOW - DAY))
     assert (details(app)["last_call"], details(app)["last_seen"]) == (format_time(NOW - DAY), format_time(NOW))
+
+
+def test_the_command_gives_the_apis_rows_and_total(serve, tmp_path):
+    now = time.time()
+    records = [
+        r
+        for n, route in enumerate(("doc-a", "doc-b", "chat"))
+        for r in traffic(route, n / 3, 40, now - DAY, now - HOUR)
+    ]
+    (tmp_path / "calls.json").write_text(json.dumps(records))
+    server = serve(TEAMS)
+    server.http.post("/v1/usage", json=records)
+    expected = server.http.get("/v1/routes?by=team").json()
+    for source in (["--url", server.url], [tmp_path / "calls.json", "--config", server.config]):
+        assert json.loads(cachemeter("report", "--by", "team", "--json", *source).stdout) == expected

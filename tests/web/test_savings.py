@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 from pytest import approx
 
+from cachemeter.diagnosis.report import WhatIf
 from cachemeter.reports import savings, stored_savings
 from cachemeter.runtime.savings import RESERVE, SHARE, SavingsRefresher
 from cachemeter.store import savings as stored
@@ -140,6 +141,37 @@ def test_a_fix_that_has_shipped_leaves_the_list_and_a_fresh_fault_counts_in_full
     (saving,) = listed(app)["savings"]
     assert (saving["route"], saving["requests"]) == ("broken", 60)
     assert saving["gain_usd"] == approx(worth(timestamped), rel=0.1)
+
+
+@on_sqlite
+def test_a_route_whose_entries_another_reads_is_offered_nothing(app):
+    app.ingest(faults.handing_over("writer", "reader", NOW - HOUR))
+    assert listed(app)["savings"] == []
+
+
+@on_sqlite
+def test_a_change_to_a_shared_cache_counts_once(app):
+    app.ingest([call("a", 100), call("b", 100), call("c", 100)])
+    change = WhatIf("ttl", "Use the 1h lifetime", 1, 1, gain_usd=1, gain_tokens=1)
+    sharers = {"a": ["b"], "b": ["a"], "c": []}
+    found = {route: savings.Examination(NOW, 1, NOW, best=change, shared_with=sharers[route]) for route in sharers}
+    with app.service.store.snapshot(NOW) as snapshot:
+        ranked = savings.rank(snapshot, 0, NOW + 1, savings.spend_by_route(snapshot, 0, NOW + 1), found)
+    assert [saving.route for saving in ranked.savings] == ["a", "c"]
+
+
+@on_sqlite
+@pytest.mark.parametrize(("share", "offered"), [(0.009, False), (0.011, True)])
+def test_a_gain_under_a_hundredth_of_the_cost_is_not_offered(app, monkeypatch, share, offered):
+    def diagnosis(*arguments, **options):
+        found = real(*arguments, **options)
+        found.what_if = [WhatIf("ttl", "Use the 1h lifetime", 0, 0, share * found.input_cost_usd, 1)]
+        return found
+
+    real = savings.diagnosis
+    monkeypatch.setattr(savings, "diagnosis", diagnosis)
+    app.ingest(healthy("r", NOW, lines=100))
+    assert bool(listed(app)["savings"]) == offered
 
 
 @on_sqlite

@@ -117,6 +117,7 @@ def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: 
     if not calls:
         return Examination(snapshot.now)
     found = diagnosis(snapshot, route, start, end, finished, limit=len(calls))
+    calls = calls[-found.requests :]  # fewer fit if their prompts have many blocks
     best = max(found.what_if, key=lambda what_if: what_if.gain, default=None)
     if best and not _matters(best, found.input_cost_usd, calls):
         best = None
