@@ -258,11 +258,11 @@ def test_the_work_keeps_to_its_share_however_often_it_is_asked_for(app, monkeypa
 
     monkeypatch.setattr(stored_savings, "examine", examine)
     app.ingest([call(f"route-{n}", 10) for n in range(100)])
-    refresher = SavingsRefresher(app.service.store, app.clock, 30, stopwatch=lambda: elapsed[0])
+    refresher = SavingsRefresher(app.service.store, app.clock, 30, lambda: elapsed[0], lambda: elapsed[0])
     for _ in range(10):
         wait = app.portal.call(refresher.take_turn)
         elapsed[0] += wait
     assert 10 / elapsed[0] == approx(SHARE, rel=0.2)
     for _ in range(20):
         app.portal.call(refresher.hurry, 4)
-    assert RESERVE <= next(worked) - 10 <= RESERVE + 2
+    assert RESERVE <= next(worked) - 10 <= RESERVE / (1 - SHARE) + 1

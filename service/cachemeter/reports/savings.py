@@ -41,6 +41,7 @@ class Saving(Struct):
     gain_usd_per_month: float | None
     gain_tokens: float
     requests: int
+    requests_per_month: int | None
     since: str
     examined_at: str
     needs: list[Evidence]  # what to send, where other calls might show a better change
@@ -180,6 +181,7 @@ def _saving(route: str, found: Examination, best: WhatIf, calls_a_month: float, 
         gain_usd_per_month=a_month,
         gain_tokens=best.gain_tokens,
         requests=found.requests,
+        requests_per_month=round(calls_a_month) if found.timed else None,
         since=format_time(found.since),
         examined_at=format_time(found.examined_at),
         needs=found.needs,

@@ -14,8 +14,8 @@ from cachemeter.store import savings as stored
 from cachemeter.store.threads import in_thread
 from cachemeter.times import MINUTE, Clock
 
-SHARE = 0.15  # of the time that passes
-RESERVE = 5.0  # seconds of work that are kept for a reader who waits, so that a first list comes at once
+SHARE = 0.15  # of one core
+RESERVE = 10.0  # seconds of work that are kept for a reader who waits, so that a first list comes at once
 SLICE = 0.2  # seconds of work between two pauses
 PLAN_LASTS = MINUTE
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Allowance:
-    """A token bucket of working time."""
+    """A token bucket of processor time."""
 
     def __init__(self, stopwatch: Clock) -> None:
         self._stopwatch = stopwatch
@@ -43,11 +43,19 @@ class Allowance:
 
 
 class SavingsRefresher:
-    def __init__(self, store: Store, clock: Clock, look_every: float, stopwatch: Clock = time.monotonic) -> None:
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        look_every: float,
+        stopwatch: Clock = time.monotonic,
+        processor: Clock = time.thread_time,
+    ) -> None:
         self._store = store
         self._clock = clock
         self._look_every = look_every
         self._stopwatch = stopwatch
+        self._processor = processor
         self._allowance = Allowance(stopwatch)
         self._working = asyncio.Lock()
         self._due: deque[str] = deque()
@@ -67,11 +75,14 @@ class SavingsRefresher:
 
     async def _work(self, plan_again: bool = False) -> bool:
         async with self._working:
-            started = self._stopwatch()
-            try:
-                return await in_thread(self._examine_some, plan_again, timeout=MINUTE)
-            finally:
-                self._allowance.spend(self._stopwatch() - started)
+            return await in_thread(self._work_and_pay, plan_again, timeout=MINUTE)
+
+    def _work_and_pay(self, plan_again: bool) -> bool:
+        started = self._processor()
+        try:
+            return self._examine_some(plan_again)
+        finally:
+            self._allowance.spend(self._processor() - started)
 
     def _examine_some(self, plan_again: bool) -> bool:
         """Returns whether this replica has more to examine."""

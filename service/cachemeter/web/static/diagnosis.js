@@ -19,10 +19,9 @@ export const CAUSES = {
   expired: "Expired",
   concurrent: "Concurrent calls",
   other_cache: "In another cache",
-  best_effort: "Missed by the provider",
   unknown: "Unknown",
 };
-const NOT_A_FAULT = ["first_use", "best_effort", "unknown"];
+const NOT_A_FAULT = ["first_use", "unknown"];
 
 export const diagnosis = new SlowAnswer("diagnosis");
 
@@ -66,12 +65,13 @@ export function causesAndFixes(figures) {
   );
 }
 
-function cause({ cause, block, how, lines, share, explanation }) {
+function cause({ cause, block, how, lines, share, explanation, needs }) {
+  const title = cause === "unknown" && !needs ? "Missed by the provider" : (CAUSES[cause] ?? cause);
   const where = lines && (lines[0] === lines[1] ? `line ${lines[0]}` : `lines ${lines[0]} to ${lines[1]}`);
   const tags = [how, where].filter(Boolean).map((text) => h("span.tag", text));
   return h(
     "li",
-    h("h3", h("span", CAUSES[cause] ?? cause), block && h("code", name(block)), tags),
+    h("h3", h("span", title), block && h("code", name(block)), tags),
     h("span.against", bar(share, NOT_A_FAULT.includes(cause) ? "quiet" : "accent"), h("b", percent(share))),
     h("p", prose(explanation)),
   );

@@ -93,6 +93,10 @@ export function bestChange() {
   const saving = savings.value?.savings[0];
   if (!saving) return null;
   const title = `${worth(saving)}${saving.gain_usd_per_month == null ? "" : " a month"} could be saved`;
-  const scope = h("span.line.quiet", `It would have saved ${evidence(saving)}, as of ${moment(saving.examined_at)}.`);
+  const scope = h(
+    "span.line.quiet",
+    `It would have saved ${evidence(saving)}, as of ${moment(saving.examined_at)}. `,
+    `At the pace of the last 7 days, a month has ${counted(saving.requests_per_month, "call")}.`,
+  );
   return notice("accent", title, prose(saving.detail), scope);
 }
