@@ -13,8 +13,9 @@ from cachemeter.check.markers import refused_markers
 from cachemeter.check.report import CheckReport, Problem, RequestForecast
 from cachemeter.check.requests import CheckedRequest
 from cachemeter.diagnosis import advice
+from cachemeter.diagnosis.advice import line_words, rounded
 from cachemeter.diagnosis.findings import Examination, Finding, examine
-from cachemeter.diagnosis.fixes import fixes_for, line_words, rounded
+from cachemeter.diagnosis.fixes import fixes_for
 from cachemeter.diagnosis.observations import SIZE_ERROR, Record
 from cachemeter.diagnosis.report import CauseName
 from cachemeter.economics.figures import figures

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from cachemeter.diagnosis.findings import Finding
-from cachemeter.diagnosis.fixes import line_words, rounded
 from cachemeter.diagnosis.observations import Observation
 from cachemeter.diagnosis.report import CauseName, Evidence, How, WhatIf
 from cachemeter.economics.rates import break_even_hit_rate
@@ -81,6 +80,15 @@ def remark(finding: Finding, example: Observation) -> str:
 def worth(change: WhatIf, calls: str = "these calls") -> str:
     amount = f"{abs(change.gain):,.0f} tokens" if change.gain_usd is None else dollars(abs(change.gain))
     return f"{change.detail}: {calls} would have cost {amount} {'less' if change.gain >= 0 else 'more'}."
+
+
+def line_words(lines: tuple[int, int]) -> str:
+    return f"line {lines[0]}" if lines[0] == lines[1] else f"lines {lines[0]} to {lines[1]}"
+
+
+def rounded(tokens: float) -> int:
+    """To three digits."""
+    return int(float(f"{tokens:.3g}"))
 
 
 def listed(names: Sequence[str]) -> str:

@@ -26,7 +26,7 @@ class _Prefix:
 
     parent: "_Prefix | None" = None
     tokens: int = 0
-    marked: bool = False  # a read showed a breakpoint here, in front of a call's last one
+    marked: bool = False  # there is a breakpoint here, in front of a call's last one
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +97,7 @@ class _Conversation:
             if base is self._head or (self._grows and each.offered >= KEPT * base.tokens):
                 while base.tokens > each.offered and base.parent:
                     base = base.parent
+                base.marked |= base is not self._last and base.tokens > 0  # the calls since then kept it alive
                 sure = base is self._last or base.tokens >= KEPT * each.offered
             else:
                 base, sure = read, False

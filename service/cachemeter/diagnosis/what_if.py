@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from cachemeter.cache.replay import Caches, cost
 from cachemeter.cache.tree import Lookup, Node, Path, place
 from cachemeter.diagnosis.findings import Examination
-from cachemeter.diagnosis.fixes import Fix, fixes_for
+from cachemeter.diagnosis.fixes import fixes_for
+from cachemeter.diagnosis.fixes.fix import Fix
 from cachemeter.diagnosis.report import WhatIf
 from cachemeter.economics.figures import Figures
 from cachemeter.times import HOUR, format_duration

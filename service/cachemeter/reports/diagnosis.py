@@ -10,6 +10,7 @@ from cachemeter.diagnosis.analysis import weight
 from cachemeter.diagnosis.sharing import foreign_reads, longest_lifetime, reads_from, unread_writes
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import requests_in
+from cachemeter.reports.releases import releases
 from cachemeter.store import Snapshot
 from cachemeter.store.sharing import EntrySpan, routes_using
 from cachemeter.times import DAY, HOUR, ceil, floor
@@ -24,8 +25,6 @@ def diagnosis(
     snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False, limit: int = MAX_CALLS
 ) -> Diagnosis:
     """`finished` history, such as a file, has no writes that may still be read."""
-    from cachemeter.reports.releases import releases  # its verdicts rest on alerts, which quote a diagnosis
-
     grain = snapshot.grain_at(start)
     if not finished and snapshot.calls(route, start, ceil(start, grain), 1, brief=True):
         start = floor(start, grain)  # as the window's figures do, so that the two agree

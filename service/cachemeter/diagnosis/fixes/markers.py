@@ -1,0 +1,155 @@
+"""Fixes that add, move or restore cache markers."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from statistics import median
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cachemeter.cache.layout import Breakpoint, Layout
+from cachemeter.cache.tree import Lookup
+from cachemeter.diagnosis.advice import rounded
+from cachemeter.diagnosis.causes import Miss
+from cachemeter.diagnosis.findings import Examination, Finding, commonest
+from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
+from cachemeter.diagnosis.observations import Observation
+
+
+class Position(NamedTuple):
+    """Where to put a marker in any of a route's prompts."""
+
+    words: str
+    depth: Callable[[Observation], int | None]
+
+
+def for_a_missing_marker(finding: Finding, examination: Examination) -> Iterator[Fix]:
+    """A marker goes on a block that many calls share, or near the end of a conversation, or on both."""
+    misses = [miss for each in examination.findings if each.cause == "unmarked" for miss in each.misses]
+    at_block: Counter[str] = Counter()
+    before_messages: Counter[str] = Counter()
+    near_end: Counter[int] = Counter()
+    for miss in misses:
+        if miss.node and miss.block:
+            sent = examination.observations[miss.node.first].lookup.layout
+            at_block[miss.block] += miss.tokens
+            if miss.node.depth > sent.first_message:
+                near_end[len(sent.hashes) - miss.node.depth] += miss.tokens
+            else:
+                before_messages[miss.block] += miss.tokens
+    del at_block["messages"]  # a history that only sizes show
+
+    follows_the_conversation = max(near_end.values(), default=0) > max(at_block.values(), default=0)
+    blocks = before_messages if follows_the_conversation else at_block
+    positions = [_behind_shared_part(block, misses, examination) for block, _ in blocks.most_common(1)]
+    if follows_the_conversation:
+        positions.append(before_the_end(near_end.most_common(1)[0][0]))
+    if positions:
+        words = " and on ".join(position.words for position in positions)
+        yield Fix("add_marker", "unmarked", f"Put a cache marker on {words}", marked(positions, examination))
+        if any(examination.observations[miss.index].call.write for miss in misses):
+            detail = f"Move the last cache marker to {positions[-1].words}"
+            yield Fix("move_breakpoint", "unmarked", detail, marked(positions, examination, as_the_last=True))
+
+
+def for_wasted_writes(finding: Finding, examination: Examination) -> Iterator[Fix]:
+    """Mark no more than the head that the calls which wasted their writes had in common with others."""
+    heads = []
+    for miss in finding.misses:
+        each, path = examination.observations[miss.index], examination.paths[miss.index]
+        head = path.stops[0].node if each.guess and path.stops else path.fork
+        is_sized = each.reading is None or any(each.reading.sizes) or head.tokens == each.call.read
+        if each.call.write and is_sized and head.forks >= 2 and each.min_tokens <= head.tokens < path.offered:
+            heads.append((each, head))
+    if not heads:
+        return
+    tokens = median(head.tokens for _, head in heads)
+    calls = [each.call for each in examination.observations if each.counts]
+    premium = sum(call.rates.premium(call.write, call.write_1h, call.write_12h) for call in calls)
+    if premium < sum((1 - call.rates.read) * max(call.read - tokens, 0) for call in calls):
+        return  # what is read behind the head repays all writes
+    size = f"about {rounded(tokens):,} tokens"
+    block = commonest(
+        (each.reading.name(fork.depth - 1) if each.reading and fork.depth <= len(each.reading.hashes) else None, 1)
+        for each, fork in heads
+    )
+    position = (
+        _behind_shared_part(block, forks, examination)
+        if block
+        else Position("", lambda each: 1 if each.guess else None)
+    )
+    detail = f"Cache only the shared head ({f'up to {position.words}, ' if block else ''}{size})"
+    yield Fix("move_breakpoint", finding.cause, detail, marked([position], examination, as_the_last=True))
+
+
+def for_an_ignored_marker(finding: Finding, examination: Examination) -> Iterator[Fix]:
+    def rewrite(index: int, lookup: Lookup) -> Lookup:
+        return replace(lookup, min_tokens=examination.observations[index].min_tokens)
+
+    yield Fix(
+        "pass_markers", finding.cause, "Have the gateway or SDK pass the cache markers on to the provider", rewrite
+    )
+
+
+def for_a_long_turn(finding: Finding, examination: Examination) -> Iterator[Fix]:
+    entries = {miss.index: miss.node for miss in finding.misses if miss.node}
+
+    def edit_layout(index: int, layout: Layout) -> Layout:
+        if index not in entries:
+            return layout
+        marker = Breakpoint(entries[index].depth, examination.observations[index].lifetime)
+        return layout.with_breakpoints([marker, *layout.breakpoints])
+
+    detail = "Keep a second marker where the previous call had its last one"
+    yield Fix("add_marker", finding.cause, detail, relaid(edit_layout))
+
+
+def behind_block(name: str, pieces: int | None = None) -> Position:
+    """At the end of a block, or after some of its pieces."""
+
+    def depth(observation: Observation) -> int | None:
+        reading = observation.reading
+        if reading is None or name not in (names := reading.fingerprint.names):
+            return None
+        end = reading.depth_after(names.index(name))
+        return min(reading.block_of(end - 1).start + pieces, end) if pieces and end else end
+
+    return Position(name, depth)
+
+
+def _behind_shared_part(block: str, misses: list[Miss], examination: Examination) -> Position:
+    """Where the calls part ways inside a text, behind as much of it as nine in ten of them share."""
+    shared = []
+    for miss in misses:
+        reading = examination.observations[miss.index].reading
+        if reading and miss.node and miss.block == block and 0 < miss.node.depth <= len(reading.hashes):
+            depth = miss.node.depth
+            text = reading.block_of(depth - 1)
+            lines = reading.lines(text.start, depth) if depth < text.stop else None
+            shared.append((lines[1], depth - text.start) if lines else (math.inf, 0))
+    last_line, pieces = sorted(shared)[len(shared) // 10] if shared else (math.inf, 0)
+    if not pieces:
+        return behind_block(block)
+    return Position(
+        f"the first {last_line} lines of {block}, as a block of their own", behind_block(block, pieces).depth
+    )
+
+
+def before_the_end(parts: int) -> Position:
+    words = f"the last block that the next turn repeats ({parts} before the end)" if parts else "the last message"
+    return Position(words, lambda each: len(each.lookup.layout.hashes) - parts)
+
+
+def marked(positions: Iterable[Position], examination: Examination, as_the_last: bool = False) -> Rewrite:
+    def rewrite(index: int, lookup: Lookup) -> Lookup:
+        observation, layout = examination.observations[index], lookup.layout
+        depths = [depth for position in positions if (depth := position.depth(observation)) and depth > 0]
+        if not depths or lookup.rates.automatic:
+            return lookup
+        kept = [each for each in layout.breakpoints if not as_the_last or each.depth <= max(depths)]
+        layout = layout.with_breakpoints([*(Breakpoint(depth, observation.lifetime) for depth in depths), *kept])
+        heeded = observation.unheeded != "marker_ignored"
+        return replace(lookup, layout=layout, min_tokens=observation.min_tokens if heeded else lookup.min_tokens)
+
+    return rewrite
