@@ -74,6 +74,7 @@ def for_wasted_writes(finding: Finding, examination: Examination) -> Iterator[Fi
         (each.reading.name(fork.depth - 1) if each.reading and fork.depth <= len(each.reading.hashes) else None, 1)
         for each, fork in heads
     )
+    forks = [replace(miss, node=examination.paths[miss.index].fork, block=block) for miss in finding.misses]
     position = (
         _behind_shared_part(block, forks, examination)
         if block
