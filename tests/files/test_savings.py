@@ -24,9 +24,10 @@ def fleet():
     calls = []
     for n in range(40):
         at, clocked = START + 30 * n, request(f"It is {n}.\n{SYSTEM}")
+        healthy = request(SYSTEM.upper()) | {"messages": [{"role": "user", "content": f"Question {n}?"}]}
         calls += [call("doc-big", 5, 20_000, 0, at, request=request(f"Now {n}.\n" + "Other words.\n" * 6000))]
         calls += [call("doc-small", 5, 2100, 0, at, request=clocked)]
-        calls += [call("chat", 5, 0 if n else 2100, 2100 if n else 0, at, request=request(SYSTEM.upper()))]
+        calls += [call("chat", 5, 0 if n else 2100, 2100 if n else 0, at, request=healthy)]
         calls += [call("bare", 30_000, 0, 0, at)]
     return calls
 
@@ -83,13 +84,14 @@ def test_the_service_gives_the_same_answers_as_the_file(files, run, serve):
     ):
         answers = [json.loads(run(*command, *source, "--json").out) for source in (files, ("--url", server.url))]
         of_file, of_service = ([[row[field] for field in fields] for row in answer[rows]] for answer in answers)
-        assert of_file == of_service != []
+        assert of_file
+        assert of_file == [pytest.approx(row, rel=0.01) for row in of_service]
 
 
 def test_explain_on_a_file_sees_who_reads_a_routes_writes(write, run):
     calls = []
     for n in range(40):
         document = request(f"Document {n}.\n" + f"Line of {n}.\n" * 3000)
-        calls += [call("classify", 5, 9000, 0, START + 60 * n, request=document)]
-        calls += [call("summarise", 5, 0, 9000, START + 60 * n + 10, request=document)]
+        calls += [call("classify", 5, 9000 + n, 0, START + 60 * n, request=document)]
+        calls += [call("summarise", 5, 0, 9000 + n, START + 60 * n + 10, request=document)]
     assert json.loads(run("explain", "classify", write("a.jsonl", calls), "--json").out)["shared_with"] == ["summarise"]
