@@ -84,8 +84,8 @@ def test_the_service_gives_the_same_answers_as_the_file(files, run, serve):
     ):
         answers = [json.loads(run(*command, *source, "--json").out) for source in (files, ("--url", server.url))]
         of_file, of_service = ([[row[field] for field in fields] for row in answer[rows]] for answer in answers)
-        assert of_file
-        assert of_file == [pytest.approx(row, rel=0.01) for row in of_service]
+        assert [row[:-1] for row in of_file] == [row[:-1] for row in of_service] != []
+        assert [row[-1] for row in of_file] == pytest.approx([row[-1] for row in of_service], rel=0.01)
 
 
 def test_explain_on_a_file_sees_who_reads_a_routes_writes(write, run):
