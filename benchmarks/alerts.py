@@ -25,9 +25,10 @@ from cachemeter.config import Settings
 from cachemeter.economics.rates import PricedCall
 from cachemeter.runtime.evaluator import Evaluator
 from cachemeter.store import Store
-from cachemeter.times import DAY, HOUR, MINUTE
+from cachemeter.times import DAY, HOUR, MINUTE, WEEK
 from cachemeter.usage.records import read_records
 
+HIT, MISS = "cache_read_input_tokens", "cache_creation_input_tokens"
 DAYS_A_ROUTE = 10
 NEAR = 0.7 * cusum.THRESHOLD
 
@@ -107,21 +108,25 @@ def time_delays(runs: int, seed: str) -> None:
         print(f"{name}. {'; '.join(cells)}", flush=True)
 
 
+def store_fleet(store: Store, routes: int, now: float, random: Random) -> None:
+    """Every route has had a call every 4 hours for a week, and 6 a minute for the last 20 minutes."""
+    times = [*range(int(now - WEEK), int(now), 4 * HOUR), *range(int(now - 20 * MINUTE), int(now), 10)]
+    for first in range(0, routes, 100):
+        records = [
+            {"route": f"r{route}", "model": "claude-sonnet-4-6", "timestamp": at}
+            | {"usage": {"input_tokens": 300, HIT if random.random() < 0.92 else MISS: 20_000}}
+            for route in range(first, min(first + 100, routes))
+            for at in times
+        ]
+        store.ledger.append([read_records(records, None, now).calls], now)
+
+
 def time_fleet(routes: int, seed: str) -> None:
-    """Every route has had a call an hour for two days, and 6 a minute for the last 20 minutes."""
-    now, random = MONDAY + 2 * DAY, Random(seed)
-    times = [*range(int(MONDAY), int(now), HOUR), *range(int(now - 20 * MINUTE), int(now), 10)]
+    now = MONDAY + 12.5 * HOUR
     with TemporaryDirectory() as folder:
         settings = Settings(database_url=SecretStr(f"sqlite:///{folder}/fleet.db"), max_routes=routes)
         store = Store(settings)
-        for route in range(routes):
-            kinds = random.choices(["cache_read_input_tokens", "cache_creation_input_tokens"], [92, 8], k=len(times))
-            records = [
-                {"route": f"r{route}", "model": "claude-sonnet-4-6", "timestamp": at}
-                | {"usage": {"input_tokens": 300, kind: 20_000}}
-                for at, kind in zip(times, kinds, strict=True)
-            ]
-            store.ledger.append([read_records(records, None, now).calls], now)
+        store_fleet(store, routes, now, Random(seed))
         evaluator, seconds = Evaluator(store, settings, lambda: now), []
         for _ in range(5):
             started = time.process_time()
@@ -130,9 +135,7 @@ def time_fleet(routes: int, seed: str) -> None:
             now += settings.evaluate_every
         store.close()
     share = max(seconds) / settings.evaluate_every
-    print(
-        f"{routes:,} routes: the slowest of 5 evaluations took {max(seconds):.2f} s of CPU, {share:.1%} of the interval"
-    )
+    print(f"{routes:,} routes: the slowest of 5 evaluations took {max(seconds):.2f} s, {share:.1%} of the interval")
 
 
 def main() -> None:

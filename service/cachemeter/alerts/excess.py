@@ -1,6 +1,7 @@
 """What a fall of the hit rate costs, and how its alert words it."""
 
 from collections.abc import Sequence
+from itertools import dropwhile
 from statistics import median
 
 from cachemeter.alerts.alert import Baseline, Fall, Group
@@ -12,6 +13,7 @@ from cachemeter.alerts.sampling import (
     calls_in,
     calls_per_second,
     mean_hit_rate,
+    missed,
     prompt_tokens,
     share_of_calls,
 )
@@ -32,6 +34,7 @@ def describe_fall(
 ) -> Finding | None:
     """`stretch` is the part of `slots` that the fault has lasted."""
     calls = [call for slot in stretch for call in calls_in(slot, group)]
+    calls = list(dropwhile(lambda call: not missed(call), calls)) or calls  # the first slot may have begun well
     if not calls:
         return None
     share = share_of_calls(stretch, group)
