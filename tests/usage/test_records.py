@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachemeter.times import HOUR, format_duration, parse_duration
+from cachemeter.usage.bodies import decode_records
 from cachemeter.usage.call import SHORTEST, Code
+from cachemeter.usage.fields import RECORD_LAYOUTS
 from cachemeter.usage.records import read_records
 from tests.harness import MODEL, NOW, call
 
@@ -250,6 +252,7 @@ def test_the_tier_is_found_wherever_it_is_given(record, tier):
         ({"id": "msg_vrtx_1", "model": MODEL, "input_tokens": 1, "provider": "anthropic"}, "google"),
         ({"id": "msg_bdrk_1", "model": MODEL, "input_tokens": 1, "provider": "gateway"}, "gateway"),
         ({"prompt_tokens": 1}, "openai"),
+        ({"prompt_tokens": 1, "prompt_tokens_details": {"created_cache_tokens": 0}}, "vllm"),
         ({"prompt_tokens": 1, "model": MODEL}, ""),
     ],
 )
@@ -352,3 +355,18 @@ def test_rows_of_litellms_spend_log():
         ("1", 0, None),
     ]
     assert batch.skipped == 1
+
+
+def test_a_flat_record_keeps_all_its_keys_beside_whole_replies():
+    body = json.dumps([call(read=7), {"route": "r", "input_tokens": 3, "cache_read": 9}]).encode()
+    assert [found.read for found in read_records(decode_records(body, 9), None, NOW).calls] == [7, 9]
+
+
+def test_only_the_providers_own_miss_reasons_are_kept():
+    assert read(input_tokens=1, prompt_cache_diagnostics={"reason": "secret_changed"}).calls[0].miss_reason is None
+
+
+def test_records_with_ever_new_keys_do_not_fill_the_memory():
+    records = [{"input_tokens": 1, f"key {n}": 1} for n in range(1000)] + [{"input_tokens": 1, "k" * 9999: 1}]
+    assert len(read_records(records, "r", NOW).calls) == 1001
+    assert sum(len(key) for keys in RECORD_LAYOUTS for key in keys) < 9999

@@ -17,6 +17,7 @@ from tests.spans import as_json, as_protobuf
 
 ROUTE_ATTRIBUTES = ["cachemeter.route", "ai.telemetry.functionId", "gen_ai.agent.name", "service.name"]
 START = NOW - HOUR
+LANGCHAIN = "opentelemetry.instrumentation.langchain"
 CHAT = {"gen_ai.request.model": MODEL, "gen_ai.usage.input_tokens": 1000, "gen_ai.usage.cache_read.input_tokens": 900}
 ANTHROPIC_USAGE = {
     "input_tokens": 21,
@@ -233,3 +234,57 @@ def test_thousands_of_identical_calls_at_once_are_paired():
     bodies = [as_protobuf([CHAT] * 2000, scope=scope, trace=n, at=START, seconds=3 - n) for n, scope in enumerate("ab")]
     batch = read_records(decode_spans(b"".join(bodies), False, [], 9999), "r", NOW)
     assert len(merged(batch.calls)) == 2000
+
+
+def test_spans_on_both_sides_of_a_slots_edge_are_one_call():
+    edge = (START * 1e9 // SLOT_NS + 1) * SLOT_NS / 1e9 - START
+    outer, inner = span(1, "a", edge - 9, edge + 2, {"cachemeter.route": "qa"}), span(2, "b", edge - 8, edge - 2)
+    assert [[call.route for call in merged(*seen)] for seen in ([outer], [inner], [outer, inner])] == [
+        ["qa"],
+        ["app"],
+        ["qa"],
+    ]
+
+
+def test_a_span_that_includes_a_compaction_pass_is_the_same_call_as_one_that_leaves_it_out():
+    compacting = {"gen_ai.usage.input_tokens": 1600, "gen_ai.usage.details.compaction_input_tokens": 600}
+    (call,) = merged(span(1, "a", 1, 4, compacting), span(2, "b", 2, 3))
+    assert counts(call) == (700, 0, 0, 900)
+
+
+@pytest.mark.parametrize("numbers", [(1, 2), (2, 1)])
+def test_of_equal_counts_those_win_that_show_writes_and_their_lifetimes(numbers):
+    first, second = numbers
+    (call,) = merged(span(first, LANGCHAIN, 1, 4), span(second, "sdk", 2, 3))
+    assert not call.writes_hidden
+
+    writing = {"gen_ai.usage.cache_write.input_tokens": 100}
+    split = writing | {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 100}
+    (call,) = merged(span(first, "a", 1, 4, writing), span(second, "sdk", 2, 3, split))
+    assert call.write_1h == 100
+
+
+def test_an_id_joins_a_span_with_a_named_route_to_one_without():
+    (call,) = merged(span(1, "a", 1, 2, with_id("1") | {"cachemeter.route": "qa"}), span(2, "a", 3, 4, with_id("1")))
+    assert call.route == "qa"
+
+
+def test_equal_reads_decide_between_the_spans_of_two_libraries():
+    miss = {"gen_ai.usage.cache_read.input_tokens": 0}
+    calls = merged(span(1, "a", 1, 9, miss), span(2, "b", 2, 5, with_id("hit")), span(3, "c", 3, 6, miss))
+    assert [call.at for call in calls if not call.read] == [START + 3]
+    assert len(calls) == 2
+
+
+def test_seconds_to_the_first_chunk_become_milliseconds():
+    assert call_of(CHAT | {"gen_ai.response.time_to_first_chunk": 0.25}).ttft_ms == 250
+
+
+def test_langchains_span_hides_only_claudes_writes():
+    assert call_of(CHAT, scope=LANGCHAIN).writes_hidden
+    assert not call_of(CHAT | {"gen_ai.request.model": "gpt-5.6-sol"}, scope=LANGCHAIN).writes_hidden
+
+
+@pytest.mark.parametrize("seconds", [-START, 10**9])
+def test_a_span_with_no_end_or_an_impossible_one_is_placed_by_its_start(seconds):
+    assert call_of(CHAT, seconds=seconds).sighting == call_of(CHAT).sighting

@@ -136,6 +136,8 @@ def add_usage_fields(call: Call, usage: Json) -> None:
         host, call.provider = call.provider, "openrouter"
         if host and host.lower() != "openrouter":
             call.account = f"{call.account}/{host}" if call.account else host
+    elif not call.provider and any(value_at(usage, path) is not None for path in USAGE_FIELDS["vllm"]):
+        call.provider = "vllm"  # it reports its writes, but no list price or write premium applies
 
 
 def _with_vercel_5_writes(usage: Json, record: Json) -> Json:
