@@ -88,9 +88,6 @@ class Prices:
         tariff = self.tariff(call, call.model, prompt_tokens)
         return self._schedule(tariff, call.write > 0 if has_written is None else has_written).at(call.at)
 
-    def rates(self, tariff: Tariff) -> Rates:
-        return self._schedule(tariff, True).rates[-1]
-
     def _open_catalogue(self) -> None:
         self._catalogue = Catalogue()
         self._model = lru_cache(maxsize=2048)(self._find_model)
