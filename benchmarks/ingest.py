@@ -1,5 +1,9 @@
-"""Rates of ingest beside the yardsticks. Each function yields rows of (measure, ours, against, ratio, target)."""
+"""Rates of ingest beside the yardsticks. Each function yields rows of (measure, ours, against, ratio, target).
 
+Run by itself, it prints the range of the main ratios over five runs, against release 0.1.0 too.
+"""
+
+import argparse
 import time
 from dataclasses import dataclass
 
@@ -40,11 +44,11 @@ def _both(size, connections, seconds, new_database=lambda: None):
 
 def sqlite(seconds):
     ours, theirs = _both(1, 64, seconds)
-    yield versus("single calls, 64 connections, SQLite", ours.rate, theirs.rate, "8 or more")
+    yield versus("single calls, 64 connections, SQLite", ours.rate, theirs.rate, "10 or more")
     p99s = f"{ours.p99 * 1e3:.0f} ms", f"{theirs.p99 * 1e3:.0f} ms textbook"
     yield "their 99th percentile", *p99s, f"{ours.p99 / theirs.p99:.2f}", "under 0.2"
     ours, theirs = _both(500, 4, seconds)
-    yield versus("batches of 500, SQLite", ours.rate, theirs.rate, "4 or more")
+    yield versus("batches of 500, SQLite", ours.rate, theirs.rate, "5 or more")
     yield "peak memory under them", f"{ours.megabytes:.0f} MB", f"{theirs.megabytes:.0f} MB textbook", "", "150 MB"
     ours, theirs = _both(1, 1, seconds)
     yield versus("one call at a time, SQLite", ours.rate, theirs.rate, "1 or more")
@@ -99,3 +103,36 @@ def peers(seconds):
             _store_spans(service, next_body, requests=1)  # warms it up
             rate = _store_spans(service, next_body, requests=10)
         yield versus("OTLP, 500 spans a request", ours, rate, "25 or more", who=name)
+
+
+def ranges(runs, seconds):
+    """Each ratio is taken within one run, and the order of the services changes from run to run."""
+    starters = [services.cachemeter, services.textbook, services.first_release]
+    server = PostgreSQL()
+    try:
+        for name, size, connections, new_database in (
+            ("single calls, 64 connections, SQLite", 1, 64, lambda: None),
+            ("batches of 500, SQLite", 500, 4, lambda: None),
+            ("one call at a time, PostgreSQL", 1, 1, server.new_database),
+        ):
+            rates = {start: [] for start in starters}
+            for run in range(runs):
+                for start in starters[run % 3 :] + starters[: run % 3]:
+                    with start(new_database()) as service:
+                        next_body = bodies.records(bodies.plain, size)
+                        rates[start].append(measure(service, next_body, size, connections, seconds).rate)
+            ours, *others = rates.values()
+            ratios = ([mine / theirs for mine, theirs in zip(ours, other, strict=True)] for other in others)
+            yield name, f"{min(ours):,.0f} to {max(ours):,.0f}", *(f"{min(r):.2f} to {max(r):.2f}" for r in ratios)
+    finally:
+        server.remove()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.ingest", description=ranges.__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=7, help="of each run of load")
+    arguments = parser.parse_args()
+    print("| Measure | Calls a second | Times the textbook service | Times 0.1.0 |\n| --- | --: | --: | --: |")
+    for row in ranges(arguments.runs, arguments.seconds):
+        print(f"| {' | '.join(row)} |", flush=True)

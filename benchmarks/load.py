@@ -40,14 +40,20 @@ async def _post_until(deadline, port, head, next_body, run):
         writer.close()
 
 
-def post(port, next_body, connections, seconds, path="/v1/usage", headers="Content-Type: application/json"):
-    """Each connection posts again as soon as it is answered."""
-    head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{headers}\r\nContent-Length: %d\r\n\r\n".encode()
+def post(port, next_body, connections, seconds, **options):
+    return post_to_each([port] * connections, next_body, seconds, **options)
+
+
+def post_to_each(ports, next_body, seconds, path="/v1/usage", headers="Content-Type: application/json"):
+    """There is one connection for each port in the list. Each posts again as soon as it is answered."""
     run = Run()
+
+    def head(port):
+        return f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{headers}\r\nContent-Length: %d\r\n\r\n".encode()
 
     async def drive():
         started = time.perf_counter()
-        await asyncio.gather(*(_post_until(started + seconds, port, head, next_body, run) for _ in range(connections)))
+        await asyncio.gather(*(_post_until(started + seconds, port, head(port), next_body, run) for port in ports))
         run.seconds = time.perf_counter() - started
 
     uvloop.run(drive())

@@ -8,13 +8,14 @@ from itertools import product
 import pytest
 from sqlalchemy import text
 
+from cachemeter.config import Settings
 from cachemeter.store import Unavailable, snapshot, tariffs
 from cachemeter.store.numbering import MAX_RELEASES
 from cachemeter.store.turns import claim_turn
 from cachemeter.times import BUCKET, DAY, HOUR, floor
 from cachemeter.usage.records import read_records
 from cachemeter.web import reads
-from tests.harness import NOW, call, traffic
+from tests.harness import NOW, App, call, traffic
 from tests.store.checks import assert_totals_equal_calls, query
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n"
@@ -130,3 +131,20 @@ def test_a_turn_goes_to_one_replica_an_interval(start):
     assert claim_turn(other, "other work", NOW + 10, 30) == 0
     assert claim_turn(other, "work", NOW + 30, 30) == 0
     assert claim_turn(one, "work", NOW - DAY, 30) == 0  # the clock was set back
+
+
+def test_reading_one_route_takes_no_longer_among_many(tmp_path, clock):
+    """The work is counted in steps of SQLite's virtual machine."""
+
+    def work_among(routes):
+        with App(Settings(database_url=f"sqlite:///{tmp_path}/{routes}.db"), clock) as app:
+            app.ingest([call(f"r{n}", read=1, at=NOW - hours * HOUR) for n in range(routes) for hours in range(30)])
+            with app.service.store.snapshot(NOW) as stored:
+                route, steps = f"r{routes // 2}", []
+                assert route in stored.routes
+                stored.transaction.connection.connection.set_progress_handler(lambda: steps.append(1), 10)
+                stored.steps(route, floor(NOW - DAY, HOUR), floor(NOW, HOUR), HOUR)
+                stored.usage(NOW - DAY, route=route), stored.release_spans(route), stored.calls(route, 0, NOW, 9)
+        return len(steps)
+
+    assert work_among(200) < 1.2 * work_among(2)

@@ -77,15 +77,16 @@ class Ledger:
 
     def store(self, requests: Sequence[Prepared], now: float, deadline: float = math.inf) -> list[Receipt]:
         """Once this returns, the calls are on disk. None is stored after the deadline, by `time.monotonic`."""
-        for _ in range(_ATTEMPTS):
+        attempts_left = _ATTEMPTS
+        while True:
             try:
                 return self._attempt(requests, now, deadline)
             except Conflict:
-                if time.monotonic() > deadline:
+                attempts_left -= 1
+                if not attempts_left or time.monotonic() > deadline:
                     raise
                 self._expect_repeats()
                 self._pruned_before = self._database.look_up(_Moment, _PRUNED_BEFORE)[0].at
-        raise Conflict("other replicas keep storing the same calls")
 
     def _attempt(self, requests: Sequence[Prepared], now: float, deadline: float) -> list[Receipt]:
         batches = [request.entries for request in requests]

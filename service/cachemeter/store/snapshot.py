@@ -51,6 +51,7 @@ _RELEASE_NAMES = select(names.c.id, names.c.name).where(names.c.kind == "release
 _HIGHEST_NUMBERS = select(
     select(func.max(names.c.id)).label("highest_name"), select(func.max(tariffs.c.id)).label("highest_tariff")
 )
+_HIGHEST_NAME, _HIGHEST_TARIFF = (bindparam(name, type_=Integer) for name in ("highest_name", "highest_tariff"))
 _PRUNED_BEFORE = select(pruning.c.pruned_before)
 _FIRST_DAY = select(totals.c.start).where(totals.c.grain == DAY).order_by(totals.c.start).limit(1)
 _LAST_DAY = select(totals.c.start).where(totals.c.grain == DAY).order_by(totals.c.start.desc()).limit(1)
@@ -236,7 +237,7 @@ class Snapshot:
     def _within(self, stretch: Stretch, route: str | None) -> ColumnElement[bool]:
         of_grain = (totals.c.grain == stretch.grain) & _is_numbered(totals)
         if route is None:
-            return of_grain & totals.c.start.between(stretch.start, stretch.end - 1)
+            return of_grain & totals.c.start.between(stretch.start, stretch.end - 1) & (totals.c.route <= _HIGHEST_NAME)
         # Naming each bucket lets the key seek to the route, rather than pass over every other one.
         starts = totals.c.start.in_(range(stretch.start, min(stretch.end, self._stored_days[1]), stretch.grain))
         return of_grain & starts & totals.c.route.in_(self.numbers_of(route))
@@ -307,8 +308,7 @@ class Snapshot:
 @lru_cache
 def _is_numbered(table: Table) -> ColumnElement[bool]:
     """See `Snapshot._highest_numbers`."""
-    name, tariff = bindparam("highest_name", type_=Integer), bindparam("highest_tariff", type_=Integer)
-    return (table.c.route <= name) & (table.c.release <= name) & (table.c.tariff <= tariff)
+    return (table.c.release <= _HIGHEST_NAME) & (table.c.tariff <= _HIGHEST_TARIFF)
 
 
 @lru_cache

@@ -48,6 +48,7 @@ _STALE, _CANCELLED = "40001", "57014"
 _FAILURES: dict[str | None, type[Unavailable]] = {
     _STALE: Conflict,
     "23505": Conflict,  # a repeated key
+    "XX000": Conflict,  # how Citus passes on a worker's repeated key; another attempt is safe whatever it was
     "40P01": Conflict,  # a deadlock
     "53100": Full,
     "55P03": Locked,
