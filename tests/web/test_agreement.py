@@ -135,6 +135,8 @@ def test_a_route_its_model_and_its_release_have_one_verdict(app):
     app.tick(2)
     assert [alert["alertname"] for alert in app.alerts()] == ["CacheRegression"]
     assert verdicts() == {"losing"}
+    app.ingest(call(write=50_000, release="3", cache_ttl="1h"))  # perhaps the fix
+    assert details(app)["releases"][0]["figures"]["verdict"] == "too_early"
 
 
 def test_releases_are_compared_over_their_whole_life(app):

@@ -209,6 +209,17 @@ def test_replicas_share_the_work_and_repeat_none(start, examined, large_fleet):
 
 
 @on_sqlite
+def test_a_replica_skips_what_another_has_done_since_it_made_its_plan(start, examined, monkeypatch):
+    monkeypatch.setattr("cachemeter.runtime.savings.SLICE", 0)  # one route a turn
+    one, other = start(), start()
+    one.ingest([call("a", 300), call("b", 200), call("c", 100)])
+    for replica in (one, other, one):
+        replica.portal.call(replica.service.savings.take_turn)
+        replica.clock.now += 1
+    assert examined == ["a", "b", "c"]
+
+
+@on_sqlite
 def test_a_route_is_examined_again_as_its_calls_move(app, examined):
     def times_examined():
         listed(app)
