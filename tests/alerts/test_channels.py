@@ -235,6 +235,21 @@ def test_an_added_channel_hears_the_open_alert_and_one_that_it_renames_does_not_
     assert sorted(post.path.split("/")[1] for post in receiver.taken if is_resolution(post)) == ["added", "first"]
 
 
+@sqlite_only
+def test_a_channel_that_shares_an_address_or_takes_over_a_name_hears_only_its_own_alerts(start, receiver):
+    legal, sales = (channel("webhook", receiver.url, f'match = {{ team = "{team}" }}') for team in ("legal", "sales"))
+    routes = '[routes."*"]\nlabels = { team = "legal" }\n'
+    app = start(routes + legal + sales)
+    app.ingest(losing("a") + losing("b"))
+    app.tick(3)
+    app.post("/v1/rebaseline", params={"route": "a", "reason": "fixed"})
+    app.deliver()
+    app = start(routes + sales.replace(SECRET, "elsewhere"))
+    app.post("/v1/rebaseline", params={"route": "b", "reason": "fixed"})
+    app.deliver()
+    assert [is_resolution(post) for post in receiver.taken] == [False, False, True]
+
+
 def test_a_removed_channels_deliveries_are_given_up(start, receiver):
     receiver.judge = lambda *_: 503
     app = start(channel("slack", receiver.url))

@@ -95,7 +95,6 @@ def test_the_advice_keeps_up_with_the_page_that_the_link_opens(start, receiver):
     assert all(part in page.json["commonAnnotations"]["summary"] for part in ("release v2", "system[0]", "to 0%"))
 
     send_faulty(5)
-    app.service.evaluator._refresh_allowance = 0  # a busy machine may have overdrawn it
     app.tick()
     linked = dict(parse_qsl(urlsplit(page.json["alerts"][0]["generatorURL"]).query))
     assert app.get("/v1/routes", params=linked).json()["routes"][0]["verdict"] == "losing"

@@ -103,6 +103,12 @@ def test_a_heavy_uncached_job_does_not_become_the_baseline(draw):
     assert len(regressions(healthy(draw) + job + steady(draw, FALL, FALL + 10 * MINUTE, 0.04))) == 1
 
 
+def test_a_job_just_before_the_fall_does_not_set_its_pace(draw):
+    job = steady(draw, FALL - 20 * MINUTE, FALL - 15 * MINUTE, 0.92, 40)
+    (alert,) = regressions(healthy(draw) + job + steady(draw, FALL, FALL + 8 * MINUTE, 0.04))
+    assert alert.usd_per_day == pytest.approx(COLLAPSE_USD_PER_DAY, rel=0.25)
+
+
 def test_a_heavy_cached_job_does_not_become_the_baseline(draw):
     job = steady(draw, FALL - 4 * HOUR, FALL - 3.5 * HOUR, 1, 200)
     assert (

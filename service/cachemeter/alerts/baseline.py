@@ -5,17 +5,15 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 from statistics import fmean, median
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from cachemeter.alerts.alert import Baseline, Group
 from cachemeter.alerts.cusum import CALLS_PER_SLOT
 from cachemeter.alerts.rule import BaselineCache, CallHistory, RouteView
-from cachemeter.alerts.sampling import SLOT, Slot, calls_in, latest_slots, mean_hit_rate, prompt_tokens
+from cachemeter.alerts.sampling import SLOT, Slot, calls_in, latest_slots, mean_hit_rate, prompt_tokens, split
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import requests_in
 from cachemeter.times import BUCKET, HOUR, WEEK, floor
-
-T = TypeVar("T")
 
 WHOLE_ROUTE = Group()
 MIN_HISTORY = 100  # calls
@@ -63,7 +61,7 @@ def measure(history: CallHistory, end: float) -> dict[Group, Baseline]:
     if not calls:
         return {}
     lifetime = max(HOUR if call.write_1h else call.rates.ttl for call in calls)
-    usual_size = median(fmean(map(prompt_tokens, part)) for part in _split(calls, SAMPLES))
+    usual_size = median(fmean(map(prompt_tokens, part)) for part in split(calls, SAMPLES))
     older = slots[: len(slots) // 2]  # a release that is only in the newer half may have been faulty from its start
     groups = {WHOLE_ROUTE: slots, Group(min_prompt_tokens=math.ceil(LARGE * usual_size)): slots}
     groups |= {Group(call.release): older for slot in older for call in slot.calls if call.release is not None}
@@ -115,7 +113,7 @@ def _typical(slots: Sequence[Slot], group: Group, pace: float, lifetime: float) 
     if not count:
         return None
     hit_rates, read_shares, write_shares = [], [], []
-    for stretch in _split(by_slot, count):
+    for stretch in split(by_slot, count):
         hit_rates.append(fmean(map(mean_hit_rate, stretch), [min(len(calls), CALLS_PER_SLOT) for calls in stretch]))
         calls = [call for calls in stretch for call in calls]
         read_shares.append(_share(calls, sum(call.read for call in calls)))
@@ -125,8 +123,3 @@ def _typical(slots: Sequence[Slot], group: Group, pace: float, lifetime: float) 
 
 def _share(calls: list[PricedCall], tokens: int) -> float:
     return tokens and tokens / sum(map(prompt_tokens, calls))
-
-
-def _split(items: list[T], count: int) -> list[list[T]]:
-    parts = (items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count))
-    return [part for part in parts if part]

@@ -16,19 +16,25 @@ def destination_of(channel: ChannelSettings) -> str:
     return hashlib.sha256(address.encode()).hexdigest()[:8]
 
 
-def recipient_for(alert: Alert, channel: ChannelSettings) -> Recipient | None:
-    """What the channel has been sent: at its address, under whatever name, or else under its name."""
+def recipient_for(alert: Alert, channel: ChannelSettings, channels: Sequence[ChannelSettings]) -> Recipient | None:
+    """What the channel has been sent: as it is now, or else under a former name, or else at a former address."""
     destination = destination_of(channel)
-    at_address = [known for known in alert.recipients if known.destination == destination]
-    by_name = [known for known in (at_address or alert.recipients) if known.channel == channel.name]
-    return next(reversed(by_name or at_address), None)
+    for known in alert.recipients:
+        if known.channel == channel.name and known.destination in ("", destination):
+            return known
+    current = {(other.name, destination_of(other)) for other in channels}
+    former = [known for known in alert.recipients if (known.channel, known.destination) not in current]
+    renamed = [known for known in former if known.destination == destination]
+    moved = [known for known in former if known.channel == channel.name]
+    # Unnamed channels are numbered, so removing one hands its name to another, which may have other filters.
+    return next(iter(renamed + moved), None) if channel.wants(alert.all_labels) else None
 
 
 def notify(alert: Alert, channels: Sequence[ChannelSettings], labels: dict[str, str], remind: bool) -> list[Notice]:
     """Brings the recipients of a firing alert up to date, and returns the notices that this takes."""
     notices, recipients = [], list(alert.recipients)
     for channel in channels:
-        known, destination = recipient_for(alert, channel), destination_of(channel)
+        known, destination = recipient_for(alert, channel, channels), destination_of(channel)
         current = Recipient(channel.name, alert.severity, destination)
         if known and known.destination in ("", destination):
             rises = known.severity != alert.severity
@@ -46,4 +52,4 @@ def notify(alert: Alert, channels: Sequence[ChannelSettings], labels: dict[str, 
 
 
 def notify_of_end(ended: Alert, channels: Sequence[ChannelSettings]) -> list[Notice]:
-    return [Notice(channel.name, ended) for channel in channels if recipient_for(ended, channel)]
+    return [Notice(channel.name, ended) for channel in channels if recipient_for(ended, channel, channels)]

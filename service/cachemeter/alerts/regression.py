@@ -10,14 +10,7 @@ from cachemeter.alerts.alert import Alert, Baseline, Fall, Group
 from cachemeter.alerts.baseline import WHOLE_ROUTE, baselines, groups_to_test, measure
 from cachemeter.alerts.excess import describe_fall, excess_in
 from cachemeter.alerts.rule import BaselineCache, Finding, Resolution, RouteView, Rule
-from cachemeter.alerts.sampling import (
-    SLOT,
-    Slot,
-    calls_in,
-    latest_slots,
-    missed,
-    share_of_calls,
-)
+from cachemeter.alerts.sampling import SLOT, Slot, calls_in, latest_slots, missed, share_of_calls
 from cachemeter.economics.figures import figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import usage_of
@@ -156,7 +149,7 @@ def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
 
 def _recall_fall(route: RouteView, alert: Alert) -> Fall | None:
     """For an alert that was stored without its baseline."""
-    baseline = measure(route.history, alert.since).get(WHOLE_ROUTE)
+    baseline = measure(route.history, alert.starts_at).get(WHOLE_ROUTE)
     return Fall(WHOLE_ROUTE, baseline, 0, 1, alert.since) if baseline and baseline.hit_rate else None
 
 

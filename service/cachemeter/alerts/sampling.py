@@ -3,16 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, pairwise
-from typing import NamedTuple
+from statistics import median
+from typing import NamedTuple, TypeVar
 
 from cachemeter.alerts.alert import Group
 from cachemeter.alerts.rule import CallHistory
 from cachemeter.economics.rates import PricedCall
 from cachemeter.times import floor
 
+T = TypeVar("T")
+
 SLOT = 30  # seconds
 PAGE = 128  # calls; of a slot that has more, only these are read
 MIN_SLOTS_FOR_PACE = 6
+PARTS = 5
 
 
 class Slot(NamedTuple):
@@ -44,7 +48,8 @@ def _slots_backwards(history: CallHistory, start: float, end: float) -> Iterator
 
 def calls_per_second(stretch: Sequence[Slot], slots: Sequence[Slot]) -> float:
     """A few minutes measure a stretch's pace poorly, so it is that of all the slots unless it clearly differs."""
-    own, overall = _pace(stretch), _pace(slots)
+    parts = split(slots, PARTS if len(slots) >= PARTS * MIN_SLOTS_FOR_PACE else 1)  # so that no one job sets it
+    own, overall = _pace(stretch), median([_pace(part) for part in parts] or [0])
     expected = overall / own * sum(slot.requests for slot in stretch) if own else 0
     differs = abs(own / overall - 1) * math.sqrt(expected) > 3 if overall else False  # standard deviations
     return own if differs and len(stretch) >= MIN_SLOTS_FOR_PACE else overall
@@ -56,6 +61,12 @@ def _pace(slots: Sequence[Slot]) -> float:
     if len(gaps) < 2:
         return sum(slot.requests for slot in slots) / (SLOT + sum(gaps))
     return sum(slot.requests for slot in slots[:-1]) / (sum(gaps[:-1]) + gaps[-2])  # the last slot is still filling
+
+
+def split(items: Sequence[T], count: int) -> list[Sequence[T]]:
+    """Into runs of about equal length, none empty."""
+    parts = (items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count))
+    return [part for part in parts if part]
 
 
 def prompt_tokens(call: PricedCall) -> int:

@@ -148,7 +148,7 @@ class Dispatcher:
     def _known_to_channel(self, ended_after: float) -> dict[tuple[str, str], Alert]:
         with self._database.read() as transaction:
             alerts = sorted(incidents.load(transaction, ended_after), key=lambda alert: alert.starts_at)
-        return {_key(alert): alert for alert in alerts if recipient_for(alert, self.channel)}
+        return {_key(alert): alert for alert in alerts if recipient_for(alert, self.channel, self._settings.notify)}
 
     def _message(self, notice: Notice) -> Message:
         return Message(notice, self.channel, self._settings, self._clock())

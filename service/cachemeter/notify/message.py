@@ -29,7 +29,7 @@ class Message:
         self.text = describe(self.alert)
         self.resolved = self.alert.state == "resolved"
         self.escalates = notice.reason == "escalated"  # the channel knows the alert as a warning
-        self.recipient = recipient_for(self.alert, channel)
+        self.recipient = recipient_for(self.alert, channel, settings.notify)
         self.made_at = notice.made_at or now
         self.channel = channel
         self.now = now

@@ -20,7 +20,8 @@ from cachemeter.times import MINUTE, Clock
 
 FIRST_ADVICE_TIME = 2.0  # seconds, for all the alerts that one evaluation raises
 FIRST_ADVICE_CALLS = 5000
-REFRESH_SHARE = 0.02  # of the time between evaluations, spent on bringing open alerts' advice up to date
+REFRESH_TIME = 8.0  # seconds, after which a refresh gives way to the rest of the evaluation
+REFRESH_SHARE = 0.04  # of the time between evaluations, spent on bringing open alerts' advice up to date
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +79,8 @@ class Evaluator:
             transaction, settings = snapshot.transaction, self._settings
             state, revision = incidents.load_state(transaction)
             open_alerts = incidents.load(transaction)
-            expected = [route for route in snapshot.last_arrivals if settings.route(route).max_silence]
-            also = [*settings.named_routes, *expected, *(alert.route for alert in open_alerts)]
+            remembered = state.routes.keys() & snapshot.last_arrivals.keys()  # less those that were deleted
+            also = [*settings.named_routes, *remembered, *(alert.route for alert in open_alerts)]
             routes = histories(StoredArchive(snapshot, sharing_routes), also)
             gap = now - state.evaluated_at if state.evaluated_at else settings.evaluate_every
             elapsed = gap if 0 <= gap <= self._longest_gap else 0
@@ -104,26 +105,34 @@ class Evaluator:
                 await self._advise(alert, now, left, limit=FIRST_ADVICE_CALLS)
 
     async def _refresh_advice(self, outdated: list[Alert], changes: Changes, now: float) -> None:
-        """Diagnose the same calls as the alert's link, the oldest advice first, for a bounded share of the time."""
-        share = REFRESH_SHARE * self._settings.evaluate_every
-        self._refresh_allowance = min(self._refresh_allowance, 0) + share
+        """Diagnose the same calls as the alerts' links, within a bounded share of the processor's time."""
+
+        def share_covered(alert: Alert) -> float:
+            return (min(alert.advised_at, now) - alert.since) / max(now - alert.since, 1)
+
+        self._refresh_allowance = min(self._refresh_allowance, 0) + REFRESH_SHARE * self._settings.evaluate_every
+        deadline = time.monotonic() + REFRESH_TIME
         changed = {(alert.name, alert.route) for alert in changes.alerts}
-        for alert in sorted(outdated, key=lambda alert: alert.advised_at):
-            if self._refresh_allowance <= 0:
+        for alert in sorted(outdated, key=share_covered):
+            if self._refresh_allowance <= 0 or time.monotonic() > deadline:
                 return
-            started = time.monotonic()
-            await self._advise(alert, now, MINUTE / 6)
-            self._refresh_allowance -= time.monotonic() - started
+            self._refresh_allowance -= await self._advise(alert, now, REFRESH_TIME)
             alert.advised_at = now
             if (alert.name, alert.route) not in changed:
                 changes.alerts.append(alert)
 
-    async def _advise(self, alert: Alert, now: float, seconds: float, **options: int) -> None:
-        def diagnose() -> str:
+    async def _advise(self, alert: Alert, now: float, seconds: float, **options: int) -> float:
+        """Returns the processor time that it took."""
+
+        def diagnose() -> tuple[str, float]:
+            started = time.thread_time()
             with self._store.snapshot(now, deadline=time.monotonic() + seconds) as snapshot:
-                return diagnosis(snapshot, alert.route, alert.since, FOREVER, False, **options).summary
+                summary = diagnosis(snapshot, alert.route, alert.since, FOREVER, False, **options).summary
+            return summary, time.thread_time() - started
 
         try:
-            alert.advice = await in_thread(diagnose, timeout=seconds)
+            alert.advice, spent = await in_thread(diagnose, timeout=seconds)
         except Exception as error:
             log.warning("%r could not be diagnosed for its alert (%s)", alert.route, type(error).__name__)
+            return seconds
+        return spent
