@@ -8,13 +8,14 @@ import { mayHoldUsage } from "./apis";
 import { fieldsOf, isObject, isSet, parsed } from "./formats/json";
 
 export function asksForStream(json: string): boolean {
-  return json.includes('"stream":true') || json.includes('"stream": true');
+  return /"stream"\s*:\s*true/.test(json);
 }
 
 /** The body that asks for the usage, or undefined if the app's own will do. */
 export function withUsageAsked(json: string): string | undefined {
-  if (!asksForStream(json)) return undefined;
-  if (!json.includes('"stream_options"')) return json.replace("{", '{"stream_options":{"include_usage":true},');
+  const streamFields = json.match(/"stream(_options"|"\s*:\s*true)/g) ?? []; // one pass over a body of megabytes
+  if (!streamFields.some(asksForStream)) return undefined;
+  if (streamFields.every(asksForStream)) return json.replace("{", '{"stream_options":{"include_usage":true},');
   if (/"include_usage"\s*:\s*true/.test(json)) return undefined;
   const body = parsed(json);
   if (!isObject(body)) return undefined;
