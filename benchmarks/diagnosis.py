@@ -29,9 +29,9 @@ CACHEMETER = [sys.executable, "-m", "cachemeter"]
 # Each shape has more calls than one diagnosis takes: blocks in the longest prompt, whether a clock breaks it, calls.
 SHAPES = {
     "sessions and times only": (0, False, MAX_CALLS + 100),
-    "10 blocks, a clock in front": (10, True, 9000),
-    "up to 500 blocks, healthy": (500, False, 4500),
-    "up to 500 blocks, a clock in front": (500, True, 4500),
+    "10 blocks, a clock in front": (10, True, 10_500),
+    "up to 500 blocks, healthy": (500, False, 5500),
+    "up to 500 blocks, a clock in front": (500, True, 5500),
 }
 
 

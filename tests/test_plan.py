@@ -109,3 +109,12 @@ def test_impossible_numbers_are_refused(option):
     result = run(f"break-even {option}")
     assert result.exit_code == 2
     assert "must be from" in result.output
+
+
+def test_a_prefix_below_the_models_minimum_saves_nothing():
+    short = "route --prefix-tokens 3000 --requests-per-entry 9 --model"
+    assert "needs a prefix of at least 4,096 tokens" in run(f"{short} claude-haiku-4-5").stdout
+    assert json.loads(run(f"{short} claude-haiku-4-5 --json").stdout)["net_saving_usd_per_entry"] == 0
+    assert "paying" in run(f"{short} claude-sonnet-4-6").stdout
+    session = json.loads(run("session --prefix-tokens 3000 --turns 9 --model claude-haiku-4-5 --json").stdout)
+    assert session["cached_usd"] == session["uncached_usd"] == approx(0.027)

@@ -90,9 +90,9 @@ def related_texts(fingerprints: Iterable[Fingerprint]) -> dict[int, CutText]:
 
 def _sample(pieces: Pieces) -> set[int]:
     """Some pieces that two versions of a text would both choose."""
-    hashes = pieces.hashes
-    chosen = 0, -1, hashes.index(min(hashes)), hashes.index(max(hashes))
-    return {hashes[piece] | pieces.sizes[piece] << 32 for piece in chosen}
+    sizes = pieces.sizes
+    chosen = 0, -1, sizes.index(max(sizes)), sizes.index(sorted(sizes)[len(sizes) // 2])
+    return {pieces.hashes[piece] | sizes[piece] << 32 for piece in chosen}
 
 
 def _cut(pieces: Pieces) -> CutText:

@@ -1,77 +1,96 @@
 """Whether one route reads the entries that another writes. A read is as long as the entry that it found."""
 
-from collections.abc import Iterator, Sequence
-from heapq import merge
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from cachemeter.cache.layout import common_depth
 from cachemeter.diagnosis.by_size import MANY
 from cachemeter.economics.rates import PricedCall
 from cachemeter.times import HOUR
+from cachemeter.usage.fingerprint import BlockKind
 from cachemeter.usage.packing import unpack
 
 MIN_SHARE = 0.1  # of a route's written tokens; a shared system prompt does not make two routes one
 
-EntryKey = tuple[str, int]  # a model and a size
+
+class CacheUse(NamedTuple):
+    """A call that wrote or read behind a marker. The hashes are empty if it has no fingerprint."""
+
+    call: PricedCall
+    hashes: bytes
+    marked: bytes  # those up to its last marker
 
 
-def longest_lifetime(calls: Sequence[PricedCall]) -> int:
-    return max((HOUR if call.write_1h or call.write_12h else call.rates.ttl for call in calls), default=0)
-
-
-def unread_writes(calls: Sequence[PricedCall]) -> list[PricedCall]:
-    """The calls whose entry no later one of these read in time."""
-    lifetime, unread = longest_lifetime(calls), []
-    next_read: dict[EntryKey, float] = {}
-    for call in reversed(calls):
-        read_at = next_read.get((call.rates.model, call.read + call.write))
-        if call.write and not call.rates.automatic and (read_at is None or read_at > call.at + lifetime):
-            unread.append(call)
-        next_read[call.rates.model, call.read] = call.at
-    return unread[::-1]
-
-
-def foreign_reads(calls: Sequence[PricedCall]) -> list[PricedCall]:
-    """The calls that read an entry which no earlier one of these had left."""
-    lifetime, foreign = longest_lifetime(calls), []
-    last_used: dict[EntryKey, float] = {}
+def cache_uses(calls: Sequence[PricedCall]) -> list[CacheUse]:
+    uses = []
     for call in calls:
-        used_at = last_used.get((call.rates.model, call.read))
-        if call.read and not call.rates.automatic and (used_at is None or used_at + lifetime < call.at):
-            foreign.append(call)
-        last_used[call.rates.model, call.read] = last_used[call.rates.model, call.read + call.write] = call.at
-    return foreign
+        if (call.read or call.write) and not call.rates.automatic:
+            hashes = marked = b""
+            if call.prefix:
+                found = unpack(call.prefix)
+                end = found.markers[-1].block + 1 if found.markers and found.automatic_marker is None else None
+                start = len(found.kinds) - len(found.kinds.lstrip(bytes([BlockKind.IGNORED])))
+                hashes, marked = found.hashes[start:].tobytes(), found.hashes[start:end].tobytes()
+            uses.append(CacheUse(call, hashes, marked))
+    return uses
 
 
-def reads_from(reader: Sequence[PricedCall], writer: Sequence[PricedCall]) -> bool:
+def longest_lifetime(uses: Sequence[CacheUse]) -> int:
+    return max((HOUR if call.write_1h or call.write_12h else call.rates.ttl for call, *_ in uses), default=0)
+
+
+class _Entries:
+    """The entries that some calls left, by their model and size."""
+
+    def __init__(self, uses: Sequence[CacheUse]) -> None:
+        self.lifetime = longest_lifetime(uses)
+        self._left: defaultdict[tuple[str, int], list[CacheUse]] = defaultdict(list)
+        for use in uses:
+            call = use.call
+            self._left[call.rates.model, call.read + call.write].append(use)
+            if call.read and call.write:  # it renewed a shorter entry too, which ends at some block or other
+                self._left[call.rates.model, call.read].append(use._replace(marked=b""))
+
+    def read_by(self, reader: CacheUse) -> CacheUse | None:
+        """The latest call that left the entry which this one read."""
+        call = reader.call
+        for use in reversed(self._left.get((call.rates.model, call.read), ())):
+            if use.call.at + self.lifetime < call.at:
+                return None
+            if use.call.at <= call.at and use.call is not call and (not reader.hashes or reader.hashes.startswith(use.marked)):
+                return use
+        return None
+
+
+def unread_writes(uses: Sequence[CacheUse]) -> list[PricedCall]:
+    """The calls whose entry no other one of these read."""
+    entries = _Entries(uses)
+    read = {id(writer.call) for writer in map(entries.read_by, uses) if writer}
+    return [call for call, *_ in uses if call.write and id(call) not in read]
+
+
+def foreign_reads(uses: Sequence[CacheUse]) -> list[CacheUse]:
+    """The calls that read an entry which no other one of these had left."""
+    entries = _Entries(uses)
+    return [use for use in uses if use.call.read and not entries.read_by(use)]
+
+
+def reads_from(reader: Sequence[CacheUse], writer: Sequence[CacheUse]) -> bool:
     """Both are a route's calls over one stretch, oldest first."""
-    borrowed, sizes = 0, set()
-    for read, written in _matching_sizes(foreign_reads(reader), writer):
-        if not (read.prefix and written.prefix):
-            sizes.add(read.read)
-        elif _begin_alike(read.prefix, written.prefix):
-            borrowed += written.write
-    if len(sizes) >= MANY:  # without fingerprints, one size in common may be chance
-        borrowed += sum(call.write for call in writer if call.read + call.write in sizes)
-    return borrowed > MIN_SHARE * sum(call.write for call in writer)
+    entries = _Entries([use for use in writer if use.call.write])
+    proven, by_size = {}, {}
+    for use in foreign_reads(reader):
+        if (source := entries.read_by(use)) is None:
+            continue
+        if not (use.hashes and source.hashes):
+            by_size[id(source.call)] = source.call
+        elif source.marked and not _sent_it_before(use.call, source.marked, reader, entries.lifetime):
+            proven[id(source.call)] = source.call
+    if len({call.read + call.write for call in by_size.values()}) >= MANY:  # one size in common may be chance
+        proven |= by_size
+    return sum(call.write for call in proven.values()) > MIN_SHARE * sum(use.call.write for use in writer)
 
 
-def _matching_sizes(
-    reads: Sequence[PricedCall], writer: Sequence[PricedCall]
-) -> Iterator[tuple[PricedCall, PricedCall]]:
-    """Each read with the writes of its size that were live then."""
-    lifetime = longest_lifetime(writer)
-    live: dict[EntryKey, list[PricedCall]] = {}
-    writes = ((call, True) for call in writer if call.write)
-    for call, is_write in merge(writes, ((call, False) for call in reads), key=lambda pair: pair[0].at):
-        if is_write:
-            live.setdefault((call.rates.model, call.read + call.write), []).append(call)
-        else:
-            written = [each for each in live.get((call.rates.model, call.read), ()) if each.at + lifetime >= call.at]
-            live[call.rates.model, call.read] = written
-            yield from ((call, each) for each in written[-MANY:])
-
-
-def _begin_alike(packed: bytes, other: bytes) -> bool:
-    ours, theirs = unpack(packed), unpack(other)
-    marked = theirs.markers[-1].block + 1 if theirs.markers else len(theirs.hashes)
-    return common_depth(ours.hashes.tobytes(), theirs.hashes.tobytes()) >= marked
+def _sent_it_before(call: PricedCall, prefix: bytes, uses: Sequence[CacheUse], lifetime: int) -> bool:
+    """Then it may have read an entry of its own route, at a marker in front of the last."""
+    return any(call.at - lifetime <= use.call.at < call.at and use.hashes.startswith(prefix) for use in uses)

@@ -14,7 +14,6 @@ from cachemeter.diagnosis.fixes.fix import Fix
 from cachemeter.diagnosis.report import WhatIf
 from cachemeter.economics.figures import Figures
 from cachemeter.times import HOUR, format_duration
-from cachemeter.words import counted
 
 NOTABLE = 0.01  # the share of the missed tokens that a finding needs before its fixes are tried
 MAX_FINDINGS = 4  # whose fixes are tried
@@ -126,7 +125,7 @@ class _Replays:
         most = max(range(1, MAX_PINGS + 1), key=rough_gain)
         detail = (
             f"Keep an idle entry warm with a call for one token every {format_duration(interval)},"
-            f" at most {counted(most, 'time')}"
+            f" at most {'once' if most == 1 else f'{most} times'}"
         )
 
         def rewrite(index: int, lookup: Lookup) -> Lookup:

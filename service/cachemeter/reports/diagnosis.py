@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cachemeter.diagnosis import MAX_CALLS, Diagnosis, diagnose
 from cachemeter.diagnosis.analysis import weight
-from cachemeter.diagnosis.sharing import foreign_reads, longest_lifetime, reads_from, unread_writes
+from cachemeter.diagnosis.sharing import cache_uses, foreign_reads, longest_lifetime, reads_from, unread_writes
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import requests_in
 from cachemeter.reports.releases import releases
@@ -51,17 +51,18 @@ def sharing_routes(snapshot: Snapshot, route: str, start: float, end: float) -> 
     """The routes that read much of what this one writes, or write what it reads, going by its latest calls."""
     if len(snapshot.routes) < 2:
         return []
-    sample = snapshot.calls(route, start, end, SAMPLE_CALLS)
-    lifetime = longest_lifetime(sample)
+    sample = cache_uses(snapshot.calls(route, start, end, SAMPLE_CALLS))
+    lifetime, reads = longest_lifetime(sample), [use.call for use in foreign_reads(sample)]
     candidates = routes_using(
         snapshot,
         to_read=[EntrySpan(c.read + c.write, c.at, c.at + lifetime) for c in _spread(unread_writes(sample))],
-        to_write=[EntrySpan(c.read, c.at - lifetime, c.at) for c in _spread(foreign_reads(sample))],
+        to_write=[EntrySpan(c.read, c.at - lifetime, c.at) for c in _spread(reads)],
     )
     found = []
     for name in sorted(candidates - {snapshot.settings.current_name(route)})[:MAX_CANDIDATES]:
-        theirs = snapshot.calls(name, sample[0].at - lifetime, sample[-1].at + lifetime, 5 * SAMPLE_CALLS)
-        ours = [call for call in sample if theirs and call.at >= theirs[0].at - lifetime]
+        since, until = sample[0].call.at - lifetime, sample[-1].call.at + lifetime
+        theirs = cache_uses(snapshot.calls(name, since, until, 5 * SAMPLE_CALLS))
+        ours = [use for use in sample if theirs and use.call.at >= theirs[0].call.at - lifetime]
         if reads_from(theirs, ours) or reads_from(ours, theirs):
             found.append(name)
     return found

@@ -19,7 +19,7 @@ SUPPORT = Workload("support-chat", "4.2.0", head=20_000, turns=(1, 2, 3, 4, 5))
 TUTOR = Workload("essay-tutor", "1.9.3", document=(18_000, 42_000), turns=(3, 4, 5), gap=(270, 540))
 REVIEW = Workload("code-review", "0.14.1", document=(25_000, 70_000), turns=(1,) * 9 + (2,), fan_out=6)
 CONTRACTS = Workload("contract-qa", "2.3.0", OPUS, head=4200, document=(110_000, 190_000), turns=(1,) * 17 + (2,) * 3)
-POLICY = Workload("policy-assistant", "7.0.4", head=250_000, turns=(2, 3, 4), ttl=HOUR)
+POLICY = Workload("policy-assistant", "7.0.4", head=50_000, turns=(2, 3, 4), ttl=HOUR)
 POLICY_WITH_CLOCK = replace(POLICY, release="7.1.0", fault="clock")
 VOICE = Workload("voice-agent", "3.1.2", HAIKU, document=(9000, 16_000), turns=(1,) * 5 + (2,))
 HELP = Workload("help-center", "5.0.1", head=45_000, turns=(2, 3, 4), gap=(20, 60), fault="no_marker")
@@ -47,7 +47,7 @@ ROUTES = {
     REVIEW: ("platform", 45),
     RESEARCH: ("platform", 8),
     CONTRACTS: ("legal", 700),
-    POLICY: ("legal", 120),
+    POLICY: ("legal", 1500),
     VOICE: ("voice", 150),
     BOOKING: ("travel", 40),
     PLANNER: ("travel", 20),
@@ -76,10 +76,10 @@ def traffic(now: float, seed: int = 0) -> Iterator[Record]:
 
 def _sessions(workload: Workload, now: float, random: Random) -> Iterator[tuple[float, Workload]]:
     def per_second(at: float) -> float:
-        if workload is POLICY and at > now - 3 * HOUR:
-            return 1.5 / MINUTE  # busy enough to show its regression at any time of day
+        if workload is POLICY:
+            return ROUTES[workload][1] / DAY  # steady, so that its regression shows at any time of day
         daylight = 1 + 0.65 * math.cos(math.tau * (at - 14 * HOUR) / DAY)
         return ROUTES[workload][1] / DAY * daylight
 
-    for at in arrivals(per_second, now - WEEK, random):
+    for at in arrivals(per_second, now - (DAY if workload is POLICY else WEEK), random):
         yield at, POLICY_WITH_CLOCK if workload is POLICY and at > now - HOUR else workload

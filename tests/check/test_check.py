@@ -1,0 +1,187 @@
+"""`cachemeter check` and its assertion."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from cachemeter import UserError
+from cachemeter.check import assert_cacheable
+from cachemeter.cli import app as cli
+from tests.diagnosis.faults import BOTH, CLAUDE, FAULTS, GPT, HEALTHY, MARKER, App, prose, request, text, tool, with_line
+from tests.diagnosis.priced import START
+
+MANUAL = App().manual
+FOR_TWO_USERS = [request(CLAUDE, with_line(MANUAL, 230, f"The user is {name}."), ["Hi"]) for name in ("Ann", "Bea")]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(requests, *options, **environment):
+        (tmp_path / "requests.jsonl").write_text("".join(json.dumps(each) + "\n" for each in requests))
+        return CliRunner().invoke(cli, ["check", "requests.jsonl", *options], env={"GITHUB_ACTIONS": None} | environment)
+
+    return run
+
+
+@pytest.fixture
+def findings(run):
+    return lambda requests, *options: json.loads(run(requests, "--json", *options).stdout)["findings"]
+
+
+def timed(traffic):
+    return [{"timestamp": START + at, "request": sent} for at, sent in sorted(traffic, key=lambda each: each[0])]
+
+
+@pytest.mark.parametrize(
+    ("fault", "model"), [pytest.param(f, model, id=f"{f.name}-{model}") for f in FAULTS for model in f.models]
+)
+def test_it_fails_on_each_fault_and_passes_once_it_is_fixed(fault, model, findings):
+    app = App(model, words=6, calls=16)
+    found = findings(timed(fault.traffic(app)))[0]
+    assert (found["cause"], found["block"]) == (fault.cause, fault.block_for(model))
+    assert fault.line in (None, found["line"])
+    if (fault.name, model) != ("too_short", GPT):  # that one is fixed by too little for an estimate to tell
+        assert_cacheable(timed(fault.traffic(app, fixed=True)))
+
+
+@pytest.mark.parametrize("model", BOTH)
+@pytest.mark.parametrize("route", HEALTHY)
+def test_healthy_requests_pass(route, model, run):
+    assert run(sent for _, sent in getattr(App(model, calls=20), route)()).exit_code == 0
+
+
+def test_a_finding_gives_the_place_the_loss_and_the_fix(run):
+    result = run(FOR_TWO_USERS, "--json")
+    report = json.loads(result.stdout)
+    (found,), tokens = report["findings"], report["requests"][1]["written_tokens"]
+    assert result.exit_code == 1
+    assert [found[key] for key in ("block", "how", "line", "column")] == ["system[0]", "edited", 230, 13]
+    assert found["lost_tokens"] == tokens == pytest.approx(len(MANUAL) / 3.7, rel=0.01)
+    assert found["usd_per_1000_calls"] == pytest.approx(1000 * tokens * 1.15 * 3e-6, rel=0.001)
+    assert found["fix"] == "Move what changes in line 230 of system[0] behind the cache breakpoint."
+
+
+@pytest.mark.parametrize("options", [(), ("--json",)])
+def test_no_prompt_text_is_printed_unless_asked_for(run, options):
+    assert "Bea" not in run(FOR_TWO_USERS, *options, GITHUB_ACTIONS="true").output
+    assert "The user is Bea." in run(FOR_TWO_USERS, *options, "--show").stdout
+
+
+def test_a_change_is_found_inside_one_long_line(findings):
+    line = MANUAL.replace("\n", " ")
+    (found,) = findings(request(CLAUDE, f"{line[:9000]}{name} {line[9000:]}", ["Hi"]) for name in "XY")
+    assert (found["line"], found["column"]) == (1, 9001)
+
+
+def test_findings_are_annotations_on_github_actions(run):
+    last = run(FOR_TWO_USERS, GITHUB_ACTIONS="true").stdout.splitlines()[-1]
+    assert last.startswith("::error file=requests.jsonl,line=2,title=prefix_changed in system[0]%2C line 230%2C col")
+    assert json.loads(run(FOR_TWO_USERS, "--json", GITHUB_ACTIONS="true").stdout)["findings"]
+
+
+def test_the_assertion_raises_the_report():
+    with pytest.raises(AssertionError, match=r"request 2: prefix_changed in system\[0\], line 230, column 13"):
+        assert_cacheable(FOR_TWO_USERS)
+    assert assert_cacheable(FOR_TWO_USERS[:1] * 2).requests[1].read_tokens > 0
+
+
+def test_times_show_expiry_and_models_show_another_cache(findings):
+    same = FOR_TWO_USERS[0]
+    assert findings(timed([(0, same), (900, same)]))[0]["cause"] == "expired"
+    assert findings([same, same | {"model": "claude-opus-4-6"}])[0]["cause"] == "other_cache"
+
+
+def with_parts(*parts, **fields):
+    return request(CLAUDE, MANUAL, [list(parts)]) | fields
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (with_parts(*(text(word, marked=True) for word in "abcd")), "5 markers"),
+        (with_parts(*(text(word, marked=True) for word in "abc"), text("d"), cache_control=MARKER), "5 markers"),
+        (with_parts(text("a", marked=True, ttl="1h")), "outlives"),
+        (with_parts(text("a", marked=True, ttl="2m")), "not on offer"),
+        (with_parts(text("a") | {"cache_control": {"type": "forever"}}), "unknown type"),
+        (with_parts(text("", marked=True)), "empty text"),
+        (with_parts({"type": "thinking", "thinking": "Hm.", "cache_control": MARKER}), "thinking block"),
+        (with_parts(text("a", marked=True), cache_control=MARKER | {"ttl": "1h"}), "different lifetimes"),
+    ],
+)
+def test_markers_that_the_provider_would_refuse(findings, body, words):
+    (found,) = findings([body])
+    assert found["cause"] == "marker_refused" and words in found["explanation"]
+
+
+def test_one_request_shows_a_marker_below_the_minimum_and_says_that_it_is_an_estimate(run):
+    result = run([request(CLAUDE, MANUAL[:3400], ["Hi"])])
+    assert result.exit_code == 1
+    assert "too_short in system[0]" in result.stdout and "estimate" in result.stdout
+
+
+def test_a_document_by_reference_is_not_called_too_short():
+    document = {"type": "document", "source": {"type": "file", "file_id": "f"}, "cache_control": MARKER}
+    body = request("claude-haiku-4-5", "Read.", [[document, text("Well?")]], mark_system=False)
+    assert assert_cacheable([body, body]).requests[1].read_tokens
+
+
+def test_the_billing_header_is_ignored():
+    def body(n):
+        return FOR_TWO_USERS[0] | {"system": [text(f"x-anthropic-billing-header: {n}"), text(MANUAL, marked=True)]}
+
+    assert assert_cacheable([body(1), body(2)]).requests[1].read_tokens
+
+
+def test_a_run_of_tool_calls_is_one_position_of_the_lookback():
+    uses = [{"type": "tool_use", "id": f"{n}", "name": "tool_0", "input": {}} for n in range(30)]
+    results = [{"type": "tool_result", "tool_use_id": f"{n}", "content": "done"} for n in range(30)]
+    turns = [[prose("task", 200)], [prose("task", 200), uses, results]]
+    first, second = assert_cacheable(request(CLAUDE, MANUAL, each, [tool(0)], mark_last=True) for each in turns).requests
+    assert second.read_tokens == first.written_tokens
+
+
+@pytest.mark.parametrize(("added", "found"), [(20, True), (21, False)])
+def test_the_lookback_is_twenty_blocks(run, added, found):
+    turns = [["task"], ["task", [text(f"{n}") for n in range(added - 1)], "next"]]
+    bodies = [request(CLAUDE, MANUAL, each, mark_system=False, mark_last=True) for each in turns]
+    assert bool(json.loads(run(bodies, "--json").stdout)["requests"][1]["read_tokens"]) == found
+
+
+@pytest.mark.parametrize(("model", "reads_it_all"), [("claude-sonnet-4-5", False), (CLAUDE, True)])
+def test_older_models_drop_their_thinking_which_is_no_fault_of_the_prompt(model, reads_it_all):
+    use = [{"type": "thinking", "thinking": prose("hm", 50)}, {"type": "tool_use", "id": "1", "name": "t", "input": {}}]
+    loop = ["task", use, [{"type": "tool_result", "tool_use_id": "1", "content": prose("result", 50)}]]
+    turns = [loop[:1], loop, [*loop, "Done.", "Thanks. Next:"]]
+    _, second, third = assert_cacheable(request(model, MANUAL, each, mark_last=True) for each in turns).requests
+    assert (third.read_tokens == second.read_tokens + second.written_tokens) == reads_it_all
+
+
+def test_a_body_that_names_no_model_needs_one(run, findings):
+    bodies = [
+        {"system": [{"text": f"{n}\n{MANUAL}"}, {"cachePoint": {"type": "default"}}], "messages": []} for n in range(2)
+    ]
+    assert "give it with --model" in str(run(bodies).exception)
+    assert findings(bodies, "--model", "us.anthropic.claude-sonnet-4-6")[0]["line"] == 1
+
+
+def test_each_request_may_be_a_file_of_its_own(tmp_path):
+    for name, body in zip("ab", FOR_TWO_USERS, strict=True):
+        (tmp_path / name).write_text("\n" + json.dumps(body, indent=2), encoding="utf-8-sig", newline="\r\n")
+    codes = [CliRunner().invoke(cli, ["check", *(str(tmp_path / name) for name in names)]).exit_code for names in ("ab", "aa")]
+    assert codes == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("requests", "words"),
+    [
+        ([], "holds no request"),
+        ([FOR_TWO_USERS[0], {"secret": "text"}], "line 2: request has no messages"),
+        ([{"request": FOR_TWO_USERS[0], "timestamp": "secret"}], "line 1: timestamp must be"),
+    ],
+)
+def test_bad_input_is_an_error_that_quotes_none_of_it(run, requests, words):
+    error = run(requests).exception
+    assert isinstance(error, UserError) and words in str(error) and "secret" not in str(error)

@@ -1,0 +1,88 @@
+"""Calls with only sessions and times. Each test needs one of the guesses that sizes allow."""
+
+import pytest
+
+from tests.diagnosis.faults import CLAUDE, GPT, App
+from tests.diagnosis.priced import call, diagnosed, tokens_by_cause
+from tests.diagnosis.provider import billed, dollars
+
+
+def session(name, *turns, **fields):
+    """Each turn is (seconds, write, read)."""
+    return [call(*turn, session=name, **fields) for turn in turns]
+
+
+def causes(*sessions):
+    return {cause: tokens for (cause, _), tokens in tokens_by_cause([c for each in sessions for c in each]).items()}
+
+
+def test_a_late_turn_has_expired_but_for_its_new_message():
+    found = causes(session("a", (0, 9000, 0), (30, 1000, 9000), (900, 11_000, 0)))
+    assert (found["expired"], found["first_use"] + found["single_use"]) == (10_000, 11_000)
+
+
+def test_a_prompt_that_shrinks_by_much_is_not_the_old_one():
+    assert causes(session("a", (0, 9000, 0), (30, 9000, 9000), (900, 10_000, 0)))["unknown"] == 10_000
+
+
+def test_a_prompt_that_shrinks_a_little_goes_back_to_a_turn_that_later_ones_kept_alive():
+    turns = [(0, 9000, 0), (200, 1000, 9000), (400, 1000, 10_000), (600, 9500, 0)]
+    assert "expired" not in causes(session("a", *turns))
+
+
+def test_a_read_of_a_new_size_shows_a_breakpoint_inside_the_conversation():
+    found = causes(session("a", (0, 9000, 0), (30, 1000, 9000), (60, 3000, 8000), (90, 1000, 11_000)))
+    assert found["unknown"] == 2000
+
+
+def test_a_size_that_several_sessions_read_is_a_shared_head():
+    others = [session(name, (10 * n, 3000 + 700 * n, 4000)) for n, name in enumerate("abc", 1)]
+    odd_one = session("odd", (45, 50_000, 0))
+    late = session("z", (2000, 20_000, 0), (2030, 2000, 4000))
+    assert causes(*others, odd_one, late)["expired"] == 4000
+
+
+def test_two_sessions_are_enough_if_all_warm_openings_agree_and_a_cold_one_had_the_head_too():
+    found = causes(session("a", (0, 9000, 0)), session("b", (20, 7000, 4000)), session("c", (2000, 20_000, 0)))
+    assert found["expired"] == 4000
+
+
+def test_sessions_that_open_at_one_size_may_be_sending_one_text():
+    found = diagnosed([c for n in range(5) for c in session(f"{n}", (900 * n, 9000, 0))])
+    assert (found.causes[0].cause, found.needs) == ("unknown", ["prefix"])
+
+
+def test_unless_their_cache_works_and_they_still_did_not_read_it():
+    sessions = [session(f"{n}", (60 * n, 9000, 0), (60 * n + 20, 500, 9000)) for n in range(5)]
+    assert causes(*sessions)["unknown"] == 9000  # only the first, which had no earlier one to read
+
+
+def test_a_guess_that_the_cache_contradicts_explains_nothing():
+    assert causes(session("a", (0, 9000, 0), (30, 9500, 0), (60, 10_000, 0), (900, 10_500, 0))) == {"unknown": 39_000}
+
+
+def test_where_many_guesses_fail_a_lone_call_is_not_called_single_use():
+    broken = session("a", (0, 9000, 0), (30, 9500, 0), (60, 10_000, 0), (90, 10_500, 0))
+    assert set(causes(broken, session("b", (100, 30_000, 0)))) == {"unknown"}
+
+
+def test_an_automatic_caches_sizes_differ_by_their_questions():
+    turns = [(0, 20_300), (900, 20_100), (1800, 20_250)]
+    records = [call(at, 0, uncached=tokens, session="a", model=GPT) for at, tokens in turns]
+    assert tokens_by_cause(records)["expired", None] == 2 * 20_100
+
+
+def test_a_very_long_conversation_is_followed_to_its_end():
+    turns = [(0, 9000, 0), *((n, 100, 8900 + 100 * n) for n in range(5, 605))]
+    turns[1] = (5, 500, 9000)
+    assert causes(session("a", *turns, (2000, 69_500, 0)))["expired"] == 69_400
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT])
+def test_a_burst_is_priced_from_sizes_alone(model):
+    def records(fixed):
+        return billed((at, sent, {"session": f"{at // 100}"}) for at, sent in App(model).fan_out(fixed))
+
+    best = diagnosed({key: each[key] for key in each if key != "request"} for each in records(False)).what_if[0]
+    assert best.change == "stagger"
+    assert best.gain_usd == pytest.approx(dollars(records(False)) - dollars(records(True)), rel=0.1)
