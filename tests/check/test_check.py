@@ -8,7 +8,20 @@ from typer.testing import CliRunner
 from cachemeter import UserError
 from cachemeter.check import assert_cacheable
 from cachemeter.cli import app as cli
-from tests.diagnosis.faults import BOTH, CLAUDE, FAULTS, GPT, HEALTHY, MARKER, App, prose, request, text, tool, with_line
+from tests.diagnosis.faults import (
+    BOTH,
+    CLAUDE,
+    FAULTS,
+    GPT,
+    HEALTHY,
+    MARKER,
+    App,
+    prose,
+    request,
+    text,
+    tool,
+    with_line,
+)
 from tests.diagnosis.priced import START
 
 MANUAL = App().manual
@@ -21,7 +34,9 @@ def run(tmp_path, monkeypatch):
 
     def run(requests, *options, **environment):
         (tmp_path / "requests.jsonl").write_text("".join(json.dumps(each) + "\n" for each in requests))
-        return CliRunner().invoke(cli, ["check", "requests.jsonl", *options], env={"GITHUB_ACTIONS": None} | environment)
+        return CliRunner().invoke(
+            cli, ["check", "requests.jsonl", *options], env={"GITHUB_ACTIONS": None} | environment
+        )
 
     return run
 
@@ -139,7 +154,9 @@ def test_a_run_of_tool_calls_is_one_position_of_the_lookback():
     uses = [{"type": "tool_use", "id": f"{n}", "name": "tool_0", "input": {}} for n in range(30)]
     results = [{"type": "tool_result", "tool_use_id": f"{n}", "content": "done"} for n in range(30)]
     turns = [[prose("task", 200)], [prose("task", 200), uses, results]]
-    first, second = assert_cacheable(request(CLAUDE, MANUAL, each, [tool(0)], mark_last=True) for each in turns).requests
+    first, second = assert_cacheable(
+        request(CLAUDE, MANUAL, each, [tool(0)], mark_last=True) for each in turns
+    ).requests
     assert second.read_tokens == first.written_tokens
 
 
@@ -170,7 +187,10 @@ def test_a_body_that_names_no_model_needs_one(run, findings):
 def test_each_request_may_be_a_file_of_its_own(tmp_path):
     for name, body in zip("ab", FOR_TWO_USERS, strict=True):
         (tmp_path / name).write_text("\n" + json.dumps(body, indent=2), encoding="utf-8-sig", newline="\r\n")
-    codes = [CliRunner().invoke(cli, ["check", *(str(tmp_path / name) for name in names)]).exit_code for names in ("ab", "aa")]
+    codes = [
+        CliRunner().invoke(cli, ["check", *(str(tmp_path / name) for name in names)]).exit_code
+        for names in ("ab", "aa")
+    ]
     assert codes == [1, 0]
 
 

@@ -12,7 +12,11 @@ from tests.harness import NOW
 def pair(document, writer_marks=True):
     """One route classifies each document, and another summarises it ten seconds later."""
     return billed(
-        (NOW - START - 3000 + 60 * n + delay, request(CLAUDE, document(n), [route], mark_system=marks), {"route": route})
+        (
+            NOW - START - 3000 + 60 * n + delay,
+            request(CLAUDE, document(n), [route], mark_system=marks),
+            {"route": route},
+        )
         for n in range(30)
         for route, delay, marks in (("classify", 0, writer_marks), ("summarise", 10, True))
     )

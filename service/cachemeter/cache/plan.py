@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cachemeter.cache.layout import Breakpoint, Layout
 from cachemeter.cache.replay import foretell
 from cachemeter.cache.tree import Lookup
-from cachemeter.economics import catalogue
+from cachemeter.economics.catalogue import Catalogue
 from cachemeter.economics.figures import Figures, Verdict, figures
 from cachemeter.economics.rates import Rates, break_even_hit_rate
 from cachemeter.economics.totals import Totals
@@ -123,7 +123,7 @@ def lasting(rates: Rates, ttl: int) -> Rates:
 
 def output_price(model: str, prompt_tokens: int, at: float) -> float | None:
     """Dollars a million output tokens. Only a plan needs it: caching changes nothing but the input."""
-    listing = catalogue.find(model)
+    listing = Catalogue().find(model)
     if listing is None:
         return None
     try:

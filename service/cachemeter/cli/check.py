@@ -55,13 +55,17 @@ def _values(paths: list[Path], encoding: str) -> Iterator[tuple[str, int, object
     from cachemeter.files import json_text, sources
 
     try:
-        encoding = codecs.lookup(encoding).name.replace("utf-8", "utf-8-sig").replace("-sig-sig", "-sig")
+        encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        "".encode(encoding)  # some codecs are not for text
     except LookupError:
         raise UserError("--encoding must be a name such as utf-8, utf-16 or cp1252") from None
     for file in (file for path in paths for file in sources.find([path])):
         name, found = sources.label(file.path), False
         with sources.opened(file.path, encoding) as text:
-            for line, value in json_text.records(text.readline(json_text.CHUNK), text, 1):
+            first_line = 1
+            while (head := text.readline(json_text.CHUNK)).isspace():
+                first_line += 1
+            for line, value in json_text.records(head, text, first_line):
                 if isinstance(value, Exception):
                     raise UserError(f"{name}, line {line}: {value}")
                 found = True

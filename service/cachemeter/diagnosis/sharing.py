@@ -57,7 +57,11 @@ class _Entries:
         for use in reversed(self._left.get((call.rates.model, call.read), ())):
             if use.call.at + self.lifetime < call.at:
                 return None
-            if use.call.at <= call.at and use.call is not call and (not reader.hashes or reader.hashes.startswith(use.marked)):
+            if (
+                use.call.at <= call.at
+                and use.call is not call
+                and (not reader.hashes or reader.hashes.startswith(use.marked))
+            ):
                 return use
         return None
 

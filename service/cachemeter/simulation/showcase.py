@@ -11,7 +11,7 @@ from typing import Any
 
 from cachemeter.simulation.provider import Record, records
 from cachemeter.simulation.workload import Workload, arrivals, requests
-from cachemeter.times import DAY, HOUR, MINUTE, WEEK
+from cachemeter.times import DAY, HOUR, WEEK
 
 OPUS, HAIKU = "claude-opus-4-6", "claude-haiku-4-5"
 
