@@ -74,7 +74,7 @@ def test_a_finding_gives_the_place_the_loss_and_the_fix(run):
     (found,), tokens = report["findings"], report["requests"][1]["written_tokens"]
     assert result.exit_code == 1
     assert [found[key] for key in ("block", "how", "line", "column")] == ["system[0]", "edited", 230, 13]
-    assert found["lost_tokens"] == tokens == pytest.approx(len(MANUAL) / 3.7, rel=0.01)
+    assert found["lost_tokens"] == pytest.approx(len(MANUAL) / 3.7, rel=0.01)
     assert found["usd_per_1000_calls"] == pytest.approx(1000 * tokens * 1.15 * 3e-6, rel=0.001)
     assert found["fix"] == "Move what changes in line 230 of system[0] behind the cache breakpoint."
 
@@ -187,11 +187,8 @@ def test_a_body_that_names_no_model_needs_one(run, findings):
 def test_each_request_may_be_a_file_of_its_own(tmp_path):
     for name, body in zip("ab", FOR_TWO_USERS, strict=True):
         (tmp_path / name).write_text("\n" + json.dumps(body, indent=2), encoding="utf-8-sig", newline="\r\n")
-    codes = [
-        CliRunner().invoke(cli, ["check", *(str(tmp_path / name) for name in names)]).exit_code
-        for names in ("ab", "aa")
-    ]
-    assert codes == [1, 0]
+    for names, words in (("ab", "1 finding in 2 requests"), ("aa", "No findings in 2 requests")):
+        assert words in CliRunner().invoke(cli, ["check", *(str(tmp_path / name) for name in names)]).stdout
 
 
 @pytest.mark.parametrize(

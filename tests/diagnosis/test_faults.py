@@ -4,6 +4,7 @@ Set SWEEP=20 to try that many more apps of other sizes.
 """
 
 import os
+import re
 from itertools import pairwise
 
 import pytest
@@ -102,17 +103,18 @@ def test_a_clock_and_no_marker_are_fixed_together():
 def test_instructions_that_share_a_string_with_a_new_document_get_a_block_of_their_own():
     app = App()
 
-    def traffic(fixed):
+    def traffic(split=None):
         def make(n):
-            rules, document = prose("rules", 200), prose(f"document {n}", 400)
-            parts = [text(rules, marked=True), text(document)] if fixed else [text(f"{rules}\n{document}")]
-            return request(CLAUDE, "Review this.", [parts], mark_system=False)
+            lines = f"{prose('rules', 200)}\n{prose(f'document {n}', 400)}".splitlines(keepends=True)
+            parts = [text("".join(lines[:split]), marked=True), text("".join(lines[split:]))]
+            return request(CLAUDE, "Review this.", [parts if split else "".join(lines)], mark_system=False)
 
         return billed(app.each_call(make))
 
-    best = diagnosed(traffic(False)).what_if[0]
-    assert "lines of messages[0].content[0], as a block of their own" in best.detail
-    assert best.gain_usd == approx(dollars(traffic(False)) - dollars(traffic(True)), rel=0.1)
+    best = diagnosed(traffic()).what_if[0]
+    split = int(re.search(r"first (\d+) lines of messages\[0\].content\[0\], as a block of their own", best.detail)[1])
+    assert 160 < split <= 200
+    assert best.gain_usd == approx(dollars(traffic()) - dollars(traffic(split)), rel=0.05)
 
 
 def test_a_marker_that_the_provider_never_sees():

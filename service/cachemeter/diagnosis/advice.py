@@ -56,6 +56,8 @@ def predicate(finding: Finding, example: Observation) -> str:
         if finding.lines:
             return f"follow a change in {line_words(finding.lines)} of {block}, which loses {behind}"
         return f"follow {_CHANGES.get(finding.how, 'a change in {}').format(block)}, which sits in front of {behind}"
+    if finding.cause == "unmarked" and block:
+        return f"{_PREDICATES['unmarked']} (they end {'at' if '[' in block else 'among the'} {block})"
     if finding.cause == "unknown" and finding.needs is None:
         return "were missed though nothing had changed: this provider's cache is best effort"
     return _PREDICATES[finding.cause].format(minimum=rules.min_tokens, lookback=rules.lookback)

@@ -16,6 +16,6 @@ def router(service: Service, reads: Reads) -> APIRouter:
     @api.get("/diagnosis", responses=returns(Diagnosis))
     async def get_diagnosis(route: Route, window: Window) -> Response:
         """Why the route's cache misses, and what each change would have saved."""
-        return await reads.answer(lambda s: reports.diagnosis(s, route, *window))
+        return await reads.answer(lambda s: reports.diagnosis(s, route, *window), heavy=True)
 
     return api
