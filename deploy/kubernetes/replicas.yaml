@@ -32,7 +32,7 @@ spec:
             - secretRef: { name: cachemeter }
           ports:
             - { name: cachemeter, containerPort: 8722 }
-          startupProbe: # migrations run first
+          startupProbe:
             httpGet: { path: /healthz, port: cachemeter }
             periodSeconds: 2
             failureThreshold: 150

@@ -118,7 +118,6 @@ def rewrite_calls(on_postgresql: bool) -> None:
         sa.Column("miss_reason", sa.Text),
         sa.Column("prefix", sa.LargeBinary),
         sa.PrimaryKeyConstraint("route", "at", "key", name="calls_by_time"),
-        sqlite_with_rowid=False,
     )
     unchanged = listed("{}", ("route", "at", "key", "tariff", *TOKENS, "timed", "session", "region", "ttft_ms"))
     op.execute(f"""

@@ -54,6 +54,7 @@ tariffs = Table(
     *_required(Text, "writes"),
 )
 
+# On SQLite it has a rowid. Without one, each row of over 1,000 bytes would take a further page.
 calls = Table(
     "calls",
     metadata,
@@ -71,7 +72,6 @@ calls = Table(
     Column("prefix", LargeBinary),
     PrimaryKeyConstraint("route", "at", "key", name="calls_by_time"),
     Index("calls_by_key", "route", "key", unique=True),
-    sqlite_with_rowid=False,
 )
 
 # The calls of each `grain` seconds from `start`, added up in the commit that stores them.
