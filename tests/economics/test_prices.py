@@ -182,3 +182,9 @@ def test_lifetimes_and_providers_cannot_multiply_the_tariffs():
     prices = Prices(Settings())
     records = [call(write=1, cache_ttl=f"{n}m", provider=f"host-{n}") for n in range(1, 1441)]
     assert len({prices.tariff(read, read.model) for read in read_records(records, None, NOW).calls}) == 6
+
+
+def test_writes_to_a_server_of_ones_own_are_free():
+    usage = {"prompt_tokens": 900, "prompt_tokens_details": {"cached_tokens": 0, "created_cache_tokens": 800}}
+    rates = rates_of({"route": "r", "model": "Qwen/Qwen3-32B", "usage": usage})
+    assert (rates.price, rates.write, rates.automatic) == (None, 1, True)

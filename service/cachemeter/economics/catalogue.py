@@ -98,11 +98,14 @@ class Catalogue:
         provider = self._provider(hint)
         return provider.id if provider else ""
 
+    def is_self_hosted(self, model: str, provider: str) -> bool:
+        gateway_prefix = model.partition("/")[0] if "/" in model else ""
+        return SELF_HOSTED in (provider, self.provider_id(gateway_prefix))
+
     def find(self, model: str, provider: str = "") -> Listing | None:
-        name = model.lower().replace(" ", "-")
-        if provider == SELF_HOSTED or ("/" in name and self.provider_id(name.partition("/")[0]) == SELF_HOSTED):
+        if self.is_self_hosted(model, provider):
             return None
-        return self._first(self._candidates(name, provider))
+        return self._first(self._candidates(model.lower().replace(" ", "-"), provider))
 
     def makers_id(self, model: str) -> str | None:
         """What the model's own maker calls it."""
@@ -143,10 +146,6 @@ class Catalogue:
 
     def _makers(self, model: str) -> list[Provider]:
         return [maker for maker in self._providers if maker.model_match and maker.model_match.is_match(model)]
-
-
-def find(model: str) -> Listing | None:
-    return Catalogue().find(model)
 
 
 def kept_fresh(settings: Settings) -> AbstractContextManager[object]:

@@ -27,9 +27,9 @@ class Families(msgspec.Struct, forbid_unknown_fields=True):
     other: Family
     family: list[Family]
 
-    def of(self, names: str, listed: bool) -> Family:
+    def of(self, names: str, known: bool) -> Family:
         matching = (family for family in self.family if re.search(family.match, names.lower()))
-        return next(matching, self.other if listed else self.unknown)
+        return next(matching, self.other if known else self.unknown)
 
 
 FAMILIES = msgspec.convert(

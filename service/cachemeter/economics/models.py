@@ -19,7 +19,8 @@ class Model:
         own = tables.get(name.lower())
         real_name = own.same_as if own and own.same_as else name
         self.listing = listing = catalogue.find(real_name, provider)
-        self._family = FAMILIES.of(f"{real_name} {listing.id if listing else ''}", listed=bool(listing))
+        known = bool(listing) or catalogue.is_self_hosted(real_name, provider)
+        self._family = FAMILIES.of(f"{real_name} {listing.id if listing else ''}", known)
 
         names = [catalogue.makers_id(real_name), listing and listing.id, real_name, name]  # the most specific last
         named = [tables[key] for key in dict.fromkeys(n.lower() for n in names if n) if key in tables]
@@ -32,7 +33,7 @@ class Model:
             ModelSettings().model_copy(update=overrides),
         )
         # Whether only its calls can tell if its cache is automatic.
-        self.told_by_calls = not (listing or self._family.needs_marker or any(table.write for table in named))
+        self.told_by_calls = not (known or self._family.needs_marker or any(table.write for table in named))
 
     @property
     def change_days(self) -> set[date]:
