@@ -24,7 +24,7 @@ from tests.programs import Server, until
 ROUTES = (10, 2000)
 CALLS_A_ROUTE = 42
 CALLS_OF_THE_OPENED = 5000
-ROUNDS = 5
+ROUNDS = 3
 INGEST_TIME = 2  # seconds in each round
 PAGES = {
     "overview": ("/", ".routes tbody tr"),
