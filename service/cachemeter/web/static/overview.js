@@ -24,7 +24,10 @@ export async function load({ span, label, by }) {
   const chosen = alerts.filter((alert) => label.every((pair) => hasLabel(alert, pair)));
   const open = new Map(chosen.map((alert) => [alert.route, []]));
   for (const alert of chosen) if (alert.state !== "resolved") open.get(alert.route).push(alert);
-  const withAlerts = (row) => ({ ...row, alerts: (row.routes ?? [row.route]).flatMap((route) => open.get(route) ?? []) });
+  const withAlerts = (row) => ({
+    ...row,
+    alerts: (row.routes ?? [row.route]).flatMap((route) => open.get(route) ?? []),
+  });
   return { rows: figures.routes.map(withAlerts), total: figures.total, alerts: chosen, deliveries, fleet };
 }
 
@@ -85,7 +88,8 @@ function totals(total, alerts) {
     tile(
       "Lost to caching",
       h("span", { class: total.lost_usd ? "bad" : null }, dollars(total.lost_usd)),
-      `on ${counted(total.routes_losing, "route")}` + (unpricedLosers ? `; ${unpricedLosers} more on unpriced calls` : ""),
+      `on ${counted(total.routes_losing, "route")}` +
+        (unpricedLosers ? `; ${unpricedLosers} more on unpriced calls` : ""),
     ),
     tile(
       "Input cost",
@@ -121,7 +125,10 @@ function routeList(rows, by, labels) {
 }
 
 function flags({ alerts }) {
-  return [alerts.slice(0, 2).map(alertFlag), alerts.length > 2 && h("span.flag.quiet", `and ${alerts.length - 2} more`)];
+  return [
+    alerts.slice(0, 2).map(alertFlag),
+    alerts.length > 2 && h("span.flag.quiet", `and ${alerts.length - 2} more`),
+  ];
 }
 
 function routeCell(row) {

@@ -76,7 +76,8 @@ export function notice(tone, title, ...text) {
 
 /** Buttons of which one is pressed. `choices` has each one's label under its value. */
 export function tabs(label, choices, chosen, onChoice) {
-  const tab = ([value, text]) => h("button", { "aria-pressed": value === chosen, onclick: () => onChoice(value) }, text);
+  const tab = ([value, text]) =>
+    h("button", { "aria-pressed": value === chosen, onclick: () => onChoice(value) }, text);
   return h("div.tabs", { role: "group", "aria-label": label }, Object.entries(choices).map(tab));
 }
 

@@ -1,4 +1,4 @@
-// What to fix first. The list is always of the last 7 days, and is never an all-clear for a route that was not examined.
+// What to fix first. The list is always of the last 7 days, and names the routes that it cannot speak for.
 
 import { SlowAnswer } from "./api.js";
 import { CAUSES } from "./diagnosis.js";
@@ -17,12 +17,15 @@ const evidence = ({ gain_usd: gain, gain_tokens: tokens, requests, since }) =>
 export function savingsTile() {
   const label = "Could be saved";
   if (!savings.value) return tile(label, dollars(null), savings.error ? "could not be loaded" : "working it out…");
-  const { savings: changes, unexamined, routes, total_usd_per_month: total } = savings.value;
+  const { savings: changes, unexamined, routes, pending, total_usd_per_month: total } = savings.value;
   if (changes.length) {
-    return tile(label, h("span.accent", dollars(total)), `a month, by ${counted(changes.length, "change")}`);
+    const note = `a month, by ${counted(changes.length, "change")}${pending ? " found so far" : ""}`;
+    return tile(label, h("span.accent", dollars(total)), note);
   }
   if (unexamined.length) return tile(label, dollars(null), `${counted(unexamined.length, "route")} not examined`);
-  return routes ? tile(label, dollars(total), "no change is worth making") : tile(label, dollars(null), "no recent calls");
+  return routes
+    ? tile(label, dollars(total), "no change is worth making")
+    : tile(label, dollars(null), "no recent calls");
 }
 
 /** `matches` is the reader's filter. */
@@ -36,7 +39,12 @@ export function whatToFixFirst(matches) {
   const [shown, more] = paged("changes", changes, 5, 20);
   const dearest = value.savings[0]?.gain_usd_per_month;
   const aside = error ? `As of ${moment(answeredAt)}` : "A month, at the pace of the last 7 days";
-  const list = shown.length ? h("ol.savings", shown.map((saving) => change(saving, dearest))) : nothing(value);
+  const list = shown.length
+    ? h(
+        "ol.savings",
+        shown.map((saving) => change(saving, dearest)),
+      )
+    : nothing(value);
   return card(title, aside, list, more, unexamined.length > 0 && notExamined(unexamined, !shown.length));
 }
 
