@@ -11,15 +11,26 @@ export function asksForStream(json: string): boolean {
   return /"stream"\s*:\s*true/.test(json);
 }
 
-/** The body that asks for the usage, or undefined if the app's own will do. */
-export function withUsageAsked(json: string): string | undefined {
+/** The parts of the body that asks for the usage, or undefined if the app's own will do. */
+export function withUsageAsked(json: string): string[] | undefined {
   const streamFields = json.match(/"stream(_options"|"\s*:\s*true)/g) ?? []; // one pass over a body of megabytes
   if (!streamFields.some(asksForStream)) return undefined;
-  if (streamFields.every(asksForStream)) return json.replace("{", '{"stream_options":{"include_usage":true},');
+  if (streamFields.every(asksForStream)) {
+    return ['{"stream_options":{"include_usage":true},', json.slice(json.indexOf("{") + 1)];
+  }
   if (/"include_usage"\s*:\s*true/.test(json)) return undefined;
   const body = parsed(json);
   if (!isObject(body)) return undefined;
-  return JSON.stringify({ ...body, stream_options: { ...fieldsOf(body.stream_options), include_usage: true } });
+  return [JSON.stringify({ ...body, stream_options: { ...fieldsOf(body.stream_options), include_usage: true } })];
+}
+
+/** Joining them as text first would cost one more copy of the whole prompt. */
+export function joinAsBytes(parts: string[]): Buffer {
+  const mostBytesPerCharacter = 3;
+  const bytes = Buffer.allocUnsafe(parts.reduce((sum, part) => sum + part.length, 0) * mostBytesPerCharacter);
+  let length = 0;
+  for (const part of parts) length += bytes.write(part, length);
+  return bytes.subarray(0, length);
 }
 
 /** Whether a status is how gateways answer a field that they do not know, or a body that was changed after signing. */

@@ -2,7 +2,7 @@
 
 import { endpointAt, fieldsInHeaders, hasPrompt } from "./apis";
 import { Call } from "./call";
-import { asksForStream, mayBeRefusal, serverOf, withUsageAsked } from "./chat-usage";
+import { asksForStream, joinAsBytes, mayBeRefusal, serverOf, withUsageAsked } from "./chat-usage";
 import type { Fingerprinter } from "./fingerprinter";
 import type { Fields } from "./formats/json";
 import { AmazonEventStream, type Framer, ServerSentEvents, WholeBody } from "./framing";
@@ -61,7 +61,9 @@ export function meteredFetch(given: Fetch, { recorder, fingerprinter, currentTag
     if (asking) {
       const headers = new Headers(init?.headers ?? (input instanceof Request ? input.headers : {}));
       headers.delete("content-length");
-      const response = await send(input, { ...init, headers: Object.fromEntries(headers), body: asking });
+      // An app's own fetch may count on the text that its SDK gives it.
+      const changed = send === globalThis.fetch ? joinAsBytes(asking) : asking.join("");
+      const response = await send(input, { ...init, headers: Object.fromEntries(headers), body: changed });
       if (!mayBeRefusal(response.status)) return { response, askedForUsage: true };
       await response.arrayBuffer().catch(() => {}); // frees its connection
     }

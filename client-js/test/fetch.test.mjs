@@ -25,7 +25,11 @@ import {
 
 const SSE = { "content-type": "text/event-stream" };
 const AMAZON = { "content-type": "application/vnd.amazon.eventstream" };
-const CHAT_STREAM = { model: GPT, messages: [{ role: "user", content: SECRET }], stream: true };
+const CHAT_STREAM = {
+  model: GPT,
+  messages: [{ role: "user", content: `${SECRET} ${"語".repeat(500)}` }],
+  stream: true,
+};
 const { events: CHAT_EVENTS } = chat("chat", { stream_options: { include_usage: true } });
 
 /** The response of a metered `fetch` whose provider's body is `source`. */
@@ -270,7 +274,7 @@ test("asking for usage keeps the rest of the request, and is only for Chat strea
     ["/chat/completions", quoting, undefined],
     ["/responses", CHAT_STREAM, undefined],
   ]) {
-    const headers = { authorization: "key", "content-length": `${JSON.stringify(request).length}` };
+    const headers = { authorization: "key", "content-length": `${Buffer.byteLength(JSON.stringify(request))}` };
     await (await post(path, request, { headers })).text();
     const seen = provider.requests.at(-1);
     assert.deepEqual(JSON.parse(seen.body), stream_options ? { ...request, stream_options } : request);
@@ -403,4 +407,11 @@ test("InvokeModel's streams are read in each model's own format, and its embeddi
     [messages("id"), converse(), chat("id")].map(({ reply }) => reply.usage),
   );
   assert.deepEqual([records[0].model, warnings], [CLAUDE, []]);
+});
+
+test("the app's own fetch gets a body that asks for usage as text", async (t) => {
+  const { meter } = await setUp(t);
+  const fetch = t.mock.fn(async () => new Response("", { status: 500 }));
+  await meter.fetch({ fetch })("http://provider.test/chat/completions", { method: "POST", body: '{"stream":true}' });
+  assert.equal(fetch.mock.calls[0].arguments[1].body, '{"stream_options":{"include_usage":true},"stream":true}');
 });
