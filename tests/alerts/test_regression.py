@@ -127,6 +127,21 @@ def test_a_partial_fault_stays_one_alert_all_day(draw):
     assert [alert.state for alert in regressions(calls)] == ["firing"]
 
 
+def test_pods_that_miss_for_whole_sessions_do_not_make_it_flap(draw):
+    calls, fix = healthy(draw), FALL + 5 * HOUR
+    for at in arrivals(draw, FALL, fix, 6 / 8):
+        hit_rate = draw.choice([0, 0.92, 0.92])
+        calls += [priced(at + 30 * turn, draw.random() < hit_rate) for turn in range(8)]
+    *first, last = regressions(calls + steady(draw, fix, fix + 1.5 * HOUR, 0.92))
+    assert len(first) <= 1 and last.starts_at < FALL + 2 * HOUR and fix < last.ends_at
+
+
+def test_a_fall_that_comes_back_takes_longer_to_resolve(draw):
+    stretches = [(0, 10, 0), (10, 40, 1), (40, 50, 0), (50, 70, 1), (70, 80, 0), (80, 150, 1)]
+    calls = [c for start, end, rate in stretches for c in steady(draw, FALL + start * 60, FALL + end * 60, rate)]
+    assert [alert.state for alert in regressions(healthy(draw) + calls)] == ["resolved"] * 2
+
+
 def test_a_canary_is_named_priced_and_resolves_when_it_is_withdrawn(draw):
     calls = healthy(draw, release="v1") + steady(draw, FALL, FALL + 3 * HOUR, 0.92, 5.4, release="v1")
     (alert,) = regressions(calls + steady(draw, FALL, FALL + 2 * HOUR, 0, 0.6, release="v2"))

@@ -16,7 +16,8 @@ from cachemeter.times import MINUTE
 
 THRESHOLD = 16
 RECOVERY_THRESHOLD = 12
-CEILING = 20  # so that the sum falls soon after a fix, however long the fault lasted
+SLOW_RECOVERY_THRESHOLD = 50  # for a fault that has lulls, such as one that takes whole sessions on some of the pods
+CEILING = 1.25  # times the threshold, so that the sum falls soon after a fix, however long the fault lasted
 
 # Calls that are sent together miss together, so one slot says only so much.
 CALLS_PER_SLOT = 4
@@ -77,15 +78,15 @@ def fall(slots: Sequence[Slot], group: Group, baseline: Baseline, excuse_cold_ca
         healthy = _at_pace(usual.healthy, seen.pace / baseline.pace) if excuse_cold_calls else usual.healthy
         return _log_ratio(seen.hit_rate, healthy * usual.faulty / usual.healthy, healthy) if healthy else 0
 
-    return _accumulate((seen, evidence(seen)) for seen in observations)
+    return _accumulate(((seen, evidence(seen)) for seen in observations), THRESHOLD)
 
 
-def recovery(slots: Sequence[Slot], group: Group, baseline: Baseline, fallen_to: float) -> Run:
+def recovery(slots: Sequence[Slot], group: Group, baseline: Baseline, fallen_to: float, threshold: float) -> Run:
     """The same test the other way round. The slighter the fall was, the more calls it takes to rule out."""
     usual = _hit_rates(group, baseline)
     faulty = min(max(usual.faulty, fallen_to), 0.9 * usual.healthy)
     observations = observe(slots, group, baseline.lifetime)
-    return _accumulate((seen, _log_ratio(seen.hit_rate, usual.healthy, faulty)) for seen in observations)
+    return _accumulate(((seen, _log_ratio(seen.hit_rate, usual.healthy, faulty)) for seen in observations), threshold)
 
 
 def _hit_rates(group: Group, baseline: Baseline) -> Hypotheses:
@@ -112,11 +113,11 @@ def _log_ratio(hit_rate: float, suspected: float, assumed: float) -> float:
     return hit_rate * math.log(suspected / assumed) + (1 - hit_rate) * math.log((1 - suspected) / (1 - assumed))
 
 
-def _accumulate(steps: Iterable[tuple[Observation, float]]) -> Run:
+def _accumulate(steps: Iterable[tuple[Observation, float]], threshold: float) -> Run:
     total, onset, peak = 0.0, 0, 0.0
     for seen, evidence in steps:
         if total == 0:
             onset = seen.slot_start
-        total = min(max(total + min(seen.weight * evidence, EVIDENCE_PER_SLOT), 0), CEILING)
+        total = min(max(total + min(seen.weight * evidence, EVIDENCE_PER_SLOT), 0), CEILING * threshold)
         peak = max(peak, total)
     return Run(total, onset, peak)

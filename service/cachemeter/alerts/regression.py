@@ -18,6 +18,7 @@ from cachemeter.times import DAY, HOUR, WEEK
 from cachemeter.words import counted, percent
 
 LATEST_ARRIVAL = 7 * HOUR  # a fault whose last call is older than this is history
+RELAPSE_WITHIN = 6 * HOUR  # of an earlier fall
 
 # How many slots are read: at first, once those look doubtful, and to find the onset of a fault that arrived late.
 GLANCE, HORIZON, FAR_HORIZON = 20, 160, 960
@@ -117,20 +118,21 @@ def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
         return None
     slots = latest_slots(route.history, route.now, HORIZON)
     stretch = [slot for slot in slots if slot.start + SLOT > alert.since]
-    run = cusum.recovery(stretch, fall.group, fall.baseline, fall.hit_rate)
-    if len(stretch) == HORIZON and run.onset < stretch[GLANCE].start and run.evidence < cusum.RECOVERY_THRESHOLD:
+    needed = _evidence_to_resolve(route, alert, fall)
+    run = cusum.recovery(stretch, fall.group, fall.baseline, fall.hit_rate, needed)
+    if len(stretch) == HORIZON and run.onset < stretch[GLANCE].start and run.evidence < needed:
         longer = latest_slots(route.history, route.now, FAR_HORIZON, alert.since)
-        run = cusum.recovery(longer, fall.group, fall.baseline, fall.hit_rate)
+        run = cusum.recovery(longer, fall.group, fall.baseline, fall.hit_rate, needed)
 
     recovered = _calls_since(stretch, fall.group, run.onset)
     rate = percent(figures(usage_of(recovered)).token_hit_rate)
-    if run.evidence >= cusum.RECOVERY_THRESHOLD:
+    if run.evidence >= needed:
         return Resolution(f"its token hit rate is back at {rate}", until=max(run.onset, alert.since + SLOT))
     if gone_since := _gone_since(slots, fall.group, fall.share_of_calls):
         calls = f"calls of release {fall.group.release}" if fall.group.release else "large calls"
         return Resolution(f"it no longer has {calls}", until=gone_since)
 
-    recovering = run.evidence >= cusum.RECOVERY_THRESHOLD / 4
+    recovering = run.evidence >= needed / 4
     faulty = [slot for slot in stretch if not run.evidence or slot.start < run.onset]
     finding = describe_fall(route, slots, faulty, fall.group, fall.baseline, alert.release)
     if finding is None:
@@ -145,6 +147,12 @@ def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
     if finding.fall:  # the share stays as it was, since the few calls left of a withdrawn release would overstate it
         finding.fall.share_of_calls = fall.share_of_calls
     return replace(finding, since=alert.since, cost_usd=cost)
+
+
+def _evidence_to_resolve(route: RouteView, alert: Alert, fall: Fall) -> float:
+    partial = fall.hit_rate > fall.baseline.hit_rate / 2
+    relapse = any(alert.since - RELAPSE_WITHIN < dip.start < alert.since - SLOT for dip in route.state.dips)
+    return cusum.SLOW_RECOVERY_THRESHOLD if partial or relapse else cusum.RECOVERY_THRESHOLD
 
 
 def _recall_fall(route: RouteView, alert: Alert) -> Fall | None:
