@@ -148,3 +148,23 @@ def test_reading_one_route_takes_no_longer_among_many(tmp_path, clock):
         return len(steps)
 
     assert work_among(200) < 1.2 * work_among(2)
+
+
+def test_a_commit_of_new_calls_needs_no_look_up(start, clock, monkeypatch):
+    """Not even just after a race for a new name, which every fleet has when it starts."""
+    one, other = start(), start()
+    database, trips = one.service.store.database, []
+    commit = database.commit
+
+    def come_second(*arguments):
+        monkeypatch.setattr(database, "commit", commit)
+        other.ingest(call("another", read=1))
+        commit(*arguments)
+
+    monkeypatch.setattr(database, "commit", come_second)
+    one.ingest(call(read=1, release="1"))
+    monkeypatch.setattr(database, "_committer", lambda real=database._committer: trips.append(1) or real())
+    clock.now += 5
+    one.ingest([call(read=1, id=str(n), release="1", at=NOW - n * HOUR) for n in range(5)])
+    assert len(trips) == 1
+    assert {route: row["requests"] for route, row in one.routes().items()} == {"r": 6, "another": 1}

@@ -24,7 +24,7 @@ from cachemeter.times import MINUTE
 from cachemeter.usage.call import Call
 
 _ATTEMPTS = 50
-_LOOK_FIRST_FOR = 10  # seconds after a repeat, since repeats come in runs and a conflict wastes a whole commit
+_LOOK_FIRST_FOR = 5  # seconds after a repeat, since repeats come in runs and a conflict wastes a whole commit
 
 
 class Prepared(Struct):
@@ -77,23 +77,23 @@ class Ledger:
 
     def store(self, requests: Sequence[Prepared], now: float, deadline: float = math.inf) -> list[Receipt]:
         """Once this returns, the calls are on disk. None is stored after the deadline, by `time.monotonic`."""
-        attempts_left = _ATTEMPTS
+        attempts_left, look_first = _ATTEMPTS, time.monotonic() < self._look_first_until
         while True:
             try:
-                return self._attempt(requests, now, deadline)
+                return self._attempt(requests, now, deadline, look_first)
             except Conflict:
                 attempts_left -= 1
                 if not attempts_left or time.monotonic() > deadline:
                     raise
-                self._expect_repeats()
+                look_first = True
                 self._pruned_before = self._database.look_up(_Moment, _PRUNED_BEFORE)[0].at
 
-    def _attempt(self, requests: Sequence[Prepared], now: float, deadline: float) -> list[Receipt]:
+    def _attempt(self, requests: Sequence[Prepared], now: float, deadline: float, look_first: bool) -> list[Receipt]:
         batches = [request.entries for request in requests]
         steps: list[Step] = []
         removed: list[CountedCall] = []
         if has_spans := any(request.spans for request in requests):
-            revision = spans.revise(self._database, [request.spans for request in requests], now, self._looks_first())
+            revision = spans.revise(self._database, [request.spans for request in requests], now, look_first)
             if revision.had_spans:
                 self._expect_repeats()
             batches = [own + self.prepare(merged).entries for own, merged in zip(batches, revision.calls, strict=True)]
@@ -102,7 +102,7 @@ class Ledger:
 
         entries = [entry for batch in batches for entry in batch]
         self._numbering.number(entries, now)
-        taken = self._find_repeats(entries, now) - {row.key for row in removed}
+        taken = self._find_repeats(entries, now, look_first) - {row.key for row in removed}
         added, receipts = self._sort_out(batches, taken)
 
         buckets, dialect = tally.add_up(added), self._database.dialect
@@ -138,9 +138,9 @@ class Ledger:
             receipt.accepted = len(batch) - len(receipt.pruned) - receipt.duplicates
         return added, receipts
 
-    def _find_repeats(self, entries: list[Entry], now: float) -> set[int]:
+    def _find_repeats(self, entries: list[Entry], now: float, look_first: bool) -> set[int]:
         """The keys that are stored already, if there is reason to look."""
-        keys = [CallKey(entry.row.route, entry.row.key) for entry in entries] if self._looks_first() else []
+        keys = [CallKey(entry.row.route, entry.row.key) for entry in entries] if look_first else []
         if overflow := self._numbering.routes.overflow(now):  # a call may have come before its route was admitted
             keys += [CallKey(overflow, entry.row.key) for entry in entries]
         if stored := calls.find(self._database, keys):
@@ -153,9 +153,6 @@ class Ledger:
         if overflow := self._numbering.routes.overflow(now):
             keys += [CallKey(overflow, key_of(call)) for call in superseded]
         return calls.find(self._database, keys)
-
-    def _looks_first(self) -> bool:
-        return time.monotonic() < self._look_first_until
 
     def _expect_repeats(self) -> None:
         self._look_first_until = time.monotonic() + _LOOK_FIRST_FOR
