@@ -25,7 +25,7 @@ def check(records):
     for call in batch.calls:
         assert min(call.uncached, call.read, call.write_1h, call.write_12h) >= 0
         assert call.write >= call.write_1h + call.write_12h
-        assert PRICES.rates(PRICES.tariff(call, call.model)).write >= 1
+        assert PRICES.rates_of(call).write >= 1
         assert b"\0" not in f"{call.route}{call.model}{call.id}{call.session}{call.release}{call.region}".encode()
     assert all(note.reason.isprintable() for note in batch.rejected + batch.warnings)
 

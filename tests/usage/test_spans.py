@@ -271,9 +271,9 @@ def test_an_id_joins_a_span_with_a_named_route_to_one_without():
 
 def test_equal_reads_decide_between_the_spans_of_two_libraries():
     miss = {"gen_ai.usage.cache_read.input_tokens": 0}
-    calls = merged(span(1, "a", 1, 9, miss), span(2, "b", 2, 5, with_id("hit")), span(3, "c", 3, 6, miss))
-    assert [call.at for call in calls if not call.read] == [START + 3]
-    assert len(calls) == 2
+    outer = span(1, "a", 1, 9, miss | {"cachemeter.route": "qa"})
+    calls = merged(outer, span(2, "b", 2, 5), span(3, "c", 3, 6, miss))
+    assert {call.route: call.read for call in calls} == {"qa": 0, "app": 900}
 
 
 def test_seconds_to_the_first_chunk_become_milliseconds():
