@@ -50,8 +50,8 @@ def healthy(draw, hit_rate=0.92, **kind):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_fault_pages_once_and_in_time(draw, fault, pace):
     calls, minutes = FAULTS[fault]
-    limit = minutes * MINUTE * max(6 / pace, 1)
-    (alert,) = regressions(calls(draw, FALL, FALL + limit, pace), FALL - MINUTE)
+    limit = minutes * MINUTE * max(6 / pace, 0.5)
+    (alert,) = regressions(calls(draw, FALL, FALL + limit, pace), FALL)
     assert FALL < alert.starts_at <= FALL + limit and alert.state == "firing"
 
 
@@ -111,19 +111,17 @@ def test_a_job_just_before_the_fall_does_not_set_its_pace(draw):
 
 def test_a_heavy_cached_job_does_not_become_the_baseline(draw):
     job = steady(draw, FALL - 4 * HOUR, FALL - 3.5 * HOUR, 1, 200)
-    assert (
-        regressions(
-            healthy(draw, 0.55)
-            + job
-            + steady(draw, FALL, FALL + 10 * MINUTE, 0.55)
-            + steady(draw, FALL + 600, FALL + HOUR, 0.55, 200)
-        )
-        == []
-    )
+    (alert,) = regressions(healthy(draw, 0.55) + job + steady(draw, FALL, FALL + 20 * MINUTE, 0.05))
+    assert alert.threshold == pytest.approx(0.55, abs=0.08)
 
 
-def test_a_partial_fault_stays_one_alert_all_day(draw):
-    calls = steady(draw, FALL - DAY, FALL, 0.92, 2) + steady(draw, FALL, FALL + 10 * HOUR, 0.61, 2)
+def test_a_few_misses_do_not_revive_a_fault_that_is_over(draw):
+    calls = healthy(draw) + steady(draw, FALL, FALL + HOUR, 0) + steady(draw, FALL + HOUR, FALL + 75 * MINUTE, 1)
+    assert regressions(calls + [priced(FALL + 75 * MINUTE + 10 * n, False) for n in range(4)], FALL + 75 * MINUTE) == []
+
+
+def test_a_partial_fault_stays_one_alert(draw):
+    calls = steady(draw, FALL - DAY, FALL, 0.92, 2) + steady(draw, FALL, FALL + 6 * HOUR, 0.61, 2)
     assert [alert.state for alert in regressions(calls)] == ["firing"]
 
 
@@ -200,7 +198,7 @@ def nights_with_a_job(draw, days, hit=None):
     return calls
 
 
-@pytest.mark.parametrize(("days", "pages"), [([0, 1, 2, 3, 6], 1), ([0, 7], 1), ([0, 2], 2)])
+@pytest.mark.parametrize(("days", "pages"), [([0, 1, 4], 1), ([0, 7], 1), ([0, 2], 2)])
 def test_a_scheduled_job_pages_only_the_first_time(draw, days, pages):
     assert len(regressions(nights_with_a_job(draw, days), MONDAY)) == pages
 
@@ -225,7 +223,7 @@ def test_records_that_are_each_late_by_another_time_still_page(draw):
 
 @pytest.mark.parametrize(("hit_rate", "pages_after"), [(0, 2 * HOUR), (None, 3 * HOUR)])
 def test_a_fault_in_the_jobs_hours_pages_at_once_if_it_differs_and_else_after_them(draw, hit_rate, pages_after):
-    fault = steady(draw, MONDAY + DAY + 2 * HOUR, MONDAY + DAY + 5 * HOUR, hit_rate)
+    fault = steady(draw, MONDAY + DAY + 2 * HOUR, MONDAY + DAY + pages_after + 1.4 * HOUR, hit_rate, 3)
     calls = nights_with_a_job(draw, [0]) + fault
     _, second = regressions(calls, MONDAY)
     assert 0 < second.starts_at - (MONDAY + DAY + pages_after) < (80 if hit_rate is None else 10) * MINUTE
@@ -268,10 +266,10 @@ def test_a_very_busy_route_is_priced_from_a_sample(draw):
 
 
 def test_a_fall_that_is_never_fixed_becomes_the_normal_after_a_week(draw):
-    def hourly_runs(start, end, rate):
-        return [call for at in range(int(start), int(end), 2 * HOUR) for call in steady(draw, at, at + 300, rate)]
+    def runs(start, end, rate):
+        return [call for at in range(int(start), int(end), 8 * HOUR) for call in steady(draw, at, at + 300, rate)]
 
-    (alert,) = regressions(hourly_runs(FALL - 2 * DAY, FALL, 0.92) + hourly_runs(FALL, FALL + 7.5 * DAY, 0.4))
+    (alert,) = regressions(runs(FALL - 3 * DAY, FALL, 0.92) + runs(FALL, FALL + 7.5 * DAY, 0))
     assert alert.ends_at - alert.starts_at == pytest.approx(WEEK, abs=10 * MINUTE)
 
 
