@@ -2,16 +2,18 @@
 
 import logging
 import re
+import time
 from datetime import datetime
-from urllib.parse import urlsplit
 
 import httpx2
 import pytest
+from playwright.sync_api import expect
 from standardwebhooks import Webhook
 
 from cachemeter.notify.webhook import sign
-from cachemeter.times import DAY, HOUR, MINUTE
+from cachemeter.times import DAY, HOUR, MINUTE, floor
 from tests.harness import NOW, call, traffic
+from tests.page.programs import chromium
 from tests.programs import cachemeter, find, free_port, running, until
 from tests.receiver import HANG
 
@@ -265,18 +267,24 @@ def test_a_removed_channels_deliveries_are_given_up(start, receiver):
     assert (given_up["state"], given_up["answer"]) == ("refused", "the channel is no longer configured")
 
 
-@sqlite_only
-def test_the_link_in_each_channels_message_opens_the_routes_page_and_its_figures(start, receiver):
-    app = start("".join(channel(kind, receiver.url) for kind in KINDS))
-    app.ingest(losing())
-    app.tick(2)
-    webhook, alertmanager, slack, pagerduty = (post.json for post in receiver.taken)
+def test_the_link_in_each_channels_message_opens_the_fault_and_not_the_week(serve, receiver):
+    server = serve('evaluate_every = "500ms"\n' + "".join(channel(kind, receiver.url) for kind in KINDS))
+    fall = floor(time.time() - HOUR, HOUR)
+    calls = traffic(ROUTE, 0.92, 720, fall - 2 * HOUR, fall) + traffic(ROUTE, 0, 123, fall, fall + 1230)
+    server.http.post("/v1/usage", json=calls)
+    until(lambda: len({post.path for post in receiver.taken}) == len(KINDS), seconds=60)
+    webhook, alertmanager, slack, pagerduty = (
+        next(post.json for post in receiver.taken if post.path.startswith(f"/{kind}")) for kind in KINDS
+    )
     in_slack = re.fullmatch(r"<(.*)\|.*>", slack["blocks"][-1]["text"]["text"])[1].replace("&amp;", "&")
     (link,) = {webhook["alerts"][0]["generatorURL"], alertmanager[0]["generatorURL"], in_slack, pagerduty["client_url"]}
-    query = urlsplit(link).query
-    assert "<html" in app.get(f"/?{query}").text
-    (row,) = app.get(f"/v1/routes?{query}").json()["routes"]
-    assert (row["route"], row["verdict"], row["requests"]) == (ROUTE, "losing", 100)
+    assert server.routes()[ROUTE]["verdict"] == "paying"
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(link)
+        for text in (ROUTE, "Losing", "123"):
+            expect(page.locator("body")).to_contain_text(text, timeout=30_000)
+        expect(page.locator("body")).not_to_contain_text("Paying")
 
 
 def test_a_dead_channel_delays_no_other(serve, receiver, clock):
