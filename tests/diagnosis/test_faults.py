@@ -6,10 +6,12 @@ Set SWEEP=20 to try that many more apps of other sizes.
 import os
 import re
 from itertools import pairwise
+from random import Random
 
 import pytest
 from pytest import approx
 
+from cachemeter.check import assert_cacheable
 from tests.diagnosis.faults import BOTH, CLAUDE, FAULTS, GPT, HEALTHY, App, prose, request, text, with_line
 from tests.diagnosis.priced import diagnosed
 from tests.diagnosis.provider import Claude, OpenAI, billed, dollars
@@ -90,6 +92,39 @@ def test_two_lines_that_change_are_both_moved():
     assert best.gain_usd == approx(dollars(traffic(False)) - dollars(traffic(True)), rel=0.1)
 
 
+def test_a_clock_behind_shuffled_tools_is_fixed_with_them():
+    app = App()
+    shuffled = zip(app.tool_order(fixed=False), app.clock(fixed=False), strict=True)
+    records = billed((at, sent | {"system": clocked["system"]}) for (at, sent), (_, clocked) in shuffled)
+    best = diagnosed(records).what_if[0]
+    assert re.fullmatch(
+        r"Send the tools in one order.*, and move what changes in lines 1 to \d+ of system.*", best.detail
+    )
+    assert best.gain_usd == approx(dollars(records) - dollars(billed(app.tool_order(fixed=True))), rel=0.1)
+
+
+def test_passages_that_are_retrieved_twice_by_chance_are_no_fault():
+    app = App()
+    traffic = app.each_call(
+        lambda n: request(CLAUDE, app.manual, [[text(prose(c, 30)) for c in Random(n).sample(range(30), 4)]])
+    )
+    assert diagnosed(billed(traffic)).summary == ""
+    assert_cacheable(sent for _, sent in traffic)
+
+
+def test_a_short_system_prompt_in_front_of_documents_is_no_fault():
+    app = App()
+    traffic = app.each_call(
+        lambda n: request(CLAUDE, prose(0, 35), [[text(prose(n // 4, 99), True), text(f"{n}?")]], mark_system=False)
+    )
+    assert diagnosed(billed(traffic)).summary == ""
+
+
+def test_a_fault_of_one_release_names_it():
+    traffic = [(at, sent, {"release": f"v{1 + (at >= 400)}"}) for at, sent in App().dropped_marker(fixed=False)]
+    assert "They are of release v2." in diagnosed(billed(traffic)).summary
+
+
 def test_a_clock_and_no_marker_are_fixed_together():
     app = App()
     records = billed(
@@ -145,6 +180,26 @@ def test_a_route_that_starts_to_cache_is_told_which_lifetime():
     best = diagnosed(records).what_if[0]
     assert best.detail == "Put a cache marker on system[0], with the 1h lifetime"
     assert best.gain_usd == approx(dollars(records) - dollars(billed(sparse([1200] * 20, "1h"))), rel=0.01)
+
+
+def test_a_clock_in_sparse_calls_is_fixed_together_with_the_lifetime():
+    app = App(calls=21)
+    records = billed((60 * at, sent) for at, sent in app.clock(fixed=False))
+    best = diagnosed(records).what_if[0]
+    assert best.change == "reorder" and best.detail.endswith("with the 1h lifetime")
+    assert best.gain_usd == approx(dollars(records) - dollars(billed(sparse([1200] * 20, "1h"))), rel=0.1)
+
+
+def test_a_clock_in_one_long_line_is_sent_to_check_and_not_turned_off():
+    app = App()
+    line = app.manual.replace("\n", " ")
+    diagnosis = diagnosed(billed(app.each_call(lambda n: request(CLAUDE, f"{n} {line}", ["Hi"]))))
+    assert "cachemeter check" in diagnosis.summary and diagnosis.what_if == []
+
+
+def test_a_fix_behind_a_prefix_that_is_missed_by_chance_is_discounted_once():
+    faulty, fixed = (billed(App(GPT, words=6).name(fixed), OpenAI(flakiness=0.3)) for fixed in (False, True))
+    assert diagnosed(faulty).what_if[0].gain_usd == approx(dollars(faulty) - dollars(fixed), rel=0.15)
 
 
 def test_a_longer_lifetime_and_keeping_warm_are_worth_what_they_bill():

@@ -18,7 +18,8 @@ from cachemeter.diagnosis.findings import Examination, Finding, examine
 from cachemeter.diagnosis.fixes import fixes_for
 from cachemeter.diagnosis.observations import SIZE_ERROR, Record
 from cachemeter.diagnosis.report import CauseName
-from cachemeter.economics.figures import figures
+from cachemeter.diagnosis.what_if import priced_fixes
+from cachemeter.economics.figures import Figures, figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import usage_of
 from cachemeter.times import HOUR
@@ -27,6 +28,8 @@ from cachemeter.usage.fingerprint import BlockKind
 FIRST_TOKEN = 0.5  # seconds; a request that follows another sooner than this was sent beside it
 MATERIAL = 0.02  # of what the requests cost
 LARGE = 1024  # tokens a request, which matter however many other requests there are
+MANY_REQUESTS = 10  # enough to judge a fix by its price
+WORTH_FIXING = 0.05  # of what they cost
 SHOWN = 40  # characters on each side of a change
 
 _NO_FAULT = ("first_use", "single_use", "unknown")
@@ -45,11 +48,14 @@ def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport
     numbers = {id(call): number for number, call in enumerate(calls)}
     examined = [numbers[id(observation.call)] for observation in examination.observations]
 
-    cost = figures(usage_of(calls)).effective_tokens
+    billed = figures(usage_of(calls))
+    cost = billed.effective_tokens
     problems = list(_refusals(requests))
     for finding in examination.findings:
         is_large = finding.cause != "unmarked" and finding.tokens >= LARGE * finding.requests
         if finding.cause in _NO_FAULT or examination.is_occasional(finding):
+            continue
+        if _may_repeat_by_chance(finding, examination) and not _pays_to_fix(finding, examination, billed):
             continue
         if is_large or finding.tokens >= MATERIAL * cost:
             problems.append(_problem(finding, examination, requests, examined, show))
@@ -61,6 +67,23 @@ def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport
         for number, (each, bill) in enumerate(zip(requests, bills, strict=True), 1)
     ]
     return CheckReport(rows, problems, list(dict.fromkeys(_notes(requests, lookups, examination))))
+
+
+def _may_repeat_by_chance(finding: Finding, examination: Examination) -> bool:
+    """Among many requests, some questions or retrieved passages are bound to come twice."""
+    miss = finding.misses[-1]
+    depth = miss.edit.start if miss.edit else miss.node.depth - 1 if miss.node else -1
+    in_messages = depth >= examination.observations[miss.index].lookup.layout.first_message
+    return (
+        finding.cause in ("prefix_changed", "unmarked")
+        and in_messages
+        and len(examination.observations) >= MANY_REQUESTS
+    )
+
+
+def _pays_to_fix(finding: Finding, examination: Examination, billed: Figures) -> bool:
+    changes = priced_fixes(fixes_for(finding, examination), examination, billed)
+    return any(change.gain_tokens >= WORTH_FIXING * billed.effective_tokens for change in changes)
 
 
 def _lookups(requests: Sequence[CheckedRequest]) -> list[Lookup]:
@@ -75,7 +98,8 @@ def _lookups(requests: Sequence[CheckedRequest]) -> list[Lookup]:
         if rates.automatic:
             breakpoints = (Breakpoint(end, max(rules.lifetime or 0, rates.ttl)),)
         layout = reading.layout([(end, sum(reading.sizes) / rules.bytes_per_token)], breakpoints, 0)
-        minimum = 0 if BlockKind.MEDIA in reading.kinds else rules.min_tokens  # its bytes say nothing of its tokens
+        may_be_far_longer = BlockKind.MEDIA in reading.kinds and not rates.automatic  # a file, for instance
+        minimum = 0 if may_be_far_longer else rules.min_tokens
         ready = at + FIRST_TOKEN if request.at and following and following.at else at
         lookups.append(Lookup(layout, rates, at, ready, (rates.model, request.account), minimum, rules.lookback))
     return lookups

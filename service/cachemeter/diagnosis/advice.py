@@ -50,9 +50,8 @@ def predicate(finding: Finding, example: Observation) -> str:
         return f"follow a change of the setting {block}, which loses {behind}"
     if finding.cause == "prefix_changed" and block:
         if finding.in_history:
-            return (
-                f"follow a change in earlier turns of the conversation ({finding.how} at {block}), which loses {behind}"
-            )
+            place = f" at {block}" if "[" in block else ""
+            return f"follow a change in earlier turns of the conversation ({finding.how}{place}), which loses {behind}"
         if finding.lines:
             return f"follow a change in {line_words(finding.lines)} of {block}, which loses {behind}"
         return f"follow {_CHANGES.get(finding.how, 'a change in {}').format(block)}, which sits in front of {behind}"

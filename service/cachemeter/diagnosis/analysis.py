@@ -42,8 +42,10 @@ def diagnose(
     examination = examine(_records(calls, context, sharing.values()), now)
     actual = figures(usage_of(calls))
     what_if = what_ifs(examination, actual, now)
-    causes = _causes(examination, what_if)
     open_questions = list(doubts(calls, examination, actual))
+    if any(doubt.rules_out_off for doubt in open_questions):
+        what_if = [change for change in what_if if change.change != "off"]
+    causes = _causes(examination, what_if, actual)
     window_requests = max(window_requests or 0, len(calls))
     these = f"the {counted(len(calls), 'call')} examined"  # an alert has no window beside it to say which
     if sharing:
@@ -80,13 +82,15 @@ def _records(
     return sorted(records, key=lambda each: (each.call.at, each.call.read, prompt_tokens(each.call)))
 
 
-def _causes(examination: Examination, what_if: Sequence[WhatIf]) -> list[Cause]:
+def _causes(examination: Examination, what_if: Sequence[WhatIf], actual: Figures) -> list[Cause]:
     total, causes = sum(finding.tokens for finding in examination.findings), []
     cured = {change.cause for change in what_if if change.gain > 0}
     for each in examination.findings:
         example, share = examination.observations[each.misses[-1].index], each.tokens / total
         words = f"{percent(share)} of the missed tokens {advice.predicate(each, example)}."
-        if each.needs or each.cause not in cured:
+        if each.cause != "first_use" and (release := examination.release_of(each)):
+            words += f" They are of release {release}."
+        if each.needs or (each.cause not in cured and _is_a_fault(each, examination, actual)):
             words += f" {advice.remark(each, example)}"
         causes.append(
             Cause(
@@ -124,8 +128,10 @@ def _summary(
         sentences = [cause.explanation for cause in faults[:1]]
     for doubt in open_questions[:1]:
         words = doubt.words or next(cause.explanation for cause in causes if cause.needs == doubt.needs)
-        if best and best.change == "off":  # what is not known may be worth more
-            sentences = [words, sentences[-1]]
+        if doubt.rules_out_off and not best:
+            sentences = [words]
+        elif best and best.change == "off":  # what is not known may be worth more
+            sentences = [words, f"Until then, this gains most. {sentences[-1]}"]
         elif doubt.needs != "calls" or not best:
             sentences.append(words)
     return " ".join(dict.fromkeys(sentences))
@@ -141,7 +147,8 @@ def _is_a_fault(finding: Finding, examination: Examination, actual: Figures) -> 
             if each.call.write > each.call.read
         )
         return wasted >= MATERIAL / 2 * actual.effective_tokens and wasted > 0
-    harmless = finding.cause == "first_use" or examination.is_occasional(finding)
+    # An edit or a missing marker has a priced fix. Unless that gains, the tokens repeat only by chance.
+    harmless = finding.cause in ("first_use", "unmarked") or bool(finding.edits)
     return not harmless and finding.tokens >= MATERIAL * actual.effective_tokens
 
 

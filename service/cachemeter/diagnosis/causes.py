@@ -12,7 +12,7 @@ from msgspec import Struct
 from cachemeter.cache.replay import Caches, Entry, read_step, typical_wait
 from cachemeter.cache.tree import Node, Path
 from cachemeter.diagnosis.edits import Edit
-from cachemeter.diagnosis.observations import Observation, missed
+from cachemeter.diagnosis.observations import SIZE_ERROR, Observation, missed
 from cachemeter.diagnosis.report import CauseName, Evidence
 from cachemeter.times import HOUR
 
@@ -159,6 +159,8 @@ class _History:
             return because("expired")
         if observation.reading is None:
             return because("unknown", "prefix")
+        if not exact and not call.read and not rules.best_effort and end < SIZE_ERROR * observation.min_tokens:
+            return because("too_short")  # its size is an estimate, and it may never have been stored
         if rules.best_effort:
             return because("unknown")
         return because("unknown", "region" if observation.reading.fingerprint.whole else "request")
@@ -178,15 +180,20 @@ class _History:
         if not node.depth:
             return
         block = reading.name(node.depth - 1) if node.depth <= len(reading.hashes) else "messages"
-        end, minimum = min(node.tokens, end), observation.min_tokens
-        marked = [each.depth for each in layout.breakpoints if each.depth <= node.depth]
+        end, minimum, automatic = min(node.tokens, end), observation.min_tokens, observation.call.rates.automatic
+        marked = [each.depth for each in layout.breakpoints if each.depth <= node.depth and not automatic]
         if observation.unheeded == "marker_ignored":
             yield Miss(index, "marker_ignored", end, node=node)
-        elif node.tokens >= minimum and not (observation.unheeded and node.depth in marked):
-            if not observation.call.rates.automatic:
-                yield Miss(index, "unmarked", end, block, node=node)
-        elif (marked and not observation.call.rates.automatic) or 2 * node.tokens >= minimum:
-            yield Miss(index, "too_short", end, block, node=node)
+        elif node.tokens < minimum or (observation.unheeded and node.depth in marked):
+            # Without a marker on it, a short prefix matters only if it is most of the prompt, and nearly long enough.
+            is_the_bulk = 2 * node.tokens >= max(minimum, self._paths[index].tokens)
+            if marked or (is_the_bulk and (automatic or not layout.breakpoints)):
+                yield Miss(index, "too_short", end, block, node=node)
+        elif not automatic:
+            head = layout.first_message
+            if 0 < head < node.depth and (head_tokens := round(sum(layout.sizes[:head]))) >= minimum:
+                yield Miss(index, "unmarked", min(head_tokens, end), reading.name(head - 1))
+            yield Miss(index, "unmarked", end, block, node=node)
 
     @staticmethod
     def _in_time(observation: Observation, sent: float | None) -> bool:

@@ -21,6 +21,7 @@ SAME_SIZE = 0.005
 class Doubt(NamedTuple):
     needs: Evidence
     words: str
+    rules_out_off: bool = False  # there is a way to find out that costs nothing
 
 
 def doubts(calls: Sequence[PricedCall], examination: Examination, actual: Figures) -> Iterator[Doubt]:
@@ -47,10 +48,12 @@ def _lookalikes(finding: Finding, examination: Examination) -> Iterator[Doubt]:
     if len(alike) >= max(2, finding.requests / 2):
         name, _, whole = alike[-1]
         cure = "Run `cachemeter check` on two requests" if whole else "Send `request` with each call"
+        name = f"Since release {release}, {name}" if (release := examination.release_of(finding)) else name
         yield Doubt(
             "request",
             f"{name} differs from call to call while its size stays the same, so it may hold one changing value, such"
             f" as the time. {cure} to find it.",
+            rules_out_off=whole,
         )
 
 

@@ -34,6 +34,7 @@ class Edit(Struct, gc=False):
     lines: tuple[int, int] | None
     versions: tuple[int, ...]  # the hashes of the parts that differ, in both calls
     lost: float  # the tokens behind the call's fork that it repeats
+    in_system_too: tuple[int, ...] = ()  # the same, of the system prompt behind a change of tools or settings
     sure: bool = True  # False where the blocks have no sizes, and the changed one may be the bulk of the prompt
 
 
@@ -111,14 +112,18 @@ def _described(
     if not reading or not earlier_reading or start >= min(len(reading.hashes), len(theirs.hashes)):
         return None
     kinds = ours.kinds[start], theirs.kinds[start]
-    if SETTINGS in kinds:
+    section: Section = "system" if start < ours.first_message else "messages"
+    in_system_too: tuple[int, ...] = ()
+    if SETTINGS in kinds or BlockKind.TOOL in kinds:
+        section = "settings" if SETTINGS in kinds else "tools"
+        in_system_too = tuple(
+            set(_parts(ours, "system", start, end)) ^ set(_parts(theirs, "system", start, earlier_end))
+        )
+    if section == "settings":
         setting = _changed_setting(observation, reading, earlier_reading)
-        return Edit(other, start, end, earlier_end, "settings", setting, None, None, (), lost)
+        return Edit(other, start, end, earlier_end, section, setting, None, None, (), lost, in_system_too)
 
-    section: Section = "tools" if BlockKind.TOOL in kinds else "system" if start < ours.first_message else "messages"
-    our_parts, their_parts = ours.hashes[start:end], theirs.hashes[start:earlier_end]
-    if section != "messages":  # what else differs there is another matter
-        our_parts, their_parts = our_parts[: ours.first_message - start], their_parts[: theirs.first_message - start]
+    our_parts, their_parts = _parts(ours, section, start, end), _parts(theirs, section, start, earlier_end)
     added, dropped = set(our_parts).difference(their_parts), set(their_parts).difference(our_parts)
     is_added, is_dropped = ours.hashes[start] in added, theirs.hashes[start] in dropped
     how: How = "edited" if is_added and is_dropped else "inserted" if is_added else "removed"
@@ -133,7 +138,16 @@ def _described(
     sure = True
     if not any(reading.sizes):
         sure, lost = _only_grew(observation, earlier, end), sum(theirs.sizes)
-    return Edit(other, start, end, earlier_end, section, block, how, lines, tuple(versions), lost, sure)
+    return Edit(other, start, end, earlier_end, section, block, how, lines, tuple(versions), lost, in_system_too, sure)
+
+
+def _parts(layout: Layout, section: Section, start: int, end: int) -> Sequence[int]:
+    """The hashes of one section's parts, between two depths."""
+    if section == "messages":
+        return layout.hashes[start:end]
+    end = min(end, layout.first_message)
+    wanted = (BlockKind.TOOL,) if section == "tools" else (BlockKind.SYSTEM, LATER_PIECE)
+    return list(compress(layout.hashes[start:end], map(wanted.__contains__, layout.kinds[start:end])))
 
 
 def _changed_setting(observation: Observation, reading: Reading, earlier: Reading) -> str:

@@ -13,7 +13,7 @@ from cachemeter.diagnosis.observations import Observation, Record, observe
 from cachemeter.diagnosis.report import CauseName, Evidence, How
 
 MAX_NAMED = 10  # blocks; senders name their own, so there may be as many names as calls
-MAX_VARIANTS = 3  # a prompt that takes a few forms, each of which then serves many calls, is not at fault
+MAX_VARIANTS = 2  # changes; a prompt that takes a few forms, each of which then serves many calls, is not at fault
 MIN_SERVED = 3
 MIN_TURNS = 4  # between two cuts of a history
 
@@ -71,6 +71,17 @@ class Examination:
     paths: list[Path]
     outcomes: list[Outcome]
     findings: list[Finding]  # the largest first
+
+    @cached_property
+    def _has_several_releases(self) -> bool:
+        return len({each.call.release for each in self.observations if each.own}) > 1
+
+    def release_of(self, finding: Finding) -> str | None:
+        """The release that nearly all of a finding's tokens belong to, where the route has others."""
+        tokens: Counter[str | None] = Counter()
+        for miss in finding.misses if self._has_several_releases else ():
+            tokens[self.observations[miss.index].call.release] += miss.tokens
+        return next((release for release, count in tokens.items() if count >= 0.9 * finding.tokens), None)
 
     def is_occasional(self, finding: Finding) -> bool:
         """A history must be cut some time. That is no fault if several turns then read what the cut wrote."""

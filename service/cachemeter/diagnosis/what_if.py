@@ -40,8 +40,19 @@ def what_ifs(examination: Examination, actual: Figures, now: float | None) -> li
     best: dict[object, WhatIf] = {}
     for change in sorted([*map(replays.of_fix, fixes.values()), *replays.keep_warm(expires)], key=lambda c: -c.gain):
         if change.gain > 0:
-            best.setdefault(change.detail if change.change != "move_breakpoint" else change.change, change)
+            best.setdefault(_alternatives(change), change)
     return sorted([*best.values(), *replays.off(now), *replays.lifetimes(expires)], key=lambda change: -change.gain)
+
+
+def priced_fixes(fixes: Sequence[Fix], examination: Examination, actual: Figures) -> Iterator[WhatIf]:
+    return map(_Replays(examination, actual).of_fix, fixes)
+
+
+def _alternatives(change: WhatIf) -> object:
+    """Of the places for a marker that were tried, only the best is listed."""
+    if change.change == "move_breakpoint":
+        return change.change
+    return (change.change, change.cause) if change.change == "add_marker" else change.detail
 
 
 class _Replays:
@@ -67,8 +78,10 @@ class _Replays:
         )
         paths = place(lookups) if relaid else self._paths
         result = self._priced(fix, self._replay(fix, lookups, paths))
-        if fix.change == "add_marker" and not any(each.lookup.layout.breakpoints for each in self._own):
-            # A route that starts to cache has its lifetime to choose.
+        # A route that starts to cache has its lifetime to choose, and a fix may be worthless while entries expire.
+        starts_to_cache = not any(each.lookup.layout.breakpoints for each in self._own)
+        still_loses = fix.change not in ("move_breakpoint", "stagger") and result.net_saving_tokens <= 0
+        if starts_to_cache or still_loses:
             longer = self._with_lifetime(HOUR, lookups)
             fix = fix._replace(detail=f"{fix.detail}, with the 1h lifetime")
             return max(result, self._priced(fix, self._replay(fix, longer, paths)), key=lambda change: change.gain)
@@ -180,7 +193,7 @@ class _Replays:
                     read = min(read, seen)
             elif read == outcome.expected:
                 read = seen if read or trust_reads else 0
-            elif read > seen and lookup.rates.cache.best_effort:
+            elif read > seen and lookup.rates.cache.best_effort and not outcome.expected:  # its luck is not known
                 read = seen + round(self._reliability * (read - seen))
             elif outcome.expected < read < seen and trust_reads:
                 read = seen

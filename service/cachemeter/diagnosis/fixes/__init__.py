@@ -12,7 +12,7 @@ _PROPOSERS: dict[CauseName, list[Callable[[Finding, Examination], Iterator[Fix]]
     "setting_changed": [prompts.for_an_edit],
     "too_short": [prompts.for_a_short_prefix],
     "unmarked": [markers.for_a_missing_marker],
-    "single_use": [markers.for_wasted_writes],
+    "single_use": [markers.for_wasted_writes, markers.for_large_one_offs],
     "unknown": [markers.for_wasted_writes],
     "beyond_lookback": [markers.for_a_long_turn],
     "marker_ignored": [markers.for_an_ignored_marker],

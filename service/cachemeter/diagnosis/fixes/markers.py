@@ -16,6 +16,8 @@ from cachemeter.diagnosis.findings import Examination, Finding, commonest
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.observations import Observation
 
+MINOR = 0.02  # of the unmarked tokens; fewer in the messages are not worth a marker
+
 
 class Position(NamedTuple):
     """Where to put a marker in any of a route's prompts."""
@@ -27,30 +29,55 @@ class Position(NamedTuple):
 def for_a_missing_marker(finding: Finding, examination: Examination) -> Iterator[Fix]:
     """A marker goes on a block that many calls share, or near the end of a conversation, or on both."""
     misses = [miss for each in examination.findings if each.cause == "unmarked" for miss in each.misses]
-    at_block: Counter[str] = Counter()
     before_messages: Counter[str] = Counter()
+    at_message: Counter[str] = Counter()
     near_end: Counter[int] = Counter()
     for miss in misses:
-        if miss.node and miss.block:
-            sent = examination.observations[miss.node.first].lookup.layout
-            at_block[miss.block] += miss.tokens
-            if miss.node.depth > sent.first_message:
-                near_end[len(sent.hashes) - miss.node.depth] += miss.tokens
-            else:
-                before_messages[miss.block] += miss.tokens
-    del at_block["messages"]  # a history that only sizes show
+        sent = examination.observations[miss.node.first].lookup.layout if miss.node else None
+        if miss.node and sent and miss.node.depth > sent.first_message:
+            at_message[miss.block or ""] += miss.tokens
+            near_end[len(sent.hashes) - miss.node.depth] += miss.tokens
+        elif miss.block:
+            before_messages[miss.block] += miss.tokens
+    del at_message["messages"]  # a history that only sizes show
 
-    follows_the_conversation = max(near_end.values(), default=0) > max(at_block.values(), default=0)
-    blocks = before_messages if follows_the_conversation else at_block
-    positions = [_behind_shared_part(block, misses, examination) for block, _ in blocks.most_common(1)]
-    if follows_the_conversation:
-        positions.append(before_the_end(near_end.most_common(1)[0][0]))
-    if positions:
+    head = [_behind_shared_part(block, misses, examination) for block, _ in before_messages.most_common(1)]
+    if max(near_end.values(), default=0) > max(at_message.values(), default=0):
+        tail = [before_the_end(near_end.most_common(1)[0][0])]
+    else:
+        tail = [_behind_shared_part(block, misses, examination) for block, _ in at_message.most_common(1)]
+    choices = [head + tail, head] if near_end.total() >= MINOR * before_messages.total() and tail else [head]
+    for positions in filter(None, choices):
         words = " and on ".join(position.words for position in positions)
         yield Fix("add_marker", "unmarked", f"Put a cache marker on {words}", marked(positions, examination))
         if any(examination.observations[miss.index].call.write for miss in misses):
-            detail = f"Move the last cache marker to {positions[-1].words}"
+            detail = (
+                f"Move the last cache marker to {words}"
+                if len(positions) == 1
+                else f"Put cache markers only on {words}"
+            )
             yield Fix("move_breakpoint", "unmarked", detail, marked(positions, examination, as_the_last=True))
+
+
+def for_large_one_offs(finding: Finding, examination: Examination) -> Iterator[Fix]:
+    """Prompts that nothing reads can be told beforehand if they are far larger than any new prompt that is read."""
+    wasted = {
+        miss.index for miss in finding.misses if 2 * miss.tokens > examination.observations[miss.index].call.write
+    }
+    openings = {
+        index: path.offered - path.fork.tokens
+        for index, (each, path) in enumerate(zip(examination.observations, examination.paths, strict=True))
+        if each.own and each.reading and each.call.write and path.extends is None
+    }
+    limit = 2 * max((tokens for index, tokens in openings.items() if index not in wasted), default=math.inf)
+    large = {index for index, tokens in openings.items() if tokens > limit}
+
+    def edit_layout(index: int, layout: Layout) -> Layout:
+        return layout.with_breakpoints(layout.breakpoints[:-1]) if index in large else layout
+
+    if large:
+        detail = f"Leave the last marker off a call that opens with over {rounded(limit):,} new tokens"
+        yield Fix("move_breakpoint", finding.cause, detail, relaid(edit_layout))
 
 
 def for_wasted_writes(finding: Finding, examination: Examination) -> Iterator[Fix]:
@@ -120,7 +147,7 @@ def behind_block(name: str, pieces: int | None = None) -> Position:
 
 
 def _behind_shared_part(block: str, misses: list[Miss], examination: Examination) -> Position:
-    """Where the calls part ways inside a text, behind as much of it as nine in ten of them share."""
+    """Where the calls part ways inside a text, behind as much of it as nearly all of them share."""
     shared = []
     for miss in misses:
         reading = examination.observations[miss.index].reading
@@ -129,7 +156,7 @@ def _behind_shared_part(block: str, misses: list[Miss], examination: Examination
             text = reading.block_of(depth - 1)
             lines = reading.lines(text.start, depth) if depth < text.stop else None
             shared.append((lines[1], depth - text.start) if lines else (math.inf, 0))
-    last_line, pieces = sorted(shared)[len(shared) // 10] if shared else (math.inf, 0)
+    last_line, pieces = sorted(shared)[len(shared) // 50] if shared else (math.inf, 0)
     if not pieces:
         return behind_block(block)
     return Position(

@@ -10,7 +10,7 @@ from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import line_words, rounded
 from cachemeter.diagnosis.edits import runs_of
 from cachemeter.diagnosis.findings import Examination, Finding
-from cachemeter.diagnosis.fixes.fix import Fix, relaid
+from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.fixes.markers import before_the_end, behind_block, marked
 from cachemeter.diagnosis.observations import Observation
 from cachemeter.diagnosis.report import Change
@@ -27,6 +27,7 @@ def for_an_edit(finding: Finding, examination: Examination) -> Iterator[Fix]:
     versions = {version for each in finding.edits.values() for version in each.versions}
     example = examination.observations[index]
     change: Change = "hold_block"
+    behind = "to the end of the prompt" if example.call.rates.automatic else "behind the cache breakpoint"
     if edit.section == "settings":
         change, detail = "hold_setting", f"Give {finding.block} one value on every call"
         rewrite = relaid(lambda _, layout: _without_settings(layout))
@@ -47,9 +48,18 @@ def for_an_edit(finding: Finding, examination: Examination) -> Iterator[Fix]:
         rewrite = relaid(_with_the_same_tools(finding, examination))
     else:
         change = "reorder"
-        behind = "to the end of the prompt" if example.call.rates.automatic else "behind the cache breakpoint"
-        detail = f"Move {_changing_places(finding, example, versions)} {behind}"
+        detail = f"Move {_changing_places(example, versions, finding)} {behind}"
+        at_the_end = [each.lines for each in finding.edits.values() if each.lines and not each.lost]
+        if at_the_end and max(first for first, _ in at_the_end) > min(last for _, last in at_the_end):  # it moves
+            detail = f"Send what is added at the end of {finding.block} as a block of its own"
         rewrite = relaid(lambda index, layout: _moved_behind(layout, versions, examination.observations[index]))
+
+    if 2 * sum(bool(each.in_system_too) for each in finding.edits.values()) > len(finding.edits):
+        later = {version for each in finding.edits.values() for version in each.in_system_too}
+        if places := _changing_places(example, later):  # a second fault, which would leave the first fix worthless
+            detail += f", and move {places} {behind}"
+            moved = relaid(lambda index, layout: _moved_behind(layout, later, examination.observations[index]))
+            rewrite = _one_after_another(moved, rewrite)
 
     breakpoints = example.lookup.layout.breakpoints
     if example.reading and not (breakpoints and breakpoints[-1].depth > edit.start):  # nothing marks what it frees
@@ -58,24 +68,27 @@ def for_an_edit(finding: Finding, examination: Examination) -> Iterator[Fix]:
             len({each.end for each in finding.edits.values()}) == 1 or last < example.lookup.layout.first_message
         )
         position = behind_block(example.reading.name(last)) if in_one_place else before_the_end(0)
-        mark, rewrite_marked = marked([position], examination), rewrite
         detail += f", and put a marker on {position.words}"
-        yield Fix(change, finding.cause, detail, lambda index, lookup: rewrite_marked(index, mark(index, lookup)))
-    else:
-        yield Fix(change, finding.cause, detail, rewrite)
+        rewrite = _one_after_another(marked([position], examination), rewrite)
+    yield Fix(change, finding.cause, detail, rewrite)
 
 
-def _changing_places(finding: Finding, example: Observation, versions: set[int]) -> str:
+def _one_after_another(first: Rewrite, second: Rewrite) -> Rewrite:
+    return lambda index, lookup: second(index, first(index, lookup))
+
+
+def _changing_places(example: Observation, versions: set[int], finding: Finding | None = None) -> str:
+    """A finding knows the first place better than one example does."""
+
     def words(block: str | None, lines: tuple[int, int] | None) -> str:
         return f"what changes in {line_words(lines)} of {block}" if lines else str(block)
 
-    places = {finding.block: words(finding.block, finding.lines)}
+    places = [words(finding.block, finding.lines)] if finding else []
     if reading := example.reading:
-        for run in list(runs_of(example.lookup.layout, versions))[1:MAX_PLACES]:
+        for run in list(runs_of(example.lookup.layout, versions))[len(places) : MAX_PLACES]:
             if run.stop <= len(reading.hashes):
-                block, lines = reading.name(run.start), reading.lines(run.start, run.stop)
-                places.setdefault(f"{block}{lines or ''}", words(block, lines))
-    return " and ".join(places.values())
+                places.append(words(reading.name(run.start), reading.lines(run.start, run.stop)))
+    return " and ".join(dict.fromkeys(places))
 
 
 def _moved_behind(layout: Layout, versions: set[int], observation: Observation) -> Layout:
