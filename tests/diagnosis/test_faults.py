@@ -125,6 +125,15 @@ def test_a_fault_of_one_release_names_it():
     assert "They are of release v2." in diagnosed(billed(traffic)).summary
 
 
+def test_a_clock_and_a_thinking_budget_are_fixed_together():
+    app = App()
+    traffic = app.thinking_budget(fixed=False)
+    records = billed((at, sent | {"system": [text(f"{at}\n{app.manual}", marked=True)]}) for at, sent in traffic)
+    best = diagnosed(records).what_if[0]
+    assert best.detail.endswith("and give thinking one value")
+    assert best.gain_usd == approx(dollars(records) - dollars(billed(app.thinking_budget(fixed=True))), rel=0.1)
+
+
 def test_a_clock_and_no_marker_are_fixed_together():
     app = App()
     records = billed(

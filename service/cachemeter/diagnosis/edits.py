@@ -120,7 +120,7 @@ def _described(
             set(_parts(ours, "system", start, end)) ^ set(_parts(theirs, "system", start, earlier_end))
         )
     if section == "settings":
-        setting = _changed_setting(observation, reading, earlier_reading)
+        setting = changed_setting(observation, reading, earlier_reading) or "settings"
         return Edit(other, start, end, earlier_end, section, setting, None, None, (), lost, in_system_too)
 
     our_parts, their_parts = _parts(ours, section, start, end), _parts(theirs, section, start, earlier_end)
@@ -150,7 +150,7 @@ def _parts(layout: Layout, section: Section, start: int, end: int) -> Sequence[i
     return list(compress(layout.hashes[start:end], map(wanted.__contains__, layout.kinds[start:end])))
 
 
-def _changed_setting(observation: Observation, reading: Reading, earlier: Reading) -> str:
+def changed_setting(observation: Observation, reading: Reading, earlier: Reading) -> str | None:
     """Of those that differ, the one that loses most."""
     ours, theirs = reading.fingerprint.settings, earlier.fingerprint.settings
     losses = observation.call.rates.cache.setting_loses
@@ -160,7 +160,7 @@ def _changed_setting(observation: Observation, reading: Reading, earlier: Readin
         for name in losses
         if losses[name] == loss and ours.get(name) != theirs.get(name)
     )
-    return next(changed, "settings")
+    return next(changed, None)
 
 
 def _only_grew(observation: Observation, earlier: Observation, end: int) -> bool:

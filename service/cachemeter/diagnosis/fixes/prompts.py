@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cachemeter.cache.layout import SETTINGS, Layout, part_hash
 from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import line_words, rounded
-from cachemeter.diagnosis.edits import runs_of
+from cachemeter.diagnosis.edits import changed_setting, runs_of
 from cachemeter.diagnosis.findings import Examination, Finding
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.fixes.markers import before_the_end, behind_block, marked
@@ -61,6 +61,10 @@ def for_an_edit(finding: Finding, examination: Examination) -> Iterator[Fix]:
             moved = relaid(lambda index, layout: _moved_behind(layout, later, examination.observations[index]))
             rewrite = _one_after_another(moved, rewrite)
 
+    if edit.section != "settings" and (setting := _setting_that_varies_too(finding, examination)):
+        detail += f", and give {setting} one value"
+        rewrite = _one_after_another(rewrite, relaid(lambda _, layout: _without_settings(layout)))
+
     breakpoints = example.lookup.layout.breakpoints
     if example.reading and not (breakpoints and breakpoints[-1].depth > edit.start):  # nothing marks what it frees
         last = min(edit.end, len(example.reading.hashes)) - 1
@@ -71,6 +75,19 @@ def for_an_edit(finding: Finding, examination: Examination) -> Iterator[Fix]:
         detail += f", and put a marker on {position.words}"
         rewrite = _one_after_another(marked([position], examination), rewrite)
     yield Fix(change, finding.cause, detail, rewrite)
+
+
+def _setting_that_varies_too(finding: Finding, examination: Examination) -> str | None:
+    """Only one that stands in front of something that is cached matters."""
+    changed = []
+    for index, edit in finding.edits.items():
+        each, earlier = examination.observations[index], examination.observations[edit.earlier]
+        layout = each.lookup.layout
+        if each.reading and earlier.reading and layout.breakpoints:
+            matters = SETTINGS in layout.kinds[: layout.breakpoints[-1].depth]
+            changed.append(changed_setting(each, each.reading, earlier.reading) if matters else None)
+    varying = [setting for setting in changed if setting]
+    return commonest((setting, 1) for setting in varying) if 4 * len(varying) > len(finding.edits) else None
 
 
 def _one_after_another(first: Rewrite, second: Rewrite) -> Rewrite:
