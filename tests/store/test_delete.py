@@ -1,5 +1,6 @@
 from cachemeter.times import DAY, HOUR, floor
 from tests.harness import NOW, call, traffic
+from tests.store.checks import assert_totals_equal_calls, query
 
 
 def test_a_load_test_goes_and_nothing_else_does(start, receiver):
@@ -49,3 +50,20 @@ def test_pruned_calls_go_by_whole_days(start):
     assert app.routes(window="30d")["r"]["requests"] == 216
     assert app.delete("/v1/calls?route=r").json()["calls"] == 216
     assert app.routes(window="30d") == app.routes(window="1h") == {}
+    assert query(app, "SELECT count(*) FROM totals") == [(0,)]
+
+
+def test_two_deletions_at_once_do_not_subtract_a_call_twice(start, monkeypatch):
+    one, other = start(), start()
+    one.ingest([call(read=1, at=NOW - 50), call(read=1, at=NOW - 40), call(read=1, at=NOW - 30)])
+    database = one.service.store.database
+
+    def come_second(*arguments):
+        monkeypatch.undo()
+        other.delete("/v1/calls", params={"route": "r", "from": NOW - 35})
+        database.commit(*arguments)
+
+    monkeypatch.setattr(database, "commit", come_second)
+    one.delete("/v1/calls", params={"route": "r", "from": NOW - 45})
+    assert one.routes()["r"]["requests"] == 1
+    assert_totals_equal_calls(one)

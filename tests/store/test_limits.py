@@ -168,3 +168,14 @@ def test_a_commit_of_new_calls_needs_no_look_up(start, clock, monkeypatch):
     one.ingest([call(read=1, id=str(n), release="1", at=NOW - n * HOUR) for n in range(5)])
     assert len(trips) == 1
     assert {route: row["requests"] for route, row in one.routes().items()} == {"r": 6, "another": 1}
+
+
+def test_rows_with_later_names_than_a_snapshot_knows_are_left_out(app):
+    """Citus's workers can be a commit ahead of what a read saw on the coordinator."""
+    app.ingest(call(read=1))
+    app.ingest([call("new", read=1), call(read=1, release="new"), call(read=1, model="new")])
+    with app.service.store.database.write() as transaction:
+        transaction.execute(text("DELETE FROM names WHERE name = 'new'"))
+        transaction.execute(text("DELETE FROM tariffs WHERE model = 'new'"))
+    assert {route: row["requests"] for route, row in app.routes().items()} == {"r": 1}
+    assert app.get("/v1/diagnosis?route=r").json()["requests"] == 1

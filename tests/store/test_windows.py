@@ -83,3 +83,11 @@ def test_raising_keep_calls_lets_older_history_in_if_none_was_pruned(start):
     app.ingest(call(read=1))
     app.prune()
     assert start('keep_calls = "90d"').ingest(call(read=1, at=NOW - 80 * DAY))["accepted"] == 1
+
+
+def test_a_replica_learns_at_its_commit_that_another_has_pruned(start):
+    sender, old = start(), call(read=1, id="1", at=NOW - 3 * DAY)
+    sender.ingest(old)
+    start('keep_calls = "2d"').prune()
+    assert "pruned" in sender.post("/v1/usage", json=old).json()["rejected"][0]["reason"]
+    assert sender.routes()["r"]["requests"] == 1
