@@ -11,7 +11,6 @@ from cachemeter.economics.prices import Prices
 from cachemeter.store.database import Database
 from cachemeter.store.errors import Locked, Unavailable
 from cachemeter.store.ledger import Ledger
-from cachemeter.store.migrate import migrate
 from cachemeter.store.numbering import Numbering
 from cachemeter.store.snapshot import Snapshot
 
@@ -35,6 +34,8 @@ class Store:
             self._open_or_explain()
 
     def open(self) -> None:
+        from cachemeter.store.migrate import migrate  # Alembic is slow to load, and a scratch store needs none
+
         self.migrated = migrate(self.database)
         self.database.not_ready = None
 
