@@ -86,3 +86,18 @@ def test_a_burst_is_priced_from_sizes_alone(model):
     best = diagnosed({key: each[key] for key in each if key != "request"} for each in records(False)).what_if[0]
     assert best.change == "stagger"
     assert best.gain_usd == pytest.approx(dollars(records(False)) - dollars(records(True)), rel=0.1)
+
+
+def test_sessions_that_open_at_nearly_one_size_may_be_sending_one_text():
+    assert set(causes(*(session(f"{n}", (900 * n, 9000 + n, 0)) for n in range(5)))) == {"unknown"}
+
+
+def test_a_shorter_lifetime_is_not_judged_where_reads_cannot_be_traced():
+    writes = [call(600 * n, 9000 + 700 * n, cache_ttl="1h") for n in range(6)]
+    reads = [call(600 * n + 400, 0, 30_000 + 700 * n, cache_ttl="1h") for n in range(6)]
+    assert [change.change for change in diagnosed(writes + reads).what_if] == ["off"]
+
+
+def test_a_session_whose_sizes_go_up_and_down_and_never_hit_is_unknown():
+    found = diagnosed([*session("a", (0, 9000, 0), (900, 4000, 0), (1800, 7000, 0)), *session("b", (5, 50_000, 0))])
+    assert found.causes[1].needs == "prefix"

@@ -9,7 +9,7 @@ from cachemeter.cache.layout import SETTINGS, Layout, part_hash
 from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import line_words, rounded
 from cachemeter.diagnosis.edits import changed_setting, runs_of
-from cachemeter.diagnosis.findings import Examination, Finding
+from cachemeter.diagnosis.findings import Examination, Finding, commonest
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.fixes.markers import before_the_end, behind_block, marked
 from cachemeter.diagnosis.observations import Observation
