@@ -85,7 +85,21 @@ def related_texts(fingerprints: Iterable[Fingerprint]) -> dict[int, CutText]:
     texts = {each.hashes[block]: pieces for each in fingerprints for block, pieces in each.pieces.items()}
     samples = {text: _sample(pieces) for text, pieces in texts.items()}
     holders = Counter(piece for sample in samples.values() for piece in sample)
-    return {text: _cut(texts[text]) for text, sample in samples.items() if any(holders[p] > 1 for p in sample)}
+    cut = {text: _cut(texts[text]) for text, sample in samples.items() if any(holders[p] > 1 for p in sample)}
+    return cut | _told_apart(cut)
+
+
+def _told_apart(texts: dict[int, CutText]) -> dict[int, CutText]:
+    """Among many versions of a text, two will have equal pieces by chance. They differ where the versions vary most."""
+    alike = Counter(text.hashes.tobytes() for text in texts.values())
+    confused = {own: text for own, text in texts.items() if alike[text.hashes.tobytes()] > 1}
+    holders = Counter(piece for text in texts.values() for piece in text.hashes) if confused else Counter()
+    result = {}
+    for own, text in confused.items():
+        hashes = text.hashes[:]
+        hashes[hashes.index(min(hashes, key=holders.__getitem__))] = part_hash(own)
+        result[own] = text._replace(hashes=hashes)
+    return result
 
 
 def _sample(pieces: Pieces) -> set[int]:

@@ -66,7 +66,10 @@ def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport
         RequestForecast(number, each.file, each.line, each.rates.model, bill.read, bill.write, bill.uncached)
         for number, (each, bill) in enumerate(zip(requests, bills, strict=True), 1)
     ]
-    return CheckReport(rows, problems, list(dict.fromkeys(_notes(requests, lookups, examination))))
+    notes = list(dict.fromkeys(_notes(requests, lookups, examination)))
+    if len(bills) > 1 and not problems and not any(bill.read for bill in bills):
+        notes.append("These requests have too little in common for any of them to read from the cache.")
+    return CheckReport(rows, problems, notes)
 
 
 def _may_repeat_by_chance(finding: Finding, examination: Examination) -> bool:

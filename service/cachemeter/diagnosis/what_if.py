@@ -18,6 +18,7 @@ from cachemeter.times import HOUR, format_duration
 NOTABLE = 0.01  # the share of the missed tokens that a finding needs before its fixes are tried
 MAX_FINDINGS = 4  # whose fixes are tried
 MIN_WRITES = 5  # calls whose writes have had their chance, before caching is said not to pay
+TRUST = 3  # hits that a best-effort cache is credited with, so that one miss does not condemn it
 PING_MARGIN = 30  # seconds before an entry would expire
 MAX_PINGS = 12
 
@@ -68,7 +69,7 @@ class _Replays:
             for each, outcome in zip(self._observations, examination.outcomes, strict=True)
             if each.reading and each.call.rates.cache.best_effort and outcome.expected
         ]
-        self._reliability = (sum(chances) + 1) / (len(chances) + 1)
+        self._reliability = (sum(chances) + TRUST) / (len(chances) + TRUST)
 
     def of_fix(self, fix: Fix) -> WhatIf:
         lookups = self._rewritten(fix)
