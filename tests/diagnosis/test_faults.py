@@ -240,6 +240,12 @@ def test_bursts_on_the_long_lifetime_are_not_told_to_shorten_it(fields):
     assert shorter.gain_usd < 0
 
 
+def test_an_inherited_entry_is_not_taken_for_granted_under_a_shorter_lifetime():
+    records = billed(sparse([1200, 10, 10, 4000, 10, 10], "1h"))[1:]
+    (shorter,) = (change for change in diagnosed(records).what_if if change.change == "ttl")
+    assert shorter.gain_usd == approx(dollars(records) - dollars(billed(sparse([1200, 10, 10, 4000, 10, 10]))[1:]))
+
+
 def test_a_best_effort_cache_that_misses_by_chance_is_not_blamed_on_the_prompt():
     diagnosis = diagnosed(billed(App(GPT).healthy_chat(), OpenAI(flakiness=0.3)))
     assert {cause.cause for cause in diagnosis.causes} == {"unknown", "first_use", "single_use"}

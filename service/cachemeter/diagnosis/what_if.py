@@ -94,7 +94,7 @@ class _Replays:
             return
         fix = Fix("off", None, "Turn caching off", lambda _, lookup: lookup)
         paths = [replace(p, stops=()) if o.own else p for o, p in zip(self._observations, self._paths, strict=True)]
-        change = self._priced(fix, self._replay(fix, self._rewritten(fix), paths, trust_reads=False))
+        change = self._priced(fix, self._replay(fix, self._rewritten(fix), paths, trusted_from=math.inf))
         settled = sum(now is None or each.call.at + each.lifetime <= now for each in paid)
         if change.gain <= 0 or settled >= MIN_WRITES:
             yield change
@@ -114,7 +114,11 @@ class _Replays:
                 detail = f"Use the {format_duration(ttl)} cache lifetime"
                 fix = Fix("ttl", None if shorter else "expired", detail, lambda _, lookup: lookup)
                 lookups = self._with_lifetime(ttl, self._rewritten(fix))
-                yield replace(self._priced(fix, self._replay(fix, lookups, self._paths)), ttl_seconds=ttl)
+                # An entry from before the calls may have lasted only thanks to the longer lifetime.
+                spent = self._replay(
+                    fix, lookups, self._paths, trusted_from=self._observations[0].call.at + max(used) * shorter
+                )
+                yield replace(self._priced(fix, spent), ttl_seconds=ttl)
 
     def keep_warm(self, expires: bool) -> Iterator[WhatIf]:
         """Nobody knows whether a caller will come back, so the cheap calls are paid for after every last call too."""
@@ -183,20 +187,24 @@ class _Replays:
             for observation, lookup in zip(self._observations, lookups, strict=True)
         ]
 
-    def _replay(self, fix: Fix, lookups: Sequence[Lookup], paths: Sequence[Path], trust_reads: bool = True) -> _Cost:
-        """What the provider did against the model's expectation, it is taken to do again."""
+    def _replay(self, fix: Fix, lookups: Sequence[Lookup], paths: Sequence[Path], trusted_from: float = 0) -> _Cost:
+        """What the provider did against the model's expectation, it is taken to do again.
+
+        Before `trusted_from`, though, a read that the model cannot explain is not counted on.
+        """
         caches, reads = Caches(), []
         rows = zip(self._observations, self._examination.outcomes, lookups, paths, strict=True)
         for index, (observation, outcome, lookup, path) in enumerate(rows):
             read, seen = caches.readable(lookup, path), observation.call.read
+            trusted = lookup.at >= trusted_from
             if outcome.beyond_the_model:
                 if outcome.beyond_the_model != fix.cause:
                     read = min(read, seen)
             elif read == outcome.expected:
-                read = seen if read or trust_reads else 0
+                read = seen if read or trusted else 0
             elif read > seen and lookup.rates.cache.best_effort and not outcome.expected:  # its luck is not known
                 read = seen + round(self._reliability * (read - seen))
-            elif outcome.expected < read < seen and trust_reads:
+            elif outcome.expected < read < seen and trusted:
                 read = seen
             read = min(read, path.tokens if lookup.rates.automatic else path.offered)
             caches.keep(index, lookup, path, read)
