@@ -32,8 +32,9 @@ class Hypotheses(NamedTuple):
 
 
 # One release among others has few calls to keep its entries warm, so only a far deeper fall counts against it.
-ROUTE, RELEASE = Hypotheses(healthy=0.95, faulty=0.65), Hypotheses(healthy=0.85, faulty=0.05)
+ROUTE, RELEASE = Hypotheses(healthy=0.95, faulty=0.65), Hypotheses(healthy=0.9, faulty=0.02)
 WARM_UP = 5 * MINUTE  # of a release
+COLD_WEIGHT = 1 / 3
 MAX_HEALTHY = 0.9  # above this, a few misses would prove too much
 
 
@@ -41,7 +42,7 @@ class Observation(NamedTuple):
     """A group's calls in one slot."""
 
     slot_start: int
-    weight: int
+    weight: float
     hit_rate: float
     pace: float  # the route's calls a second, over the lifetime of a cache entry
 
@@ -100,12 +101,12 @@ def _at_pace(hit_rate: float, relative_pace: float) -> float:
 
 
 def _warm(observations: Iterable[Observation], lifetime: float) -> Iterator[Observation]:
-    """Leaves out a release's first minutes, and each call that comes after its entries have expired."""
+    """Leaves out a release's first minutes, and discounts each call that comes after its own entries have expired."""
     first = previous = None
     for seen in observations:
         first = first or seen.slot_start
-        if previous and seen.slot_start - previous < lifetime and seen.slot_start - first >= WARM_UP:
-            yield seen
+        if previous and seen.slot_start - first >= WARM_UP:
+            yield seen if seen.slot_start - previous < lifetime else seen._replace(weight=COLD_WEIGHT)
         previous = seen.slot_start
 
 
