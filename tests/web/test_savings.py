@@ -277,3 +277,10 @@ def test_the_work_keeps_to_its_share_however_often_it_is_asked_for(app, monkeypa
     for _ in range(20):
         app.portal.call(refresher.hurry, 4)
     assert RESERVE <= next(worked) - 10 <= RESERVE / (1 - SHARE) + 1
+
+
+def test_turning_caching_off_is_not_listed_while_the_requests_may_show_a_better_fix(app):
+    blocks = ([{"name": "system[0]", "hash": str(n), "bytes": 32_000}] for n in range(40))
+    app.ingest([call(write=8000, at=NOW - HOUR + 20 * n, prefix=prefix) for n, prefix in enumerate(blocks)])
+    answer = listed(app)
+    assert (answer["savings"], [row["needs"] for row in answer["unexamined"]]) == ([], [["request"]])

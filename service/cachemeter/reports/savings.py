@@ -122,6 +122,8 @@ def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: 
     best = max(found.what_if, key=lambda what_if: what_if.gain, default=None)
     if best and not _matters(best, found.input_cost_usd, calls):
         best = None
+    if best and best.change == "off" and "request" in found.needs:
+        best = None  # the requests may well show a fix that is worth far more
     return Examination(
         examined_at=snapshot.now,
         requests=found.requests,
