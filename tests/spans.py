@@ -1,10 +1,13 @@
 """OTLP exports of spans that are given as dicts of attributes."""
 
 from base64 import b64encode
+from collections import defaultdict
 
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from cachemeter.usage.call import Stage
+from cachemeter.usage.sightings import merge
 from tests.harness import NOW
 
 _KINDS = {str: "stringValue", int: "intValue", float: "doubleValue", bool: "boolValue"}
@@ -42,3 +45,14 @@ def as_protobuf(spans, **options):
         for key in ("traceId", "spanId", "parentSpanId"):  # OTLP writes ids in hex, and protobuf's parser reads base64
             span[key] = b64encode(bytes.fromhex(span[key])).decode()
     return ParseDict(export, ExportTraceServiceRequest()).SerializeToString()
+
+
+def merged(*exports):
+    """The distinct calls of all the exports' spans."""
+    calls = [call for export in exports for call in export]
+    for stage in Stage:
+        groups = defaultdict(list)
+        for call in calls:
+            groups[call.sighting.group if call.sighting and call.sighting.stage is stage else None].append(call)
+        calls = groups.pop(None, []) + [call for spans in groups.values() for call in merge(spans)]
+    return calls

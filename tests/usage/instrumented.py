@@ -58,8 +58,9 @@ class StandIn(BaseHTTPRequestHandler):
 
 def as_events(message):
     delta = {key: value for key, value in message["usage"].items() if key in COUNTS or key == "iterations"}
+    before_server_tools = message["usage"] | {"input_tokens": 7}
     events = [
-        {"type": "message_start", "message": message | {"content": []}},
+        {"type": "message_start", "message": message | {"content": [], "usage": before_server_tools}},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
         {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "hi"}},
         {"type": "content_block_stop", "index": 0},
@@ -119,6 +120,11 @@ def scenarios(url):
             stream()
             stream()
             yield f"{name}, twice in a row", 2
+            list(client.messages.create(**REQUEST, stream=True))  # OpenLLMetry keeps the first event's input count
+            yield f"{name}, streamed as events", 1
+            with client.beta.messages.stream(**REQUEST) as events:  # OpenLLMetry's counts are all zero
+                events.get_final_message()
+            yield f"{name}, streamed in beta", 1
             in_parallel(stream)
             yield f"{name}, in parallel", PARALLEL
 

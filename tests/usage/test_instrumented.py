@@ -16,8 +16,9 @@ from cachemeter.config import Settings
 from cachemeter.times import HOUR
 from cachemeter.usage.otlp import decode_spans
 from cachemeter.usage.records import read_records
-from cachemeter.usage.sightings import SLOT_NS, merge
+from cachemeter.usage.sightings import SLOT_NS
 from tests.harness import NOW
+from tests.spans import merged
 
 EDGE_NS = int((NOW - HOUR) * 1e9) // SLOT_NS * SLOT_NS
 
@@ -50,12 +51,9 @@ def exports_of(scenario, edge_after=0, trial=0):
 
 
 def calls_in(exports):
-    groups = defaultdict(list)
     batch = read_records(decode_spans(b"".join(exports), False, Settings().route_attributes, 99), None, NOW)
     assert not batch.rejected
-    for call in batch.calls:
-        groups[call.sighting.group].append(call)
-    return [call for spans in groups.values() for call in merge(spans)]
+    return merged(batch.calls)
 
 
 def from_library(scenario, scope):

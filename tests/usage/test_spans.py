@@ -1,7 +1,7 @@
 """What each emitter's attributes say of a call, and which spans show one call."""
 
 import json
-from collections import defaultdict
+import random
 
 import pytest
 from hypothesis import given
@@ -11,9 +11,9 @@ from cachemeter.times import HOUR
 from cachemeter.usage.call import SHORTEST, Code
 from cachemeter.usage.otlp import decode_spans
 from cachemeter.usage.records import read_records
-from cachemeter.usage.sightings import SLOT_NS, merge
+from cachemeter.usage.sightings import SLOT_NS
 from tests.harness import MODEL, NOW
-from tests.spans import as_json, as_protobuf
+from tests.spans import as_json, as_protobuf, merged
 
 ROUTE_ATTRIBUTES = ["cachemeter.route", "ai.telemetry.functionId", "gen_ai.agent.name", "service.name"]
 START = NOW - HOUR
@@ -116,8 +116,14 @@ def test_a_split_by_lifetime_outranks_a_stated_lifetime():
     assert call_of(CHAT | {"gen_ai.usage.cache_write.input_tokens": 100} | split).ttl == SHORTEST
 
 
-def test_a_compaction_pass_that_the_sdk_reports_apart_is_added():
-    assert counts(call_of(CHAT | {"anthropic.usage.compaction.input_tokens": 660})) == (760, 0, 0, 900)
+def test_a_compaction_pass_that_the_sdk_reports_apart_is_added_and_may_hide_writes():
+    call = call_of(CHAT | {"anthropic.usage.compaction.input_tokens": 660})
+    assert (counts(call), call.writes_hidden) == ((760, 0, 0, 900), True)
+
+
+def test_a_span_whose_counts_are_all_zero_is_no_call():
+    batch = batch_of(dict.fromkeys(CHAT, 0) | {"gen_ai.operation.name": "chat", "gen_ai.request.model": MODEL})
+    assert (batch.calls, [note.code for note in batch.warnings]) == ([], [Code.NO_INPUT_COUNT])
 
 
 @pytest.mark.parametrize(
@@ -151,14 +157,6 @@ def span(number, scope, start, end, attributes=None, **options):
     return batch_of(CHAT | (attributes or {}), scope=scope, **options).calls
 
 
-def merged(*exports):
-    groups = defaultdict(list)
-    for calls in exports:
-        for call in calls:
-            groups[call.sighting.group].append(call)
-    return [call for spans in groups.values() for call in merge(spans)]
-
-
 def with_id(text):
     return {"gen_ai.response.id": text}
 
@@ -187,9 +185,57 @@ def test_other_ids_other_named_routes_or_one_library_mean_other_calls():
     assert len(merged(span(1, "a", 1, 4), span(2, "a", 2, 3))) == 2
     assert len(merged(span(1, "a", 1, 4), span(2, "a", 2, 3, trace=1, parent=1))) == 2
     assert len(merged(span(1, "a", 1, 4, with_id("1")), span(2, "b", 2, 3, with_id("2"), trace=1, parent=1))) == 2
-    for shared in ({}, with_id("reused")):
-        named = [span(n, route, n, 9 - n, shared | {"cachemeter.route": route}) for n, route in ((1, "x"), (2, "y"))]
-        assert len(merged(*named)) == 2
+    x, y = {"cachemeter.route": "x"}, {"cachemeter.route": "y"}
+    assert len(merged(span(1, "a", 1, 4, x), span(2, "b", 2, 3, y))) == 2
+    assert len(merged(span(1, "a", 1, 4, x | with_id("reused")), span(2, "a", 2, 3, y | with_id("reused")))) == 2
+
+
+@pytest.mark.parametrize("shared", [{}, with_id("1")])
+def test_a_route_on_a_span_is_more_specific_than_one_on_its_resource(shared):
+    app = {"resource": {"cachemeter.route": "app"}}
+    (call,) = merged(span(1, "a", 1, 4, shared | {"cachemeter.route": "qa"}, **app), span(2, "b", 2, 3, shared, **app))
+    assert call.route == "qa"
+
+
+def test_two_libraries_spans_of_one_response_are_one_call_whatever_their_routes():
+    named = [span(n, name, n, 9 - n, with_id("1") | {"cachemeter.route": name}) for n, name in enumerate("xy", 1)]
+    assert [call.route for call in merged(*named)] == ["x"]
+
+
+def test_spans_of_one_response_that_disagree_on_the_prompt_are_one_call():
+    declined = {"gen_ai.usage.input_tokens": 950, "gen_ai.request.model": "claude-fable-5-20260101"}
+    first_event = span(1, "a", 1, 4, with_id("1") | declined | {"cachemeter.route": "qa"})
+    (call,) = merged(first_event, span(2, "sdk", 2, 3, with_id("1")), span(3, "c", 1.5, 3.5, {"session.id": "s"}))
+    assert (call.route, call.model, call.session, counts(call)) == ("qa", MODEL, "s", (100, 0, 0, 900))
+
+
+@pytest.mark.parametrize(("scope", "start"), [("a", 2), ("b", 60)], ids=["by one library", "later"])
+def test_an_id_that_is_reused_for_another_prompt_is_another_call(scope, start):
+    other = span(2, scope, start, start + 1, with_id("1") | {"gen_ai.usage.input_tokens": 950})
+    assert len(merged(span(1, "a", 1, 4, with_id("1")), other)) == 2
+
+
+def vercel_7(first, function_id, steps):
+    """The exports of one `generateText`, a span in each, in a trace that other calls share."""
+
+    def above(number, parent, attributes):
+        options = {"scope": "gen_ai", "trace": 1, "first_span": number, "parent": parent, "at": START}
+        return as_protobuf([attributes], resource={"service.name": "app"}, seconds=9, **options)
+
+    yield above(first, 0, CHAT | {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": function_id})
+    for step in range(first + 1, first + 1 + 2 * steps, 2):
+        yield above(step, first, {"gen_ai.operation.name": "agent_step"})
+        yield above(step + 1, step, CHAT | with_id(f"msg_{step}"))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_vercel_7s_function_id_names_the_calls_below_it_whenever_it_arrives(app, seed):
+    exports = [*vercel_7(10, "plan", steps=3), *vercel_7(20, "write", steps=2), *vercel_7(30, None, steps=1)] * 2
+    random.Random(seed).shuffle(exports)
+    for export in exports:
+        assert app.post("/v1/traces", content=export).content == b""
+    shown = {route: row["requests"] for route, row in app.routes().items() if row["requests"]}
+    assert shown == {"plan": 3, "write": 2, "app": 1}
 
 
 def test_an_id_or_a_parent_joins_spans_whatever_their_times_and_services():

@@ -186,18 +186,14 @@ class FileReader:
     def _spans(self, export: Json) -> Iterator[FileRow]:
         from cachemeter.usage.otlp import export_records  # protobuf is slow to load, and few files need it
 
-        records, _ = export_records(export, self._options.route_attributes)
-        for record in records:
+        for record in export_records(export, self._options.route_attributes):
             try:
                 rows = self._calls(record, self._options.route or self._file_route)
             except Refused as refusal:
                 self._refuse(str(refusal))
                 continue
             for row in rows:
-                if row.call.sighting:
-                    repeats.hold_span(self._staging, row, row.call.sighting.group)
-                else:
-                    yield row
+                yield from repeats.unless_span(self._staging, row)
 
     def _period_total(self, export: LogFormat, total: PeriodTotal) -> None:
         if self._totals is None:

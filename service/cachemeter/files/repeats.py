@@ -10,6 +10,7 @@ import msgspec
 
 from cachemeter.files.row import FileRow
 from cachemeter.store.staging import Staging
+from cachemeter.usage.call import Stage
 from cachemeter.usage.sightings import merge
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -23,8 +24,11 @@ def hold_reply(staging: Staging, rows: list[FileRow], rank: float) -> None:
     staging.fold(str(call.id), call.at or math.inf, call.route, rank, _pack(rows))
 
 
-def hold_span(staging: Staging, row: FileRow, group: int) -> None:
-    staging.add_span(group, _pack(row))
+def unless_span(staging: Staging, row: FileRow) -> list[FileRow]:
+    """The row, unless it is held back to be merged with the other spans of its call."""
+    if sighting := row.call.sighting:
+        staging.add_span(sighting.stage, sighting.group, _pack(row))
+    return [] if sighting else [row]
 
 
 def each_once(staging: Staging) -> Iterator[FileRow]:
@@ -34,6 +38,8 @@ def each_once(staging: Staging) -> Iterator[FileRow]:
             if at < math.inf:
                 row.call.at, row.call.timed = at, True
             yield row
-    for group in staging.span_groups():
-        rows = [_unpack_row(packed) for packed in group]
-        yield from (FileRow(call, rows[0].file, rows[0].line) for call in merge([row.call for row in rows]))
+    for stage in Stage:
+        for group in staging.span_groups(stage):
+            spans = [_unpack_row(packed) for packed in group]
+            for call in merge([span.call for span in spans]):
+                yield from unless_span(staging, FileRow(call, spans[0].file, spans[0].line))

@@ -6,8 +6,9 @@ was wrong: a call is stored already, or another replica came first. The ledger t
 
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import chain
 
 from msgspec import Struct
 from sqlalchemy import select
@@ -158,14 +159,20 @@ class Ledger:
         self._look_first_until = time.monotonic() + _LOOK_FIRST_FOR
 
 
-def _not_replacing(added: list[CallRow], removed: list[CountedCall]) -> Iterator[CallRow]:
-    """The rows of calls that were not counted before. Every span of a call gives the same size of prompt."""
-    replaced = Counter(row.uncached + row.write + row.read for row in removed)
+def _not_replacing(added: list[CallRow], removed: list[CountedCall]) -> list[CallRow]:
+    """The rows of calls that were not counted before. One replaces a row of its size, or else the nearest in time."""
+    new, replaced = [], defaultdict[int, list[CountedCall]](list)
+    for old in removed:
+        replaced[old.uncached + old.write + old.read].append(old)
     for row in added:
-        size = row.uncached + row.write + row.read
-        replaced[size] -= 1
-        if replaced[size] < 0:
-            yield row
+        if of_its_size := replaced.get(row.uncached + row.write + row.read):
+            of_its_size.pop()
+        else:
+            new.append(row)
+    for old in chain.from_iterable(replaced.values()):
+        if distances := [abs(row.at - old.at) for row in new]:
+            del new[distances.index(min(distances))]
+    return new
 
 
 def _count_merged_as_duplicates(requests: Sequence[Prepared], receipts: list[Receipt], replaced: int) -> None:

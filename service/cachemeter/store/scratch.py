@@ -5,12 +5,12 @@ from contextlib import closing, contextmanager
 from tempfile import TemporaryDirectory, gettempdir
 
 from pydantic import SecretStr
-from sqlalchemy import func, select
+from sqlalchemy import func, insert, select
 
 from cachemeter import UserError
 from cachemeter.config import Settings
 from cachemeter.store import Snapshot, Store, Unavailable
-from cachemeter.store.schema import totals
+from cachemeter.store.schema import metadata, pruning, state, totals
 from cachemeter.times import BUCKET, DAY
 
 _ROOM = {"max_routes": 100_000, "max_models": 10_000}
@@ -24,6 +24,17 @@ class FileHistory(Snapshot):
 
 
 class Scratch(Store):
+    def open(self) -> None:
+        """It is always new, so the tables are made as they are today. Migrating would slow every command."""
+        with self.database.unpooled() as connection:
+            connection.exec_driver_sql("PRAGMA synchronous = OFF")
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            metadata.create_all(connection, checkfirst=False)
+            connection.execute(insert(pruning).values(id=1, pruned_before=0))
+            connection.execute(insert(state).values(id=1, revision=0, watch="{}"))
+            connection.commit()
+        self.database.not_ready = None
+
     @contextmanager
     def history(self) -> Iterator[FileHistory]:
         """Its `now` is the time of the last call."""

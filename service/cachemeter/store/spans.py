@@ -1,18 +1,18 @@
 """Keeps recent spans, so that a call counts once however many of them show it, and whenever they arrive."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple, replace
 from sqlalchemy import func, select
 
 from cachemeter.store.bulk import Step, given, inserting
 from cachemeter.store.database import Database
 from cachemeter.store.schema import spans
-from cachemeter.usage.call import Call
-from cachemeter.usage.sightings import merge
+from cachemeter.usage.call import Call, Stage
+from cachemeter.usage.clusters import sighting_of
+from cachemeter.usage.sightings import facts, merge, withdrawn
 
 MAX_COMPARED = 3000  # of a group's earlier spans, the latest; without a limit, equal calls would take quadratic time
 
@@ -54,34 +54,50 @@ class Revision(Struct):
 
 def revise(database: Database, requests: Sequence[Sequence[Call]], now: float, look_first: bool) -> Revision:
     """Unless it is to `look_first`, it takes every group to be new."""
-    new = defaultdict[int, list[Call]](list)
-    calls: list[list[Call]] = [[] for _ in requests]
-    calls_of_group: dict[int, list[Call]] = {}  # those of the last request that has a span of it
-    for request, its_calls in zip(requests, calls, strict=True):
-        for span in request:
-            assert span.sighting is not None
-            new[span.sighting.group].append(span)
-            calls_of_group[span.sighting.group] = its_calls
+    calls = [list(request) for request in requests]
+    superseded: list[Call] = []
+    rows: list[_SpansRow] = []
+    had_spans = False
+    for stage in Stage:
+        new = defaultdict[int, list[Call]](list)
+        calls_of_group: dict[int, list[Call]] = {}  # those of the last request that has a span of it
+        for span in _take(superseded, stage):
+            new[sighting_of(span).group].append(withdrawn(span))
+        for its_calls in calls:
+            for span in _take(its_calls, stage):
+                new[group := sighting_of(span).group].append(span)
+                calls_of_group[group] = its_calls
 
-    earlier, ends = defaultdict[int, list[Call]](list), defaultdict[int, int](int)
-    for row in database.look_up(_SpansRow, _LATEST, [_Group(group) for group in new] if look_first else []):
+        earlier, ends = _kept(database, new if look_first else ())
+        had_spans |= bool(earlier)
+        for group, its_spans in new.items():
+            its_calls = calls_of_group.get(group, calls[-1])
+            rows.append(_SpansRow(group, ends.get(group, 0), now, _encode(its_spans)))
+            if group not in earlier:
+                its_calls += merge(its_spans)
+                continue
+            before = {facts(call): call for call in merge(earlier[group])}
+            after = {facts(call): call for call in merge(earlier[group] + its_spans)}
+            superseded += [call for key, call in before.items() if key not in after]
+            sent_again = {span.id for span in its_spans}  # such a call may have been deleted since
+            its_calls += [call for key, call in after.items() if key not in before or call.id in sent_again]
+    return Revision(superseded, calls, Step(_INSERT, rows), had_spans)
+
+
+def _take(calls: list[Call], stage: Stage) -> list[Call]:
+    """Remove those that are at this stage, and return them."""
+    taken = [call for call in calls if call.sighting and call.sighting.stage is stage]
+    if taken:
+        calls[:] = [call for call in calls if not call.sighting or call.sighting.stage is not stage]
+    return taken
+
+
+def _kept(database: Database, groups: Iterable[int]) -> tuple[dict[int, list[Call]], dict[int, int]]:
+    """The latest spans of each known group, in the order of their arrival, and the position after them."""
+    earlier, ends = defaultdict[int, list[Call]](list), {}
+    rows = database.look_up(_SpansRow, _LATEST, [_Group(group) for group in groups])
+    for row in sorted(rows, key=lambda row: row.position):
         kept = _decode(row.spans)
         earlier[row.group] += kept
-        ends[row.group] = max(ends[row.group], row.position + len(kept))
-
-    superseded = []
-    for group, its_spans in new.items():
-        if group not in earlier:
-            calls_of_group[group] += merge(its_spans)
-            continue
-        before = {_facts(call): call for call in merge(earlier[group])}
-        after = {_facts(call): call for call in merge(earlier[group] + its_spans)}
-        superseded += [call for facts, call in before.items() if facts not in after]
-        sent_again = {span.id for span in its_spans}  # such a call may have been deleted since
-        calls_of_group[group] += [call for facts, call in after.items() if facts not in before or call.id in sent_again]
-    rows = [_SpansRow(group, ends[group], now, _encode(its_spans)) for group, its_spans in new.items()]
-    return Revision(superseded, calls, Step(_INSERT, rows), had_spans=bool(earlier))
-
-
-def _facts(call: Call) -> tuple[object, ...]:
-    return astuple(replace(call, index=0))
+        ends[row.group] = row.position + len(kept)
+    return earlier, ends

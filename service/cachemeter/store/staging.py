@@ -14,7 +14,7 @@ _SET_UP = """
     PRAGMA cache_size = -16000;
     CREATE TABLE seen (digest INTEGER PRIMARY KEY, times INTEGER);
     CREATE TABLE replies (id TEXT PRIMARY KEY, at REAL, route TEXT, rank REAL, rows BLOB);
-    CREATE TABLE spans (call_group INTEGER, row BLOB);
+    CREATE TABLE spans (stage INTEGER, call_group INTEGER, row BLOB);
     BEGIN;
 """
 _TIMES_SEEN = "SELECT digest, times FROM json_each(?) CROSS JOIN seen ON digest = value"
@@ -54,11 +54,11 @@ class Staging:
     def replies(self) -> Iterator[tuple[float, str, bytes]]:
         return self._execute("SELECT at, route, rows FROM replies")
 
-    def add_span(self, group: int, row: bytes) -> None:
-        self._execute("INSERT INTO spans VALUES (?, ?)", group, row)
+    def add_span(self, stage: int, group: int, row: bytes) -> None:
+        self._execute("INSERT INTO spans VALUES (?, ?, ?)", stage, group, row)
 
-    def span_groups(self) -> Iterator[list[bytes]]:
-        spans = self._execute("SELECT call_group, row FROM spans ORDER BY call_group, rowid")
+    def span_groups(self, stage: int) -> Iterator[list[bytes]]:
+        spans = self._execute("SELECT call_group, row FROM spans WHERE stage = ? ORDER BY call_group, rowid", stage)
         return ([row for _, row in group] for _, group in groupby(spans, itemgetter(0)))
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """What every reader produces."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from msgspec import Struct
 
@@ -46,20 +46,32 @@ class Caveat(Struct, frozen=True):
     code: Code
 
 
+class Stage(IntEnum):
+    """What a group of spans has in common. A call goes through them in this order: see `sightings`."""
+
+    SIZE = 0
+    TRACE = 1
+    RESPONSE = 2
+
+
 class Sighting(Struct, array_like=True, gc=False):
-    """The span that a call was read from. Other spans may show the same call: see `sightings.merge`."""
+    """The span that a call was read from, or a summary of several. Other spans may show the same call."""
 
     trace: str
     span: str
     parent: str
-    scope: str  # the instrumentation library that made it
+    scopes: tuple[str, ...]  # the instrumentation libraries that made it
     service: str
     start_ns: int
     end_ns: int
     has_response_id: bool  # the call's id is the provider's, not the span's
-    route_rank: int  # the place in `route_attributes` of what gave the route; lower is more specific
+    route_rank: int  # how the route was found; lower is more specific
     compaction: int = 0  # the part of its input that compacted the history, which most libraries leave out
-    group: int = 0  # shared by all the spans that may show one call
+    takes_parents_route: bool = False  # its library names the route only on a span above it
+    is_call: bool = True  # False for such a span above, which counts nothing
+    stage: Stage = Stage.SIZE
+    group: int = 0  # shared, at this stage, by all the spans that may show one call
+    withdrawn: bool = False  # it takes back what an earlier stage passed on
 
 
 class Call(Struct, gc=False):

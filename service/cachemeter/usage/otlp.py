@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-import msgspec
 from google.protobuf.message import DecodeError
-from msgspec import Struct
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from cachemeter.formats.replies import MADE_UP_IDS
 from cachemeter.times import DAY
-from cachemeter.usage import spans
-from cachemeter.usage.bodies import TooLarge, Undecodable, check_density, check_json_density, decode
+from cachemeter.usage import otlp_json, spans
+from cachemeter.usage.bodies import TooLarge, Undecodable, check_density
 from cachemeter.usage.call import Caveat, Sighting
 from cachemeter.usage.paths import Json
 
@@ -24,64 +22,11 @@ _LATEST_NS = 2**63 - 1 - _LONGEST_SPAN_NS
 _LONGEST_LABEL = 100  # of what is kept of a span besides its call
 _MAX_REMEMBERED_KEYS = 10_000
 
-# The JSON encoding, under the protobuf classes' own field names so that one walk reads both.
-# (Protobuf's JSON parser is far slower, and silently reads the hex ids as base64.)
-
-
-class _Message(Struct, rename="camel", gc=False):
-    pass
-
-
-class _Value(_Message):
-    string_value: Any = None
-    int_value: Any = None
-    double_value: Any = None
-
-
-class _Attribute(_Message):
-    key: str = ""
-    value: _Value | None = None
-
-
-class _Named(_Message):
-    name: str = ""
-    attributes: list[_Attribute] | None = None
-
-
-class _Status(_Message):
-    code: Any = 0
-
-
-class _Span(_Named):
-    trace_id: str = ""
-    span_id: str = ""
-    parent_span_id: str | None = None
-    start_time_unix_nano: int = 0
-    end_time_unix_nano: int = 0
-    status: _Status | None = None
-
-
-class _ScopeSpans(_Message):
-    scope: _Named | None = None
-    spans: list[_Span] | None = None
-
-
-class _ResourceSpans(_Message):
-    resource: _Named | None = None
-    scope_spans: list[_ScopeSpans] | None = None
-
-
-class _Export(_Message):
-    resource_spans: list[_ResourceSpans] | None = None
-
-
-_decode_export = msgspec.json.Decoder(_Export, strict=False).decode
-
 
 def decode_spans(body: bytes, is_json: bool, route_attributes: Sequence[str], max_records: int) -> list[Json | Caveat]:
     """A record for each span that is an LLM call, or a `Caveat` where it has no counts."""
     if is_json:
-        found = _Walk(route_attributes, _json_attributes, _json_id).records(_from_json(body or b"{}"))
+        found = _Walk(route_attributes, otlp_json.attributes_of, _json_id).records(otlp_json.from_text(body or b"{}"))
     else:
         found = _Walk(route_attributes, _protobuf_attributes, bytes.hex).records(_from_protobuf(body))
     records = list(islice(filter(None, found), max_records + 1))
@@ -90,10 +35,10 @@ def decode_spans(body: bytes, is_json: bool, route_attributes: Sequence[str], ma
     return records
 
 
-def export_records(export: Json, route_attributes: Sequence[str]) -> tuple[list[Json | Caveat], int]:
-    """The same for an export that is decoded already, with the number of its other spans."""
-    found = list(_Walk(route_attributes, _json_attributes, _json_id).records(_typed(export)))
-    return [record for record in found if record], found.count(None)
+def export_records(export: Json, route_attributes: Sequence[str]) -> list[Json | Caveat]:
+    """The same for an export that is decoded already."""
+    found = _Walk(route_attributes, otlp_json.attributes_of, _json_id).records(otlp_json.from_value(export))
+    return list(filter(None, found))
 
 
 def _from_protobuf(body: bytes) -> ExportTraceServiceRequest:
@@ -104,22 +49,6 @@ def _from_protobuf(body: bytes) -> ExportTraceServiceRequest:
         raise Undecodable(
             "not an OTLP trace export in protobuf; for JSON, send Content-Type: application/json"
         ) from None
-
-
-def _from_json(body: bytes) -> _Export:
-    check_json_density(body)
-    try:
-        return _decode_export(body)
-    except (ValueError, RecursionError):
-        return _typed(decode(body))  # which reads more, and says what is wrong with the rest
-
-
-def _typed(export: object) -> _Export:
-    try:
-        return msgspec.convert(export, _Export, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        where = str(error).rpartition(" - at ")[2] if " - at " in str(error) else "the top"
-        raise Undecodable(f"not an OTLP trace export in JSON: a bad key or value at {where}") from None
 
 
 class _WantedKeys(dict[str, bool]):
@@ -159,39 +88,45 @@ class _Walk:
                     yield self._record(span, shared, service, scope)
 
     def _record(self, span: Any, shared: Json, service: str, scope: str) -> Json | Caveat | None:
-        attributes = self._read_attributes(span.attributes, self._wanted)
-        if not attributes or not spans.is_call(attributes):
-            return None
-        attributes = shared | attributes
-        record = spans.as_record(attributes, scope)
-        if record is None:
-            failed = span.status and span.status.code in _FAILED
-            return spans.NO_COUNTS if spans.says_it_is_a_call(attributes) and not failed else None
-
+        own = self._read_attributes(span.attributes, self._wanted)
+        route, rank = spans.route_of(own, shared, self._route_attributes)
         start = span.start_time_unix_nano
-        record["timestamp"] = start // 10**6
-        record["route"], rank = spans.route_of(attributes, self._route_attributes)
-        if not span.span_id:
-            return record
+        can_be_merged = span.span_id and 0 <= start <= _LATEST_NS
+        record: Json | None
+        if only_names_route := spans.may_name_route(own, scope):
+            if not can_be_merged:
+                return None
+            record = {"usage": {"input_tokens": 0}}
+            route = route or scope  # with the last rank, so it is never taken
+        elif not own or not spans.is_call(own):
+            return None
+        elif (record := spans.as_record(shared | own, scope)) is None:
+            failed = span.status and span.status.code in _FAILED
+            return spans.NO_COUNTS if spans.says_it_is_a_call(own) and not failed else None
 
+        record["route"], record["timestamp"] = route, start // 10**6
         read_id = self._read_id
         trace_id, span_id = read_id(span.trace_id)[:_LONGEST_LABEL], read_id(span.span_id)[:_LONGEST_LABEL]
         response_id = record.get("id")
-        if not response_id:
+        if span_id and not response_id:
             record["id"] = trace_id + span_id
-        if 0 <= start <= _LATEST_NS:
+        if can_be_merged:
             end = span.end_time_unix_nano
             record["sighting"] = Sighting(
-                trace_id,
-                span_id,
-                read_id(span.parent_span_id)[:_LONGEST_LABEL],
-                scope,
-                service,
-                start,
-                end if 0 <= end - start <= _LONGEST_SPAN_NS else start,
-                type(response_id) is str and response_id != "" and not response_id.startswith(MADE_UP_IDS),
-                rank,
-                record.get("compaction", 0),
+                trace=trace_id,
+                span=span_id,
+                parent=read_id(span.parent_span_id)[:_LONGEST_LABEL],
+                scopes=(scope,),
+                service=service,
+                start_ns=start,
+                end_ns=end if 0 <= end - start <= _LONGEST_SPAN_NS else start,
+                has_response_id=type(response_id) is str
+                and not response_id.startswith(MADE_UP_IDS)
+                and response_id != "",
+                route_rank=rank,
+                compaction=record.get("compaction", 0),
+                takes_parents_route=scope == spans.VERCEL_7,
+                is_call=not only_names_route,
             )
         return record
 
@@ -212,23 +147,6 @@ def _protobuf_attributes(attributes: Any, wanted: _WantedKeys) -> Json:
 def _protobuf_value(value: Any) -> Any:
     kind = value.WhichOneof("value")
     return getattr(value, kind) if kind in ("string_value", "int_value", "double_value") else None
-
-
-def _json_attributes(attributes: list[_Attribute] | None, wanted: _WantedKeys) -> Json:
-    return {
-        item.key: item.value and (item.value.string_value or _json_number(item.value))
-        for item in attributes or ()
-        if wanted[item.key]
-    }
-
-
-def _json_number(value: _Value) -> Any:
-    number = value.int_value
-    if type(number) is str and number.isascii() and number.isdigit() and len(number) < 20:
-        return int(number)  # 64-bit integers are written as text
-    if number is not None:
-        return number
-    return value.double_value if value.string_value is None else value.string_value
 
 
 def _json_id(text: str | None) -> str:

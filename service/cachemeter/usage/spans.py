@@ -9,80 +9,13 @@ from cachemeter.formats.replies import FIELDS, first_at, value_at
 from cachemeter.usage.bodies import decode_line
 from cachemeter.usage.call import Caveat, Code
 from cachemeter.usage.paths import Json
+from cachemeter.usage.span_attributes import COUNTS, RECORD_FIELDS
 from cachemeter.usage.values import MAX_COUNT, is_bedrock_name_of
-
-# Of each list, the first attribute that has a value wins. The counts have the keys of a shape whose input contains
-# the cache. Vercel also sets `gen_ai.*` but without the cache, so `ai.*` leads. The bare names are Claude Code's.
-_COUNTS = {
-    "input_tokens": (
-        "ai.usage.inputTokens",
-        "gen_ai.usage.input_tokens",
-        "gen_ai.usage.prompt_tokens",
-        "llm.token_count.prompt",
-        "ai.usage.promptTokens",
-    ),
-    "cache_read_tokens": (
-        "ai.usage.inputTokenDetails.cacheReadTokens",
-        "ai.usage.cachedInputTokens",
-        "gen_ai.usage.cache_read.input_tokens",
-        "gen_ai.usage.cache_read_input_tokens",
-        "llm.token_count.prompt_details.cache_read",
-        "cache_read_tokens",
-    ),
-    "cache_write_tokens": (
-        "ai.usage.inputTokenDetails.cacheWriteTokens",
-        "gen_ai.usage.cache_creation.input_tokens",
-        "gen_ai.usage.cache_write.input_tokens",
-        "gen_ai.usage.cache_creation_input_tokens",
-        "llm.token_count.prompt_details.cache_write",
-        "cache_creation_tokens",
-    ),
-    "cache_write_5m_tokens": ("anthropic.usage.cache_creation.ephemeral_5m_input_tokens",),
-    "cache_write_1h_tokens": (
-        "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
-        "gen_ai.usage.details.ephemeral_1h_input_tokens",
-    ),
-    "output_tokens": (
-        "ai.usage.outputTokens",
-        "gen_ai.usage.output_tokens",
-        "gen_ai.usage.completion_tokens",
-        "llm.token_count.completion",
-    ),
-    "total_tokens": (
-        "ai.usage.totalTokens",
-        "gen_ai.usage.total_tokens",
-        "llm.usage.total_tokens",
-        "llm.token_count.total",
-    ),
-    "speed": ("speed",),
-}
-_FIELDS = {
-    "id": ("gen_ai.response.id", "ai.response.id"),
-    "model": (
-        "gen_ai.response.model",
-        "ai.response.model",
-        "llm.model_name",
-        "gen_ai.request.model",
-        "ai.model.id",
-        "model",
-    ),
-    "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "ai.model.provider"),
-    "service_tier": (
-        "anthropic.response.service_tier",
-        "openai.response.service_tier",
-        "gen_ai.openai.response.service_tier",
-    ),
-    "cache_ttl": ("cachemeter.cache_ttl",),
-    "account": ("cachemeter.account",),
-    "session": ("gen_ai.conversation.id", "session.id"),
-    "release": ("service.version",),
-    "region": ("cloud.region",),
-    "ttft_ms": ("ai.response.msToFirstChunk", "ttft_ms"),
-}
 
 _OPERATION, _VERCEL_OPERATION, _KIND = "gen_ai.operation.name", "ai.operationId", "openinference.span.kind"
 _CALLS = ("chat", "text_completion", "generate_content")
 _NOT_CALLS = ("invoke_agent", "invoke_workflow", "create_agent", "execute_tool", "embeddings")
+_ABOVE_A_CALL = ("invoke_agent", "agent_step")
 _VERCEL_CALLS = (".doGenerate", ".doStream")
 _VERCEL_METADATA = "ai.response.providerMetadata"
 _VERCEL_6_COUNT = "ai.usage.inputTokenDetails."
@@ -96,11 +29,12 @@ _COMPACTION_IN_INPUT = tuple(
 _USAGE_PREFIXES = ("gen_ai.usage.", "ai.usage.", "llm.token_count.")
 _LONGEST_KEY = 100
 
+VERCEL_7 = "gen_ai"  # the scope of its `OpenTelemetry` integration
 _OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"
 _OPENLLMETRY_LANGCHAIN = "opentelemetry.instrumentation.langchain"
 
-_LISTED = frozenset(key for keys in (_COUNTS | _FIELDS).values() for key in keys)
-_SHARED = frozenset(key for field, keys in _FIELDS.items() if field != "id" for key in keys if "." in key)
+_LISTED = frozenset(key for keys in (COUNTS | RECORD_FIELDS).values() for key in keys)
+_SHARED = frozenset(key for field, keys in RECORD_FIELDS.items() if field != "id" for key in keys if "." in key)
 _WANTED = _LISTED.union(
     (_OPERATION, _VERCEL_OPERATION, _KIND, _VERCEL_METADATA, _BARE_INPUT, _BARE_TTL, _COMPACTION_BESIDE_INPUT),
     _REQUESTED_MODELS,
@@ -128,11 +62,11 @@ class _SpanLayout:
     """What the spans that have one set of attributes hold."""
 
     def __init__(self, keys: frozenset[str]) -> None:
-        self.counts = _sources(_COUNTS, keys)
-        self.fields = _sources(_FIELDS, keys)
+        self.counts = _sources(COUNTS, keys)
+        self.fields = _sources(RECORD_FIELDS, keys)
         # Passed on under their own names, so that an unknown cache count is refused and not read as zero.
         self.counts += [(key, key) for key in keys - _LISTED if "cach" in key and key.startswith(_USAGE_PREFIXES)]
-        self.has_input = not keys.isdisjoint(_COUNTS["input_tokens"])
+        self.has_input = not keys.isdisjoint(COUNTS["input_tokens"])
         self.has_bare_counts = not self.has_input and _BARE_INPUT in keys and _BARE_WRITE in keys
         self.is_vercel = any(key.startswith("ai.") for key in keys)
         self.is_vercel_5 = any(key.startswith("ai.usage.") for key in keys) and not any(
@@ -160,6 +94,11 @@ def is_call(attributes: Json) -> bool:
     )
 
 
+def may_name_route(attributes: Json, scope: str) -> bool:
+    """Vercel 7 gives its `functionId` only to the span of the agent, which is above that of each call's step."""
+    return scope == VERCEL_7 and attributes.get(_OPERATION) in _ABOVE_A_CALL
+
+
 def says_it_is_a_call(attributes: Json) -> bool:
     return attributes.get(_OPERATION) in _CALLS or _KIND in attributes or _VERCEL_OPERATION in attributes
 
@@ -170,6 +109,8 @@ def as_record(attributes: Json, scope: str) -> Json | None:
     if not layout.has_input and not layout.has_bare_counts:
         return None
     usage, record = _pick(attributes, layout.counts), _pick(attributes, layout.fields)
+    if usage.get("input_tokens") == 0 and not any(usage.values()):  # OpenLLMetry's, of a stream that it cannot read
+        return None
     usage.setdefault("cache_write_tokens", None)
     record["usage"], record["format"] = usage, "pydantic-ai"
 
@@ -196,12 +137,14 @@ def as_record(attributes: Json, scope: str) -> Json | None:
     return record
 
 
-def route_of(attributes: Json, route_attributes: Sequence[str]) -> tuple[Any, int]:
-    """The route, and the rank of the attribute that gave it."""
-    for rank, key in enumerate(route_attributes):
-        if route := attributes.get(key):
-            return route, rank
-    return None, len(route_attributes)
+def route_of(own: Json, shared: Json, route_attributes: Sequence[str]) -> tuple[Any, int]:
+    """The route and its rank: that of its attribute, and then the span's own before its resource's."""
+    for place, key in enumerate(route_attributes):
+        if route := own.get(key):
+            return route, 2 * place
+        if route := shared.get(key):
+            return route, 2 * place + 1
+    return None, 2 * len(route_attributes)
 
 
 def _pick(attributes: Json, sources: list[tuple[str, str]]) -> Json:
@@ -225,9 +168,10 @@ def _add_compaction(record: Json, counts: Json) -> None:
     counts = {key: count for key, count in counts.items() if type(count) is int and 0 < count <= MAX_COUNT}
     if type(record["usage"].get("input_tokens")) is int:
         record["compaction"] = sum(counts.values())
-        # The Anthropic SDK does not say how much of it was cached, so it counts as uncached.
+        # The Anthropic SDK does not say how much of it was cached, so writes may be among the uncached tokens.
         if beside := counts.get(_COMPACTION_BESIDE_INPUT):
             record["usage"]["input_tokens"] += beside
+            record["writes_hidden"] = True
 
 
 def _mend_vercel(record: Json, attributes: Json, is_version_5: bool) -> None:

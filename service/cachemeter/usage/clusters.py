@@ -1,0 +1,211 @@
+"""Which spans of a group show one call. The answer never depends on the order of their arrival."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cachemeter.usage.call import NO_MODEL, SHORTEST, Call, Sighting
+
+MARGIN_NS = 5 * 10**9  # the spans of one call end within this of each other
+
+# No real call comes near these. They keep the time that a group takes in step with its size.
+_MAX_LIBRARIES = 8
+_MAX_CANDIDATES = 32
+
+_NAMED_RANKS = (0, 1)  # the app's own route attribute, on a span and on its resource
+_OPTIONAL_FIELDS = ("provider", "tier", "geo", "ttl", "session", "release", "region", "ttft_ms", "account")
+
+
+class Cluster:
+    """The spans that are known so far to show one call."""
+
+    def __init__(self, span: Call) -> None:
+        sighting = sighting_of(span)
+        self.spans = [span]
+        self.scopes = frozenset(sighting.scopes)
+        self.response_id = span.id if sighting.has_response_id else None
+        self.start_ns = sighting.start_ns
+        self.end_ns = self.first_end_ns = sighting.end_ns
+
+    def absorb(self, other: "Cluster") -> None:
+        self.spans += other.spans
+        if len(self.scopes) < _MAX_LIBRARIES:
+            self.scopes |= other.scopes
+        self.response_id = self.response_id or other.response_id
+        self.start_ns = min(self.start_ns, other.start_ns)
+        self.end_ns = max(self.end_ns, other.end_ns)
+        self.first_end_ns = min(self.first_end_ns, other.first_end_ns)
+
+    def as_call(self) -> Call:
+        """The fullest counts, the most specific route and model, and whatever else any of the spans says."""
+        if len(self.spans) == 1:
+            return self.spans[0]
+        spans = sorted(self.spans, key=_fullness, reverse=True)
+        innermost = max(spans, key=lambda span: sighting_of(span).start_ns)
+        best_named = min(spans, key=lambda span: (sighting_of(span).route_rank, span.route))
+        call = replace(spans[0], route=best_named.route, id=self.response_id or innermost.id, at=innermost.at)
+        for span in spans:
+            # After a fallback, a span may name the model that declined.
+            if call.model == NO_MODEL or call.model in span.model:
+                call.model = span.model
+        for field in _OPTIONAL_FIELDS:
+            if value := next(filter(None, (getattr(span, field) for span in spans)), None):
+                setattr(call, field, value)
+        call.sighting = replace(
+            max(map(sighting_of, spans), key=lambda sighting: sighting.takes_parents_route),
+            scopes=tuple(sorted(self.scopes)),
+            start_ns=sighting_of(innermost).start_ns,
+            end_ns=self.end_ns,
+            has_response_id=self.response_id is not None,
+            route_rank=sighting_of(best_named).route_rank,
+        )
+        return call
+
+
+def spans_of_one_size(spans: list[Call]) -> list[Cluster]:
+    distinct = {_identity(span): span for span in sorted(spans, key=_fullness)}
+    return _join_by_time(_join_by_parent(_join_by_id(distinct[identity] for identity in sorted(distinct))))
+
+
+def spans_of_one_response(spans: list[Call]) -> list[Cluster]:
+    """Some servers reuse ids, so these are one call only if different libraries saw them at the same time."""
+    clusters: list[Cluster] = []
+    for cluster in map(Cluster, sorted(spans, key=lambda span: (sighting_of(span).end_ns, _identity(span)))):
+        for earlier in reversed(clusters[-_MAX_CANDIDATES:]):
+            if earlier.scopes.isdisjoint(cluster.scopes) and cluster.start_ns <= earlier.end_ns + MARGIN_NS:
+                earlier.absorb(cluster)
+                break
+        else:
+            clusters.append(cluster)
+    return clusters
+
+
+def _join_by_id(spans: Iterable[Call]) -> list[Cluster]:
+    """Spans with one response id are one call, unless the id was reused."""
+    clusters: list[Cluster] = []
+    by_id = defaultdict[str | None, list[Call]](list)
+    for span in spans:
+        if sighting_of(span).has_response_id:
+            by_id[span.id].append(span)
+        else:
+            clusters.append(Cluster(span))
+    for its_spans in by_id.values():
+        named = [span for span in its_spans if sighting_of(span).route_rank in _NAMED_RANKS]
+        routes = {span.route for span in named} if _one_library_gives_two_routes(named) else set()
+        by_route: dict[str | None, Cluster] = {}
+        first_route = min(routes, default=None)
+        for span in its_spans:
+            cluster = Cluster(span)
+            known = by_route.setdefault(span.route if span.route in routes else first_route, cluster)
+            if known is not cluster:
+                known.absorb(cluster)
+        clusters += by_route.values()
+    return clusters
+
+
+def _one_library_gives_two_routes(spans: list[Call]) -> bool:
+    """A library sees each call once, so these are then two calls."""
+    seen = {(sighting_of(span).scopes, span.route) for span in spans}
+    return len(seen) > len({scopes for scopes, _ in seen})
+
+
+def _join_by_parent(clusters: list[Cluster]) -> list[Cluster]:
+    """A span is the same call as a parent of its size that another library made."""
+    by_span = {(seen.trace, seen.span): cluster for cluster in clusters for seen in map(sighting_of, cluster.spans)}
+    absorbed = set()
+    for child in clusters:
+        for seen in map(sighting_of, child.spans if len(child.spans) < _MAX_LIBRARIES else ()):
+            parent = by_span.get((seen.trace, seen.parent))
+            if parent and parent is not child and _may_wrap(parent, child):
+                parent.absorb(child)
+                absorbed.add(child)
+                by_span.update({(moved.trace, moved.span): parent for moved in map(sighting_of, child.spans)})
+                break
+    return [cluster for cluster in clusters if cluster not in absorbed]
+
+
+def _may_wrap(parent: Cluster, child: Cluster) -> bool:
+    if parent.response_id and child.response_id:
+        return parent.response_id == child.response_id
+    # A library that leaves its span current makes its next call a child of the last.
+    return parent.scopes.isdisjoint(child.scopes)
+
+
+def _join_by_time(clusters: list[Cluster]) -> list[Cluster]:
+    """A span is the same call as one that another library made within it, in the same service.
+
+    One library never sees a call twice, which keeps parallel calls with equal counts apart. Taking the spans as
+    they end, each with the earliest that fits inside it, pairs as many as can be paired.
+    """
+    # What has ended so far, by its libraries and whether it has an id. Each list is in the order of the starts.
+    ended: dict[tuple[frozenset[str], bool], list[Cluster]] = {}
+    for outer in sorted(clusters, key=lambda cluster: (cluster.end_ns, -cluster.start_ns)):
+        matches = [
+            match
+            for (scopes, has_id), pool in islice(ended.items(), 2 * _MAX_LIBRARIES)
+            if scopes.isdisjoint(outer.scopes) and not (has_id and outer.response_id)
+            if (match := _best_within(outer, pool))
+        ]
+        if matches:
+            best = min(matches, key=lambda match: (match.other_reads, match.start_ns))
+            outer.absorb(best.pool.pop(best.position))
+        insort(ended.setdefault((outer.scopes, bool(outer.response_id)), []), outer, key=_start)
+    return [cluster for pool in ended.values() for cluster in pool]
+
+
+class _Match(NamedTuple):
+    pool: list[Cluster]
+    position: int
+    start_ns: int
+    other_reads: bool  # one of the two shows no cache counts, so a better match may exist
+
+
+def _best_within(outer: Cluster, pool: list[Cluster]) -> _Match | None:
+    first = bisect_left(pool, outer.start_ns, key=_start)
+    fallback = None
+    for index, inner in enumerate(pool[first : first + _MAX_CANDIDATES], first):
+        if _may_be_one_call(outer.spans[0], inner.spans[0]):
+            match = _Match(pool, index, inner.start_ns, inner.spans[0].read != outer.spans[0].read)
+            if not match.other_reads:
+                return match
+            fallback = fallback or match
+    return fallback
+
+
+def _may_be_one_call(one: Call, other: Call) -> bool:
+    seen, also_seen = sighting_of(one), sighting_of(other)
+    return (
+        seen.service == also_seen.service
+        and (one.route == other.route or seen.route_rank != also_seen.route_rank)
+        and (one.model in other.model or other.model in one.model or NO_MODEL in (one.model, other.model))
+        and (one.read == other.read or _shows_no_cache(one) or _shows_no_cache(other))
+    )
+
+
+def _shows_no_cache(span: Call) -> bool:
+    return not span.read and not span.write
+
+
+def _fullness(span: Call) -> tuple[object, ...]:
+    """Orders the spans of one call by how much their counts say. The identity settles ties."""
+    tokens = span.uncached + span.write + span.read
+    return tokens, span.write + span.read, not span.writes_hidden, span.write_1h, span.ttl == SHORTEST, _identity(span)
+
+
+def _identity(span: Call) -> tuple[str, ...]:
+    """Equal for a span that was sent twice."""
+    sighting = sighting_of(span)
+    return sighting.trace, sighting.span, *sighting.scopes, span.route, span.id or ""
+
+
+def _start(cluster: Cluster) -> int:
+    return cluster.start_ns
+
+
+def sighting_of(span: Call) -> Sighting:
+    assert span.sighting is not None
+    return span.sighting
