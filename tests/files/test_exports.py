@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from cachemeter.config import Settings
 from cachemeter.files import json_text
-from cachemeter.files.one_file import ReadOptions
+from cachemeter.files.options import ReadOptions
 from cachemeter.files.reader import Reader
 from cachemeter.files.totals import ExportedTotals
 from cachemeter.times import DAY

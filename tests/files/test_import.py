@@ -9,7 +9,7 @@ import pytest
 
 from cachemeter.cli import upload
 from cachemeter.cli.remote import Busy, Remote
-from cachemeter.files.one_file import ReadOptions
+from cachemeter.files.options import ReadOptions
 from cachemeter.files.reader import BATCH, Reader
 from cachemeter.times import DAY, HOUR
 from cachemeter.usage.records import read_calls

@@ -4,10 +4,10 @@ import json
 import struct
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-REQUESTS: dict[str, Any] = json.loads(files(__package__).joinpath("requests.json").read_bytes())
+REQUESTS: dict[str, Any] = json.loads(Path(__file__).with_name("requests.json").read_bytes())
 
 MARKER_KEYS: list[str] = REQUESTS["marker_keys"]
 

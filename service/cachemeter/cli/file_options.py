@@ -59,7 +59,7 @@ class FileOptions:
     encoding: str | None
 
     def reader(self, settings: "Settings", route_by_file: bool = True) -> "Reader":
-        from cachemeter.files.one_file import ReadOptions
+        from cachemeter.files.options import ReadOptions
         from cachemeter.files.reader import Reader
 
         route = None if self.route is None else route_name(self.route, "--route")

@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 from cachemeter.files import repeats, sources
 from cachemeter.files.json_text import PageEnd
-from cachemeter.files.one_file import FileReader, ReadOptions
+from cachemeter.files.one_file import FileReader
+from cachemeter.files.options import ReadOptions
 from cachemeter.files.remarks import Remarks
 from cachemeter.files.row import FileRow
 from cachemeter.files.totals import ExportedTotals
@@ -57,17 +58,17 @@ class Reader:
                 may_be_other = file.in_folder and sources.suffix(file.path) == ".json"
                 yield from reader.rows(text, only_exports=may_be_other and (file.beside_logs or among_transcripts))
             self._size_done += file.size
-            found += reader.found
+            found += reader.counter.found
             pages |= reader.pages
             among_transcripts |= reader.is_transcript
 
-            if not reader.found and not reader.refused:
+            if not reader.counter.found and not reader.remarks.refused:
                 if file.in_folder and among_transcripts:  # a session in which nothing was asked is no surprise
                     idle_session = idle_session or reader
                 else:
-                    self.remarks.warn(reader.name, 0, reader.why_nothing())
+                    reader.say_why_nothing()
         if idle_session and not found:
-            self.remarks.warn(idle_session.name, 0, idle_session.why_nothing())
+            idle_session.say_why_nothing()
         if pages == {PageEnd(has_more=True)}:
             self.remarks.warn("", 0, "the last page of the report is missing, since every page says has_more")
 

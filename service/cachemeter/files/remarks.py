@@ -43,5 +43,22 @@ class Remarks:
             yield f"Refused: {counted(self.refused - MAX_SHOWN, 'more row')}"
 
 
+class FileRemarks:
+    """Remarks on the line that is being read of one file."""
+
+    def __init__(self, remarks: Remarks, file: str) -> None:
+        self.file = file
+        self.line = 0
+        self.refused = 0
+        self._remarks = remarks
+
+    def warn(self, reason: str) -> None:
+        self._remarks.warn(self.file, self.line, reason)
+
+    def refuse(self, reason: str) -> None:
+        self.refused += 1
+        self._remarks.refuse(self.file, self.line, reason)
+
+
 def _place(file: str, line: int) -> str:
     return f"{file}, line {line}" if line else file

@@ -1,4 +1,4 @@
-"""Extracted the files, and opening each as text."""
+"""Finding the files, and opening each as text."""
 
 import gzip
 import io

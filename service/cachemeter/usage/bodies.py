@@ -12,6 +12,7 @@ import msgspec
 from cachemeter.formats.replies import USAGE, Paths, first_at
 from cachemeter.usage.call import Refused
 from cachemeter.usage.fields import RECORD_PATHS
+from cachemeter.usage.prefix_field import BlockList, PrefixField
 
 # Decoded JSON can weigh fifty times its text. This bounds it, far above what 32 MiB of real replies hold.
 MAX_VALUES = 4_000_000
@@ -83,17 +84,17 @@ def decode_line(line: bytes) -> Any:
         return Refused(str(error))
 
 
-def _object_with_only(paths: Paths) -> Any:
-    """A type that decodes to a dict with just what lies on these paths."""
+def _object_with_only(paths: Paths, **types: Any) -> Any:
+    """A type that decodes to a dict with just what lies on these paths. `types` are those of some of its keys."""
     fields: dict[str, Any] = {}
     for key in dict.fromkeys(path[0] for path in paths):
         inner = tuple(path[1:] for path in paths if path[0] == key)
         fields[key] = Any if () in inner else _object_with_only(inner) | list | str | int | float | bool | None
-    return TypedDict("Object", fields, total=False)  # type: ignore[operator]
+    return TypedDict("Object", fields | types, total=False)  # type: ignore[operator]
 
 
 # Most of a whole reply is text and bookkeeping, and skipping that is several times as fast as decoding it.
-_Reply = _object_with_only(RECORD_PATHS)
+_Reply = _object_with_only(RECORD_PATHS, prefix=BlockList | PrefixField | None)
 _reply_decoder = msgspec.json.Decoder(_Reply | list[_Reply])  # type: ignore[valid-type]
 
 

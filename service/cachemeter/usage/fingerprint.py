@@ -85,8 +85,37 @@ class Fingerprint(Struct, gc=False):
         return len(self.kinds) - len(self.kinds.lstrip(bytes([BlockKind.TOOL, BlockKind.IGNORED, BlockKind.SYSTEM])))
 
 
+class NameCodes(NamedTuple):
+    """The names and kinds of a request's blocks, in few bytes."""
+
+    steps: tuple[NameStep, ...]  # the different steps from name to name
+    step_kinds: bytes  # the kind of the blocks that take each step
+    codes: bytes  # for each block, its place in `steps`
+
+    @property
+    def kinds(self) -> bytes:
+        return self.codes.translate(self.step_kinds.ljust(256, b"\0"))
+
+
+@lru_cache(maxsize=64)
+def code_names(names: tuple[str, ...], kinds: tuple[str, ...] | None = None) -> NameCodes:
+    """Without `kinds`, the names decide them. Raises ValueError if the names are unprintable or too irregular."""
+    if not "".join(names).isprintable():
+        raise ValueError
+    places: dict[tuple[NameStep, str], int] = {}
+    steps = zip(map(_name_step, ("", *names), names), kinds or map(_kind_named, names), strict=True)
+    codes = bytes([places.setdefault(step, len(places)) for step in steps])
+    return NameCodes(tuple([step for step, _ in places]), bytes([BlockKind[kind.upper()] for _, kind in places]), codes)
+
+
+def _kind_named(name: str) -> str:
+    if name.startswith("tools"):
+        return "tool"
+    return "system" if name.startswith(("system", "instructions")) else "other"
+
+
 @lru_cache(maxsize=8192)
-def name_step(previous: str, name: str) -> NameStep:
+def _name_step(previous: str, name: str) -> NameStep:
     previous_parts, parts = _INDEX.split(previous, maxsplit=2), _INDEX.split(name, maxsplit=2)
     indexes = [int(index) for index in parts[1::2]]
     before = [int(index) for index in previous_parts[1::2]] if previous_parts[0] == parts[0] else []

@@ -1,6 +1,6 @@
 """Packs a `prefix` small enough to keep with every call. The packing is part of the storage format.
 
-The first byte is the version. Version 0 is that of release 0.1.0, which is only read. Version 1 goes on with
+The first byte is the version. Version 0 is in `first_packing`. Version 1 goes on with
 
     2 + 2 bytes   how many hashes of each width follow
     3 bytes each  the hashes of the key, of the settings and of the blocks that the app writes
@@ -9,18 +9,19 @@ The first byte is the version. Version 0 is that of release 0.1.0, which is only
 """
 
 import struct
-import sys
 import zlib
 from array import array
-from bisect import bisect_left
 from collections.abc import Callable
-from functools import lru_cache, partial
-from itertools import compress, pairwise
+from functools import lru_cache
+from itertools import compress
 
 import msgspec
+from xxhash import xxh32_digest
 
-from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Marker, NameStep, Pieces, name_step
-from cachemeter.usage.prefix_field import PrefixField, kind_named
+from cachemeter.usage import first_packing
+from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Marker, NameCodes, NameStep, Pieces, code_names
+from cachemeter.usage.packed_numbers import from_hex, from_planes, shortened, size_codes, sizes_of
+from cachemeter.usage.prefix_field import ListedBlock, PrefixField
 
 ROOM_BYTES = 750  # with the rest of its row and its index, a fingerprint of this size takes under 1 KB on disk
 
@@ -31,12 +32,6 @@ _WIDE, _NARROW = 3, 2
 _NARROW_KINDS = (BlockKind.ASSISTANT, BlockKind.TOOL_USE, BlockKind.TOOL_RESULT, BlockKind.THINKING)
 _IS_NARROW = bytes(kind in _NARROW_KINDS for kind in range(256))
 _IS_WIDE = bytes(not is_narrow for is_narrow in _IS_NARROW)
-
-# A size is stored as its place in this scale: squares up to 4 KiB, and then steps of 4% up to 7 MB.
-_SIZES = [root * root for root in range(64)] + [4096 * 26**step // 25**step for step in range(192)]
-_SIZE_BOUNDS = [(low + high) // 2 for low, high in pairwise(_SIZES)]
-_size_code = lru_cache(maxsize=8192)(partial(bisect_left, _SIZE_BOUNDS))
-_SIZE_PLANES = [bytes(size >> shift & 0xFF for size in _SIZES) for shift in (0, 8, 16)]
 
 _USUAL_WORDS = (
     b"\xaatext_format\xa6effort\xb0prompt_cache_key\xa8thinking\xabtool_choice\xacinstructions\xa9contents[\xa8].parts["
@@ -82,61 +77,81 @@ def pack(prefix: PrefixField, mostly_read: bool = False) -> bytes:
     return packed if kept == cut_blocks else _pack(prefix, kept)
 
 
+def pack_list(blocks: list[ListedBlock]) -> bytes:
+    """A plain list shows no markers or settings, and its key is zero."""
+    names = code_names(tuple([block.name for block in blocks]))
+    outline = _Outline(
+        name_steps=names.steps,
+        step_kinds=names.step_kinds,
+        markers=(),
+        settings=[],
+        automatic_marker=None,
+        explicit=False,
+        server_state=False,
+        whole=False,
+        name_codes=names.codes,
+        size_codes=size_codes([block.bytes for block in blocks]),
+        pieces=[],
+    )
+    return _joined(
+        from_hex(["00000000"]) + b"".join([xxh32_digest(block.hash.encode()) for block in blocks]), b"", outline
+    )
+
+
 def _pack(prefix: PrefixField, cut_blocks: list[int]) -> bytes:
     blocks = prefix.blocks
-    steps, step_kinds, name_codes = _name_steps(tuple([b.name for b in blocks]), tuple([b.kind for b in blocks]))
+    names = code_names(tuple([block.name for block in blocks]), tuple([block.kind for block in blocks]))
     pieces = [(index, pieces) for index in cut_blocks if (pieces := blocks[index].pieces)]
     outline = _Outline(
-        name_steps=steps,
-        step_kinds=step_kinds,
+        name_steps=names.steps,
+        step_kinds=names.step_kinds,
         markers=tuple([Marker(index, block.marker) for index, block in enumerate(blocks) if block.marker is not None]),
         settings=list(prefix.settings),
         automatic_marker=prefix.automatic_marker,
         explicit=prefix.explicit,
         server_state=prefix.server_state,
         whole=prefix.whole,
-        name_codes=name_codes,
-        size_codes=_size_codes([block.bytes for block in blocks]),
-        pieces=[(index, _size_codes(text.bytes), text.lines) for index, text in pieces],
+        name_codes=names.codes,
+        size_codes=size_codes([block.bytes for block in blocks]),
+        pieces=[(index, size_codes(text.bytes), text.lines) for index, text in pieces],
     )
-    hashes, kinds = [block.hash for block in blocks], _kinds(name_codes, step_kinds)
+    hashes, kinds = [block.hash for block in blocks], names.kinds
     wide = [prefix.key, *prefix.settings.values(), *compress(hashes, kinds.translate(_IS_WIDE))]
     narrow = list(compress(hashes, kinds.translate(_IS_NARROW)))
     for _, text in pieces:
         narrow += text.hashes
-    return b"".join(
-        [
-            _HEADER.pack(1, len(wide), len(narrow)),
-            _leading_bytes(wide, _WIDE),
-            _leading_bytes(narrow, _NARROW),
-            _deflated(_encode_outline(outline)),
-        ]
-    )
+    return _joined(from_hex(wide), from_hex(narrow), outline)
+
+
+def _joined(wide: bytes, narrow: bytes, outline: _Outline) -> bytes:
+    wide, narrow = shortened(wide, _WIDE), shortened(narrow, _NARROW)
+    header = _HEADER.pack(1, len(wide) // _WIDE, len(narrow) // _NARROW)
+    return b"".join([header, wide, narrow, _deflated(_encode_outline(outline))])
 
 
 def unpack(packed: bytes) -> Fingerprint:
     """Read a fingerprint of any version."""
     if packed[0] == 0:
-        return _unpack_version_0(packed[1:])
+        return first_packing.unpack(packed[1:])
     wide, narrow, rest = _sections(packed)
     outline = _decode_outline(zlib.decompressobj(wbits=-12, zdict=_USUAL_WORDS).decompress(rest))
-    wide_hashes = _numbers([wide[place::_WIDE] for place in range(_WIDE)])
-    kinds = _kinds(outline.name_codes, outline.step_kinds)
+    wide_hashes = from_planes([wide[place::_WIDE] for place in range(_WIDE)])
+    kinds = NameCodes(outline.name_steps, outline.step_kinds, outline.name_codes).kinds
     are_narrow = kinds.translate(_IS_NARROW)
     start = _NARROW * are_narrow.count(1)
     narrow_sizes = bytes(compress(outline.size_codes, are_narrow))
-    narrow_hashes = _numbers([narrow[:start:_NARROW], narrow[1:start:_NARROW], narrow_sizes])
+    narrow_hashes = from_planes([narrow[:start:_NARROW], narrow[1:start:_NARROW], narrow_sizes])
     by_width = [iter(wide_hashes[1 + len(outline.settings) :]), iter(narrow_hashes)]
     pieces = {}
-    for index, size_codes, lines in outline.pieces:
+    for index, piece_sizes, lines in outline.pieces:
         end = start + _NARROW * len(lines)
-        piece_hashes = _numbers([narrow[start:end:_NARROW], narrow[start + 1 : end : _NARROW]])
-        pieces[index] = Pieces(piece_hashes, _sizes(size_codes), array("I", lines))
+        piece_hashes = from_planes([narrow[start:end:_NARROW], narrow[start + 1 : end : _NARROW]])
+        pieces[index] = Pieces(piece_hashes, sizes_of(piece_sizes), array("I", lines))
         start = end
     return Fingerprint(
         key=wide_hashes[0],
         hashes=array("I", [next(by_width[is_narrow]) for is_narrow in are_narrow]),
-        sizes=_sizes(outline.size_codes),
+        sizes=sizes_of(outline.size_codes),
         kinds=kinds,
         markers=outline.markers,
         pieces=pieces,
@@ -166,85 +181,13 @@ def _sections(packed: bytes) -> tuple[bytes, bytes, bytes]:
     return packed[_HEADER.size : wide_end], packed[wide_end:narrow_end], packed[narrow_end:]
 
 
-@lru_cache(maxsize=64)
-def _name_steps(names: tuple[str, ...], kinds: tuple[str, ...]) -> tuple[tuple[NameStep, ...], bytes, bytes]:
-    """The different steps from name to name, the kind of block that takes each, and each block's step."""
-    if not "".join(names).isprintable():
-        raise ValueError
-    codes: dict[tuple[NameStep, str], int] = {}
-    steps = map(name_step, ("", *names), names)
-    name_codes = bytes([codes.setdefault(step, len(codes)) for step in zip(steps, kinds, strict=True)])
-    return tuple([step for step, _ in codes]), bytes([BlockKind[kind.upper()] for _, kind in codes]), name_codes
-
-
 @lru_cache(maxsize=256)
 def _deflated(outline: bytes) -> bytes:
     deflate = zlib.compressobj(wbits=-12, memLevel=4, zdict=_USUAL_WORDS)
     return deflate.compress(outline) + deflate.flush()
 
 
-def _kinds(name_codes: bytes, step_kinds: bytes) -> bytes:
-    return name_codes.translate(step_kinds.ljust(256, b"\0"))
-
-
 @lru_cache(maxsize=1024)
 def _shared(steps: tuple[NameStep, ...]) -> tuple[NameStep, ...]:
     """One copy serves all the calls of a diagnosis."""
     return steps
-
-
-def _leading_bytes(hashes: list[str], width: int) -> bytes:
-    data = bytearray.fromhex("".join(hashes))
-    if len(data) != 4 * len(hashes):
-        raise ValueError
-    for kept in range(4, width, -1):
-        del data[kept - 1 :: kept]
-    return bytes(data)
-
-
-def _size_codes(sizes: list[int]) -> bytes:
-    return bytes(map(_size_code, sizes))
-
-
-def _sizes(codes: bytes) -> "array[int]":
-    return _numbers([codes.translate(plane) for plane in _SIZE_PLANES])
-
-
-def _numbers(planes: list[bytes]) -> "array[int]":
-    """Numbers from their lowest bytes, their second bytes and so on, with no step in Python for each."""
-    data = bytearray(4 * len(planes[0]))
-    for place, plane in enumerate(planes):
-        data[place if sys.byteorder == "little" else 3 - place :: 4] = plane
-    return array("I", data)
-
-
-_VERSION_0_KEY = -1
-_VERSION_0_NAMES = "\n".join(
-    [f"input[{i}]" for i in range(64)]
-    + ["instructions", "tools", "system[0]", "system[1]"]
-    + [f"messages[{i}].content[0]" for i in range(64)]
-).encode()
-
-
-def _unpack_version_0(data: bytes) -> Fingerprint:
-    """A count, 32-bit hashes, sizes in KiB as 16-bit floats, and the deflated names."""
-    count = data[0]
-    numbers = struct.unpack_from(f"<{count}I{count}e", data, 1)
-    text = zlib.decompressobj(wbits=-12, zdict=_VERSION_0_NAMES).decompress(data[1 + 6 * count :]).decode()
-    names = tuple(text.split("\n"))
-    steps, step_kinds, name_codes = _name_steps(names, tuple(map(kind_named, names)))
-    return Fingerprint(
-        key=_VERSION_0_KEY,
-        hashes=array("I", numbers[:count]),
-        sizes=array("I", [round(kib * 1024) for kib in numbers[count:]]),
-        kinds=_kinds(name_codes, step_kinds),
-        markers=(),
-        pieces={},
-        settings={},
-        automatic_marker=None,
-        explicit=False,
-        server_state=False,
-        whole=False,
-        name_steps=steps,
-        name_codes=name_codes,
-    )

@@ -1,10 +1,8 @@
 """The shapes that a record's `prefix` may have: a whole fingerprint, or a plain list of blocks."""
 
-from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-from xxhash import xxh32_hexdigest
 
 from cachemeter.formats.requests import MAX_BLOCKS
 
@@ -68,16 +66,3 @@ class ListedBlock(Struct, gc=False):
 
 
 BlockList = Annotated[list[ListedBlock], Meta(min_length=1, max_length=MAX_BLOCKS)]
-
-
-def from_list(blocks: list[ListedBlock]) -> PrefixField:
-    hashed = [HashedBlock(b.name, xxh32_hexdigest(b.hash.encode()), b.bytes, kind_named(b.name)) for b in blocks]
-    return PrefixField(key="00000000", blocks=hashed, whole=False)
-
-
-@lru_cache(maxsize=1024)
-def kind_named(name: str) -> KindName:
-    """What a block's name alone says of its kind."""
-    if name.startswith("tools"):
-        return "tool"
-    return "system" if name.startswith(("system", "instructions")) else "other"

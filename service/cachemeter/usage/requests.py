@@ -8,8 +8,8 @@ import msgspec
 from cachemeter.formats.fingerprints import Fingerprinter
 from cachemeter.formats.requests import MAX_BLOCKS, Prompt, UnreadableRequest, read_prompt
 from cachemeter.usage.fingerprint import BlockKind
-from cachemeter.usage.packing import pack, unpack
-from cachemeter.usage.prefix_field import BlockList, HashedBlock, HashedPieces, KindName, PrefixField, from_list
+from cachemeter.usage.packing import pack, pack_list, unpack
+from cachemeter.usage.prefix_field import BlockList, HashedBlock, HashedPieces, KindName, PrefixField
 
 # Unsalted, as the clients are by default, so that a request gives one fingerprint whichever way it comes.
 _fingerprinter = Fingerprinter()
@@ -55,7 +55,7 @@ def pack_prompt(prompt: Prompt, mostly_read: bool = False) -> bytes:
 def pack_prefix(prefix: object, mostly_read: bool = False) -> bytes:
     """Raises ValueError unless `prefix` has one of the shapes of that field."""
     if type(prefix) is list:
-        return pack(from_list(msgspec.convert(prefix, BlockList, strict=False)))
+        return pack_list(msgspec.convert(prefix, BlockList, strict=False))
     return pack(msgspec.convert(prefix, PrefixField), mostly_read)
 
 
