@@ -213,7 +213,19 @@ def test_a_line_of_another_length_in_a_huge_text_is_placed_too():
         assert first <= at + 1 <= last < first + 2000
 
 
-@given(st.lists(st.sampled_from(["\n", "\r\n", "é", "a" * 300, "\ud83d", "b\n" * 99]), min_size=1, max_size=60))
+@pytest.mark.parametrize("lines", [40, 400, 20_000])
+def test_a_change_inside_one_long_line_leaves_most_of_its_pieces(lines):
+    words = " ".join(document(1, lines))
+    old, new = (prefix(system=f"It is {time}. {words}")["blocks"][0]["pieces"] for time in ("9:59", "10:00"))
+    assert old["hashes"][0] != new["hashes"][0] and old["hashes"][2:] == new["hashes"][2:]
+    assert new["lines"] == [0] * (len(new["lines"]) - 1) + [1] and len(new["lines"]) > 5
+
+
+@given(
+    st.lists(
+        st.sampled_from(["\n", "\r\n", "é", "a" * 300, "a b " * 300, "\ud83d", "b\n" * 99]), min_size=1, max_size=60
+    )
+)
 @settings(derandomize=True, deadline=None)
 def test_pieces_add_up_to_the_text(parts):
     system = "".join(parts)

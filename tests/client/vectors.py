@@ -160,6 +160,9 @@ REQUESTS = {
     "a few long lines": {"system": numbered("Clause #: the tenant keeps it in repair. " * 9 + "\n", 7)},
     "equal and blank lines": {"system": numbered("The same again.\n\n", 150)},
     "one long line": {"system": numbered("Clause #. ", 400)},
+    "a long line among short ones": {
+        "system": "Be brief.\n" + "".join(f"Regel {n} für " for n in range(150)) + "\nEnd.\n"
+    },
     "a huge text": {"messages": [user(numbered("Clause #: the tenant keeps it in good repair.\n", 9000))]},
     "only the first and the largest texts are cut": {
         "messages": [

@@ -174,7 +174,9 @@ def test_texts_are_cut_as_in_python():
 
     lengths = [*range(1, 90), 159, 160, 161, 639, 640, 641, 1500, 2000, 2500, 9000]
     conversations = [{"messages": ["." + text(30) + "." * 600] * turns} for turns in (4, 160, 161)]
-    assert_fingerprinted_as_in_python([{"system": "." + text(lines)} for lines in lengths] + conversations)
+    long_lines = [text(lines).replace("\n", " ") + end for lines in (9, 99, 3000) for end in ("", " ", "\nEnd.")]
+    systems = [*map(text, lengths), *long_lines]
+    assert_fingerprinted_as_in_python([{"system": "." + system} for system in systems] + conversations)
 
 
 def test_real_requests_are_fingerprinted_as_in_python():

@@ -60,7 +60,7 @@ function piecesOf(text: Buffer, hash: Hash): Fields | undefined {
   return {
     hashes: pieces.map((piece) => hash(piece)),
     bytes: pieces.map((piece) => piece.length),
-    lines: pieces.map(countLines),
+    lines: pieces.map((piece, index) => countLines(piece, index === pieces.length - 1)),
   };
 }
 

@@ -1,4 +1,4 @@
-/** Cuts a long text at line ends that its content chooses, so that an edit leaves the other pieces as they were. */
+/** Cuts a long text at places that its content chooses, so that an edit leaves the other pieces as they were. */
 
 import { crc32 } from "node:zlib";
 import data from "./data/requests.json";
@@ -6,24 +6,40 @@ import data from "./data/requests.json";
 const RULES = data.pieces;
 const NEWLINE = 0x0a;
 
-interface Line {
-  /** The offset just past its newline. */
+/** A line or a word. */
+interface Part {
+  /** The offset just past its separator. */
   end: number;
   checksum: number;
 }
 
 export function cutIntoPieces(text: Buffer): Buffer[] {
-  const cuts = text.length > RULES.sampled_above_bytes ? sampledCuts(text) : winnowedCuts(text);
-  const starts = [0, ...cuts.filter((cut) => cut < text.length)].slice(0, RULES.max_pieces);
+  const lineCuts =
+    text.length > RULES.sampled_above_bytes
+      ? sampledCuts(text, "\n", RULES.strides_in_text, RULES.sample_bytes)
+      : winnowedCuts(text);
+  const long = Math.max(RULES.long_line_bytes, RULES.long_line_share_of_text * text.length);
+  const starts = startsOf(text, lineCuts)
+    .flatMap((start, index, all) => {
+      const piece = text.subarray(start, all[index + 1]);
+      const isLongLine = piece.length > long && !piece.subarray(0, -1).includes(NEWLINE);
+      const wordCuts = isLongLine ? sampledCuts(piece, " ", RULES.strides_in_line, RULES.line_sample_bytes) : [];
+      return startsOf(piece, wordCuts).map((offset) => start + offset);
+    })
+    .slice(0, RULES.max_pieces);
   return starts.map((start, index) => text.subarray(start, starts[index + 1]));
 }
 
-/** How many lines a piece has. A newline at its end starts no new one. */
-export function countLines(piece: Buffer): number {
-  const text = piece.toString("latin1", 0, piece.length - 1); // a string is searched faster than a buffer
-  let lines = 1;
+/** How many lines end in a piece. The end of the text ends a line too. */
+export function countLines(piece: Buffer, isLast: boolean): number {
+  const text = piece.toString("latin1"); // a string is searched faster than a buffer
+  let lines = isLast && !text.endsWith("\n") ? 1 : 0;
   for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) lines++;
   return lines;
+}
+
+function startsOf(text: Buffer, cuts: number[]): number[] {
+  return [0, ...cuts.filter((cut) => cut < text.length)];
 }
 
 /**
@@ -32,10 +48,10 @@ export function countLines(piece: Buffer): number {
  * No piece is longer than a window, and an edit moves only the cuts within a window of it.
  */
 function winnowedCuts(text: Buffer): number[] {
-  const lines = linesBetween(text, 0, text.length);
+  const lines = partsBetween(text, "\n", 0, text.length);
   const window = powerOfTwo(lines.length / RULES.windows_in_text);
   const cuts = [];
-  let chosen: Line | undefined;
+  let chosen: Part | undefined;
   for (const [first, last] of lines.slice(window - 1).entries()) {
     if (!chosen || chosen === lines[first - 1]) {
       chosen = highest(lines.slice(first, first + window).reverse()); // of equals, the latest
@@ -49,24 +65,24 @@ function winnowedCuts(text: Buffer): number[] {
   return cuts;
 }
 
-/** Skips a stride, and cuts after the line with the highest checksum among the few that follow. */
-function sampledCuts(text: Buffer): number[] {
-  const stride = powerOfTwo(text.length / RULES.strides_in_text);
+/** Skips a stride, and cuts after the line or word with the highest checksum among the few that follow. */
+function sampledCuts(text: Buffer, separator: string, strides: number, sampleBytes: number): number[] {
+  const stride = powerOfTwo(text.length / strides);
   const cuts = [];
-  for (let cut = text.indexOf(NEWLINE, stride) + 1; cut > 0; cut = text.indexOf(NEWLINE, cut + stride) + 1) {
-    const wholeLines = linesBetween(text, cut, cut + RULES.sample_bytes).slice(0, -1);
-    if (wholeLines.length > 0) cut = highest(wholeLines).end;
+  for (let cut = text.indexOf(separator, stride) + 1; cut > 0; cut = text.indexOf(separator, cut + stride) + 1) {
+    const wholeParts = partsBetween(text, separator, cut, cut + sampleBytes).slice(0, -1);
+    if (wholeParts.length > 0) cut = highest(wholeParts).end;
     cuts.push(cut);
   }
   return cuts;
 }
 
-function linesBetween(text: Buffer, start: number, stop: number): Line[] {
+function partsBetween(text: Buffer, separator: string, start: number, stop: number): Part[] {
   let end = start;
   const lengths = text
     .toString("latin1", start, stop)
-    .split("\n")
-    .map((line) => line.length);
+    .split(separator)
+    .map((part) => part.length);
   return lengths.map((length) => {
     const checksum = crc32(text.subarray(end, end + length));
     end += length + 1;
@@ -75,8 +91,8 @@ function linesBetween(text: Buffer, start: number, stop: number): Line[] {
 }
 
 /** Of equals, the first. */
-function highest(lines: Line[]): Line {
-  return lines.reduce((best, line) => (line.checksum > best.checksum ? line : best));
+function highest(parts: Part[]): Part {
+  return parts.reduce((best, part) => (part.checksum > best.checksum ? part : best));
 }
 
 /** Sizes go in steps, so that texts of about one length are cut alike. */

@@ -74,10 +74,12 @@ class Fingerprinter:
             piece_hash = self._digest("", end - start, crc32(view[start:end]))
             count = self._known_lines.get((end - start, piece_hash))
             if count is None:
-                count = self._known_lines[end - start, piece_hash] = text.count(b"\n", start, end - 1) + 1
+                count = self._known_lines[end - start, piece_hash] = text.count(b"\n", start, end)
             hashes.append(piece_hash)
             sizes.append(end - start)
             lines.append(count)
+        if not text.endswith(b"\n"):
+            lines[-1] += 1  # the end of the text ends a line too
         return {"hashes": hashes, "bytes": sizes, "lines": lines}
 
 

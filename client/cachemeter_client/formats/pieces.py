@@ -1,6 +1,6 @@
-"""Cuts a long text at line ends that its content chooses, so that an edit leaves the other pieces as they were."""
+"""Cuts a long text at places that its content chooses, so that an edit leaves the other pieces as they were."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from zlib import crc32
 
 from .spelling import REQUESTS
@@ -10,8 +10,18 @@ _RULES = REQUESTS["pieces"]
 
 def piece_ends(text: bytes) -> list[int]:
     """The offset at which each piece ends. The last is the end of the text."""
-    ends = _sampled_ends(text) if len(text) > _RULES["sampled_above_bytes"] else _winnowed_ends(text)
-    return [*[end for end in ends if end < len(text)][: _RULES["max_pieces"] - 1], len(text)]
+    if len(text) > _RULES["sampled_above_bytes"]:
+        line_ends = _sampled_ends(text, b"\n", _RULES["strides_in_text"], _RULES["sample_bytes"])
+    else:
+        line_ends = _winnowed_ends(text)
+    long = max(_RULES["long_line_bytes"], _RULES["long_line_share_of_text"] * len(text))
+    ends = []
+    for start, end in pairwise([0, *[end for end in line_ends if end < len(text)], len(text)]):
+        if end - start > long and text.find(b"\n", start, end - 1) < 0:  # one line, so it is cut between words
+            word_ends = _sampled_ends(text[start:end], b" ", _RULES["strides_in_line"], _RULES["line_sample_bytes"])
+            ends += [start + offset for offset in word_ends if start + offset < end]
+        ends.append(end)
+    return [*ends[:-1][: _RULES["max_pieces"] - 1], len(text)]
 
 
 def _winnowed_ends(text: bytes) -> list[int]:
@@ -35,17 +45,17 @@ def _winnowed_ends(text: bytes) -> list[int]:
     return [lengths[line] + line + 1 for line in cuts]
 
 
-def _sampled_ends(text: bytes) -> list[int]:
-    """Skip a stride, and cut after the line with the highest checksum among the few that follow.
+def _sampled_ends(text: bytes, separator: bytes, strides: int, sample_bytes: int) -> list[int]:
+    """Skip a stride, and cut after the line or word with the highest checksum among the few that follow.
 
-    Ranking every line of a huge text would cost more than sending it.
+    Ranking all of them would cost more than sending the text.
     """
-    stride = _power_of_two(len(text) // _RULES["strides_in_text"])
+    stride = _power_of_two(len(text) // strides)
     end, ends = 0, []
-    while end := text.find(b"\n", end + stride) + 1:
-        if lines := text[end : end + _RULES["sample_bytes"]].split(b"\n")[:-1]:
-            count = lines.index(max(lines, key=crc32)) + 1
-            end += sum(map(len, lines[:count])) + count
+    while end := text.find(separator, end + stride) + 1:
+        if parts := text[end : end + sample_bytes].split(separator)[:-1]:
+            count = parts.index(max(parts, key=crc32)) + 1
+            end += sum(map(len, parts[:count])) + count
         ends.append(end)
     return ends
 

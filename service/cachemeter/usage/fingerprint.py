@@ -37,7 +37,7 @@ class Pieces(NamedTuple):
 
     hashes: Sequence[int]  # 16 bits each: enough to compare two versions of one block, but not to search by
     sizes: Sequence[int]
-    lines: Sequence[int]
+    lines: Sequence[int]  # how many end in each piece: none in a part of a long line
 
 
 class NameStep(NamedTuple):

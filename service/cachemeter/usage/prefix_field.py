@@ -19,11 +19,11 @@ MAX_PIECES = 4096
 
 
 class HashedPieces(Struct, gc=False):
-    """A long text, cut at line ends. Each list has an item for each piece."""
+    """A long text, cut at line ends, and a long line between words. Each list has an item for each piece."""
 
     hashes: list[Hash]
     bytes: list[Size]
-    lines: list[Annotated[int, Meta(ge=1, le=10**9)]]
+    lines: list[Annotated[int, Meta(ge=0, le=10**9)]]  # how many end in the piece
 
     def __post_init__(self) -> None:
         if not 0 < len(self.hashes) == len(self.bytes) == len(self.lines):
