@@ -187,7 +187,8 @@ def test_other_ids_other_named_routes_or_one_library_mean_other_calls():
     assert len(merged(span(1, "a", 1, 4, with_id("1")), span(2, "b", 2, 3, with_id("2"), trace=1, parent=1))) == 2
     x, y = {"cachemeter.route": "x"}, {"cachemeter.route": "y"}
     assert len(merged(span(1, "a", 1, 4, x), span(2, "b", 2, 3, y))) == 2
-    assert len(merged(span(1, "a", 1, 4, x | with_id("reused")), span(2, "a", 2, 3, y | with_id("reused")))) == 2
+    for size in ({}, {"gen_ai.usage.input_tokens": 950}):
+        assert len(merged(span(1, "a", 1, 4, x | with_id("1")), span(2, "b", 2, 3, y | with_id("1") | size))) == 2
 
 
 @pytest.mark.parametrize("shared", [{}, with_id("1")])
@@ -195,11 +196,6 @@ def test_a_route_on_a_span_is_more_specific_than_one_on_its_resource(shared):
     app = {"resource": {"cachemeter.route": "app"}}
     (call,) = merged(span(1, "a", 1, 4, shared | {"cachemeter.route": "qa"}, **app), span(2, "b", 2, 3, shared, **app))
     assert call.route == "qa"
-
-
-def test_two_libraries_spans_of_one_response_are_one_call_whatever_their_routes():
-    named = [span(n, name, n, 9 - n, with_id("1") | {"cachemeter.route": name}) for n, name in enumerate("xy", 1)]
-    assert [call.route for call in merged(*named)] == ["x"]
 
 
 def test_spans_of_one_response_that_disagree_on_the_prompt_are_one_call():

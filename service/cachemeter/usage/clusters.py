@@ -76,7 +76,11 @@ def spans_of_one_response(spans: list[Call]) -> list[Cluster]:
     clusters: list[Cluster] = []
     for cluster in map(Cluster, sorted(spans, key=lambda span: (sighting_of(span).end_ns, _identity(span)))):
         for earlier in reversed(clusters[-_MAX_CANDIDATES:]):
-            if earlier.scopes.isdisjoint(cluster.scopes) and cluster.start_ns <= earlier.end_ns + MARGIN_NS:
+            if (
+                earlier.scopes.isdisjoint(cluster.scopes)
+                and cluster.start_ns <= earlier.end_ns + MARGIN_NS
+                and not _disagree_on_the_route(earlier.spans + cluster.spans)
+            ):
                 earlier.absorb(cluster)
                 break
         else:
@@ -85,7 +89,7 @@ def spans_of_one_response(spans: list[Call]) -> list[Cluster]:
 
 
 def _join_by_id(spans: Iterable[Call]) -> list[Cluster]:
-    """Spans with one response id are one call, unless the id was reused."""
+    """Spans with one response id are one call, unless the app itself gives them different routes."""
     clusters: list[Cluster] = []
     by_id = defaultdict[str | None, list[Call]](list)
     for span in spans:
@@ -95,7 +99,7 @@ def _join_by_id(spans: Iterable[Call]) -> list[Cluster]:
             clusters.append(Cluster(span))
     for its_spans in by_id.values():
         named = [span for span in its_spans if sighting_of(span).route_rank in _NAMED_RANKS]
-        routes = {span.route for span in named} if _one_library_gives_two_routes(named) else set()
+        routes = {span.route for span in named} if _disagree_on_the_route(named) else set()
         by_route: dict[str | None, Cluster] = {}
         first_route = min(routes, default=None)
         for span in its_spans:
@@ -107,10 +111,10 @@ def _join_by_id(spans: Iterable[Call]) -> list[Cluster]:
     return clusters
 
 
-def _one_library_gives_two_routes(spans: list[Call]) -> bool:
-    """A library sees each call once, so these are then two calls."""
-    seen = {(sighting_of(span).scopes, span.route) for span in spans}
-    return len(seen) > len({scopes for scopes, _ in seen})
+def _disagree_on_the_route(spans: list[Call]) -> bool:
+    """Whether two name different routes, and neither is the more specific. As in records, those are two calls."""
+    named = {(sighting_of(span).route_rank, span.route) for span in spans}
+    return len(named) > len({rank for rank, _ in named})
 
 
 def _join_by_parent(clusters: list[Cluster]) -> list[Cluster]:

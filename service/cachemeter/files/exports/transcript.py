@@ -25,4 +25,4 @@ class Transcript(LogFormat):
 
 def may_hold_counts(line: Json) -> bool:
     """Agents keep adding kinds of line. One that no format knows is passed over, unless it may be a call's record."""
-    return any(map(_RECORD_KEY.search, line))
+    return any(value is not None and _RECORD_KEY.search(key) for key, value in line.items())
