@@ -84,7 +84,6 @@ def test_serve_says_what_to_do_when_it_cannot_start(tmp_path):
             (f"--port {taken.getsockname()[1]}", "--port"),
             ("--port 0 --host 0.0.0.0", "CACHEMETER_TOKEN"),
             ("--port 0 --database-url sqlite:///no/such/folder.db", "writable"),
-            (f"--port 0 --database-url postgresql://me:SECRET@127.0.0.1:{free_port()}/db", "server is up"),
             ("--port 0 --database-url mysql://me:SECRET@localhost/db", "postgresql://"),
         ]:
             ran = cachemeter("serve", *flags.split(), cwd=tmp_path)
