@@ -151,6 +151,31 @@ def test_blocks_without_sizes_are_blamed_only_if_the_total_barely_moves():
     assert (top_cause(3000).cause, top_cause(3000).needs) == ("unknown", "bytes")
 
 
+def test_a_write_is_not_called_first_use_for_a_repeated_block_of_unknown_size():
+    records = [call(9 * n, 9000 + 3000 * n, blocks={f"doc {n}": 0, "footer": 0}) for n in range(2)]
+    assert causes(*records) == {("unknown", None): 21_000}
+
+
+def test_the_tokens_behind_a_changed_block_of_unknown_size_are_those_of_the_earlier_call():
+    first = call(0, 9000, blocks={"rules": 0, "nine": 0, "doc": 0})
+    second = call(9, 10_000, blocks={"rules": 0, "ten": 0, "doc": 0, "turn": 0})
+    assert causes(first, second)["prefix_changed", "system[1]"] == 9000
+
+
+def test_a_read_gives_the_size_of_a_head_that_has_no_bytes():
+    def opening(at, read):
+        return call(at, 0, read, {"rules": 0, f"doc {at}": 0}, uncached=50_000 - read, model="gpt-5.4")
+
+    assert causes(opening(0, 0), opening(30, 2048), opening(9000, 0))["expired", None] == 2048
+    assert ("expired", None) not in causes(opening(0, 0), opening(9000, 0))
+
+
+def test_the_deadline_stops_a_diagnosis_at_any_pass():
+    records, checks = [call(60 * n, 5000, blocks={f"time {n}": 40, "doc": 20_000}) for n in range(6)], []
+    changes = diagnosed(records, check_deadline=lambda: checks.append(None)).what_if
+    assert len(checks) >= 3 + len(changes)  # reading, comparing and explaining the calls, and then each replay
+
+
 def test_a_routes_own_writes_outrank_the_listed_minimum():
     first, second = (call(at, 600, blocks={"rules": 2400}) for at in (0, 900))
     assert causes(first, second)["expired", None] == 600

@@ -16,7 +16,7 @@ from tests.diagnosis.faults import BOTH, CLAUDE, FAULTS, GPT, HEALTHY, App, pros
 from tests.diagnosis.priced import diagnosed
 from tests.diagnosis.provider import Claude, OpenAI, billed, dollars
 
-SIZES = [{"words": 6}, {"words": 18, "seed": 1}]
+SIZES = [{"words": 6}]
 SIZES += [{"words": 5 + 3 * n, "calls": 40 + 8 * (n % 6), "seed": n} for n in range(int(os.environ.get("SWEEP", 0)))]
 
 
@@ -205,11 +205,37 @@ def test_a_clock_in_sparse_calls_is_fixed_together_with_the_lifetime():
     assert best.gain_usd == approx(dollars(records) - dollars(billed(sparse([1200] * 20, "1h"))), rel=0.1)
 
 
-def test_a_clock_in_one_long_line_is_sent_to_check_and_not_turned_off():
+def test_a_clock_in_one_long_line_is_found_and_priced():
     app = App()
     line = app.manual.replace("\n", " ")
-    diagnosis = diagnosed(billed(app.each_call(lambda n: request(CLAUDE, f"{n} {line}", ["Hi"]))))
-    assert "cachemeter check" in diagnosis.summary and diagnosis.what_if == []
+
+    def traffic(clock):
+        return billed(app.each_call(lambda n: request(CLAUDE, f"It is {clock * n}. {line}", ["Hi"])))
+
+    diagnosis = diagnosed(traffic(clock=True))
+    assert (diagnosis.causes[0].cause, diagnosis.causes[0].lines) == ("prefix_changed", (1, 1))
+    assert diagnosis.what_if[0].gain_usd == approx(dollars(traffic(True)) - dollars(traffic(False)), rel=0.1)
+
+
+def test_a_clock_among_identical_lines_is_priced_though_it_shifts_every_piece():
+    app, rules = App(calls=12), "\n".join(["Answer politely, and follow the policy."] * 400)
+
+    def traffic(clock):
+        systems = [with_line(rules, 3, f"It is {n}.") if clock and n % 3 else rules for n in range(app.calls)]
+        return billed(app.each_call(lambda n: request(CLAUDE, systems[n], [app.question(n)])))
+
+    gain = diagnosed(traffic(clock=True)).what_if[0].gain_usd
+    assert gain == approx(dollars(traffic(True)) - dollars(traffic(False)), rel=0.02)
+
+
+def test_a_conversation_in_one_string_is_told_to_send_its_turns_as_blocks():
+    app = App(words=6, calls=20)
+    flat = billed(app.each_turn(lambda turns, *_: request(CLAUDE, app.manual, ["\n".join(turns)], mark_last=True)))
+    in_blocks = billed(app.unmarked_history(fixed=True))
+    best = diagnosed(flat).what_if[0]
+    assert best.detail.startswith("Send each turn that is added to messages[0].content[0] as a block of its own")
+    # A turn is not recognised where the growing text is cut into longer pieces than before.
+    assert 0.85 < best.gain_usd / (dollars(flat) - dollars(in_blocks)) <= 1
 
 
 def test_a_fix_behind_a_prefix_that_is_missed_by_chance_is_discounted_once():

@@ -1,12 +1,22 @@
 """Routes that share cache entries, through the service."""
 
+from itertools import count
+
 import pytest
 from pytest import approx
 
-from tests.diagnosis.faults import CLAUDE, App, prose, request
+from tests.diagnosis.faults import CLAUDE, App, prose, request, text
 from tests.diagnosis.priced import START
 from tests.diagnosis.provider import billed, dollars
 from tests.harness import NOW
+
+
+@pytest.fixture
+def database_url(request, tmp_path):
+    """SQLite, unless a test asks for PostgreSQL."""
+    if getattr(request, "param", None) == "postgresql":
+        return request.getfixturevalue("postgresql").new_database()
+    return f"sqlite:///{tmp_path}/cachemeter.db"
 
 
 def pair(document, writer_marks=True):
@@ -35,7 +45,9 @@ def diagnosis(app, route):
 
 
 @pytest.mark.parametrize(
-    ("document", "dropped"), [(of_many_sizes, None), (of_one_size, None), (of_many_sizes, "request")]
+    ("document", "dropped", "database_url"),
+    [(of_many_sizes, None, "postgresql"), (of_one_size, None, "sqlite"), (of_many_sizes, "request", "sqlite")],
+    indirect=["database_url"],
 )
 def test_a_write_that_another_route_reads_is_not_wasted(app, document, dropped):
     records = pair(document)
@@ -45,6 +57,35 @@ def test_a_write_that_another_route_reads_is_not_wasted(app, document, dropped):
     (off,) = (change for change in writer["what_if"] if change["change"] == "off")
     assert off["gain_usd"] == approx(dollars(records) - dollars(pair(document, writer_marks=False)), rel=0.01)
     assert "Turn caching off" not in writer["summary"]
+
+
+def clocked_pair(document, clock=True):
+    def sent(at, n, route):
+        system = f"You read documents. It is {at * clock} seconds past nine."
+        body = request(CLAUDE, system, [[text(document(n), marked=True), text(route)]], mark_system=False)
+        return NOW - START - 3000 + at, body, {"route": route}
+
+    return billed(sent(60 * n + delay, n, route) for n in range(12) for route, delay in (("a", 0), ("b", 50)))
+
+
+def test_a_clock_that_keeps_one_route_from_reading_anothers_entries_is_moved_in_both(app):
+    app.ingest(clocked_pair(of_many_sizes))
+    gain = dollars(clocked_pair(of_many_sizes)) - dollars(clocked_pair(of_many_sizes, clock=False))
+    for route in "ab":
+        best = diagnosis(app, route)["what_if"][0]
+        assert best["detail"] == "Move system[0] behind the cache breakpoint, in each route"
+        assert best["gain_usd"] == approx(gain, rel=0.05)
+
+
+def test_routes_that_each_repeat_one_document_can_each_mend_their_own_clock(app):
+    app.ingest(clocked_pair(lambda _: of_many_sizes(0)))
+    assert diagnosis(app, "a")["shared_with"] == []
+
+
+def test_documents_of_one_size_are_not_the_same_documents(app):
+    numbers = count()
+    app.ingest(clocked_pair(lambda _: of_one_size(next(numbers))))
+    assert diagnosis(app, "a")["shared_with"] == []
 
 
 def test_one_size_in_common_proves_nothing_without_fingerprints(app):

@@ -1,6 +1,7 @@
 import asyncio
 import signal
 import socket
+from itertools import count
 
 import httpx2
 import pytest
@@ -59,7 +60,12 @@ def test_a_port_in_use_is_explained(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_traffic_keeps_arriving(tmp_path, clock):
+def test_traffic_keeps_arriving(tmp_path, clock, monkeypatch):
+    record = {"route": "chat", "model": "claude-sonnet-4-6", "usage": {"input_tokens": 900}}
+    monkeypatch.setattr(
+        "cachemeter.simulation.showcase.traffic",
+        lambda now: (record | {"timestamp": at} for at in count(now - 60 * MINUTE, 7 * MINUTE)),
+    )
     service = Demo(demo_settings(tmp_path, 0, clock.now), clock)
     stored = asyncio.run(service.replay_week())
     with TestClient(create_app(service, by_itself=False), base_url="http://localhost") as http:

@@ -24,7 +24,7 @@ class CutText(NamedTuple):
 
     hashes: "array[int]"
     sizes: "array[int]"
-    lines: Sequence[int]
+    lines: Sequence[int]  # 0 for a piece that ends inside a line
 
 
 class Reading(Struct, gc=False):
@@ -37,6 +37,11 @@ class Reading(Struct, gc=False):
     blocks: Sequence[float]  # each part's block; settings stand half-way between two
     texts: dict[int, CutText]  # by block
 
+    @property
+    def has_sizes(self) -> bool:
+        """False for a plain list of blocks that was sent without `bytes`."""
+        return any(self.sizes)
+
     def name(self, part: int) -> str:
         return self.fingerprint.names[int(self.blocks[part])]
 
@@ -44,6 +49,10 @@ class Reading(Struct, gc=False):
         """The parts of the block that this part is in."""
         block = self.blocks[part]
         return range(bisect_left(self.blocks, block), bisect_right(self.blocks, block))
+
+    def text_of(self, part: int) -> CutText:
+        """The text that this piece is of."""
+        return self.texts[int(self.blocks[part])]
 
     def depth_after(self, block: int) -> int:
         return bisect_right(self.blocks, block)
@@ -54,7 +63,9 @@ class Reading(Struct, gc=False):
         if text is None:
             return None
         first = self.block_of(start).start
-        return sum(text.lines[: start - first]) + 1, sum(text.lines[: end - first])
+        return sum(text.lines[: start - first]) + 1, sum(text.lines[: end - first - 1]) + max(
+            text.lines[end - first - 1], 1
+        )
 
     def breakpoints(self, rates: Rates, unstated: int) -> tuple[Breakpoint, ...]:
         """Those that the request asks for. `unstated` is the lifetime of a marker that names none."""
@@ -86,10 +97,10 @@ def related_texts(fingerprints: Iterable[Fingerprint]) -> dict[int, CutText]:
     samples = {text: _sample(pieces) for text, pieces in texts.items()}
     holders = Counter(piece for sample in samples.values() for piece in sample)
     cut = {text: _cut(texts[text]) for text, sample in samples.items() if any(holders[p] > 1 for p in sample)}
-    return cut | _told_apart(cut)
+    return cut | _without_collisions(cut)
 
 
-def _told_apart(texts: dict[int, CutText]) -> dict[int, CutText]:
+def _without_collisions(texts: dict[int, CutText]) -> dict[int, CutText]:
     """Among many versions of a text, two will have equal pieces by chance. They differ where the versions vary most."""
     alike = Counter(text.hashes.tobytes() for text in texts.values())
     confused = {own: text for own, text in texts.items() if alike[text.hashes.tobytes()] > 1}

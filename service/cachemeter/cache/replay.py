@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cachemeter.cache.tree import Lookup, Node, Path, place
+from cachemeter.cache.tree import Lookup, Node, TreePath, place
 from cachemeter.economics.rates import Rates
 
 
 @dataclass(slots=True)
-class Entry:
+class CacheEntry:
     """A prefix in one cache."""
 
     ready: float
@@ -30,9 +30,9 @@ class Caches:
     """The caches of all scopes. Calls must come in time order."""
 
     def __init__(self) -> None:
-        self.entries: defaultdict[object, dict[Node, Entry]] = defaultdict(dict)
+        self.entries: defaultdict[object, dict[Node, CacheEntry]] = defaultdict(dict)
 
-    def readable(self, lookup: Lookup, path: Path) -> int:
+    def readable(self, lookup: Lookup, path: TreePath) -> int:
         """The tokens of the longest live entry that ends at one of the call's breakpoints, or within its reach."""
         entries, at = self.entries[lookup.scope], lookup.at
         for stop in reversed(path.stops):
@@ -45,7 +45,7 @@ class Caches:
                 node = node.parent
         return 0
 
-    def keep(self, index: int, lookup: Lookup, path: Path, read: int) -> dict[Node, Entry]:
+    def keep(self, index: int, lookup: Lookup, path: TreePath, read: int) -> dict[Node, CacheEntry]:
         """Renew what the call read, and store what it wrote. Returns those entries."""
         entries, at, kept = self.entries[lookup.scope], lookup.at, {}
         covered = read + read_step(lookup.rates) if read else 0
@@ -53,7 +53,7 @@ class Caches:
             was_read, lasts = tokens <= covered, lookup.lifetime or lifetime
             entry = entries.get(node)
             if entry is None or entry.expires < at:
-                entry = entries[node] = Entry(at if was_read else lookup.ready, at, lasts, at + lasts, index)
+                entry = entries[node] = CacheEntry(at if was_read else lookup.ready, at, lasts, at + lasts, index)
             else:
                 if not was_read:
                     entry.lifetime = max(entry.lifetime, lasts)
@@ -66,16 +66,16 @@ class Caches:
         return kept
 
 
-def _entries_of(lookup: Lookup, path: Path, read: int, held: dict[Node, Entry]) -> list[tuple[Node, int, int]]:
+def _entries_of(lookup: Lookup, path: TreePath, read: int, held: dict[Node, CacheEntry]) -> list[tuple[Node, int, int]]:
     """The node, tokens and lifetime of each entry that a call uses."""
-    used = [stop[:3] for stop in path.stops]
+    used = [(stop.node, stop.tokens, stop.lifetime) for stop in path.stops]
     if used and lookup.rates.automatic:  # it keeps every prefix that is long enough
         node = path.end.junction
         while node and node.tokens >= lookup.min_tokens:
-            used.append((node, node.tokens, used[0][2]))
+            used.append((node, node.tokens, path.stops[0].lifetime))
             node = node.junction
     elif used and read and path.fork.tokens == read and path.fork in held:  # found by looking back
-        used.append((path.fork, read, used[-1][2]))
+        used.append((path.fork, read, path.stops[-1].lifetime))
     return used
 
 
@@ -84,12 +84,12 @@ def read_step(rates: Rates) -> int:
     return rates.cache.read_step if rates.automatic else 1
 
 
-def bill(lookup: Lookup, path: Path, read: int) -> Bill:
+def bill(lookup: Lookup, path: TreePath, read: int) -> Bill:
     write = 0 if lookup.rates.automatic else max(path.offered - read, 0)
     return Bill(path.tokens - write - read, write, read)
 
 
-def cost(lookup: Lookup, path: Path, read: int) -> float:
+def cost(lookup: Lookup, path: TreePath, read: int) -> float:
     """What a call costs when it reads so much, in tokens of plain input."""
     rates, start = lookup.rates, read
     tokens = path.tokens - read * (1 - rates.read)

@@ -33,7 +33,7 @@ class Node:
     tokens: int
     first: int = -1  # the index of the first call that sent it
     forks: int = 0  # how many later calls shared this much with earlier ones, and no more
-    junction: "Node | None" = None  # the nearest node in front that a call which passes through must leave a trace at
+    junction: "Node | None" = None  # the nearest node in front at which calls part ways
 
 
 class Stop(NamedTuple):
@@ -45,14 +45,14 @@ class Stop(NamedTuple):
     reach: int  # the least depth at which it finds an older entry
 
 
-class Path(Struct, gc=False):
+class TreePath(Struct, gc=False):
     """A call's place in the tree."""
 
     end: Node
     stops: tuple[Stop, ...]
     tokens: int  # of the whole prompt
     fork: Node  # the longest prefix that an earlier call sent
-    extends: int | None  # the latest earlier call whose whole prompt that is
+    extends: int | None  # the latest earlier call whose whole prompt is `fork`
 
     @property
     def offered(self) -> int:
@@ -60,7 +60,7 @@ class Path(Struct, gc=False):
         return self.stops[-1].tokens if self.stops else 0
 
 
-def place(lookups: Sequence[Lookup]) -> list[Path]:
+def place(lookups: Sequence[Lookup]) -> list[TreePath]:
     """The path of each lookup. They must be in time order."""
     prefixes: dict[bytes, Node] = {}
     measured: set[Node] = set()
@@ -90,7 +90,7 @@ def place(lookups: Sequence[Lookup]) -> list[Path]:
                 stops.append(Stop(node, size, lifetime, layout.reach(depth, lookup.lookback)))
         tokens += sum(sizes[start:])
         end = node_at(hashes, len(sizes), round(tokens), layout)
-        paths.append(Path(end, tuple(stops), round(tokens + layout.unlisted), root, None))
+        paths.append(TreePath(end, tuple(stops), round(tokens + layout.unlisted), root, None))
 
     _find_forks(paths, _link(prefixes, examples))
     return paths
@@ -116,7 +116,7 @@ def _link(prefixes: dict[bytes, Node], examples: dict[Node, Layout]) -> list[Nod
     return nodes
 
 
-def _find_forks(paths: list[Path], nodes: list[Node]) -> None:
+def _find_forks(paths: list[TreePath], nodes: list[Node]) -> None:
     last_to_end: dict[Node, int] = {}
     for index, path in enumerate(paths):
         node = path.end
@@ -126,7 +126,7 @@ def _find_forks(paths: list[Path], nodes: list[Node]) -> None:
         path.fork, path.extends = node, last_to_end.get(node)
         last_to_end[path.end] = index
 
-    # A conversation comes back to each of its turns only once, so a call need not visit them all.
+    # The turns of a conversation are not junctions, so that walking back from a long one takes few steps.
     for node in sorted(nodes, key=lambda node: node.depth):
         if (parent := node.parent) and parent.depth:
             is_a_turn = parent.forks == 1 and paths[parent.first].end is parent

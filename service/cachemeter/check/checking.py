@@ -10,13 +10,13 @@ from cachemeter.cache.reading import read, related_texts
 from cachemeter.cache.replay import Bill, foretell
 from cachemeter.cache.tree import Lookup
 from cachemeter.check.markers import refused_markers
-from cachemeter.check.report import CheckReport, Problem, RequestForecast
+from cachemeter.check.report import CheckFinding, CheckReport, RequestForecast
 from cachemeter.check.requests import CheckedRequest
 from cachemeter.diagnosis import advice
 from cachemeter.diagnosis.advice import line_words, rounded
 from cachemeter.diagnosis.findings import Examination, Finding, examine
 from cachemeter.diagnosis.fixes import fixes_for
-from cachemeter.diagnosis.observations import SIZE_ERROR, Record
+from cachemeter.diagnosis.observations import SIZE_ERROR, UnpackedCall
 from cachemeter.diagnosis.report import CauseName
 from cachemeter.diagnosis.what_if import priced_fixes
 from cachemeter.economics.figures import Figures, figures
@@ -43,14 +43,14 @@ def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport
     lookups = _lookups(requests)
     bills = list(foretell(lookups))
     calls = list(map(_as_billed, requests, lookups, bills))
-    records = [Record(call, request.fingerprint) for call, request in zip(calls, requests, strict=True)]
+    records = [UnpackedCall(call, request.fingerprint) for call, request in zip(calls, requests, strict=True)]
     examination = examine(records, None)
     numbers = {id(call): number for number, call in enumerate(calls)}
     examined = [numbers[id(observation.call)] for observation in examination.observations]
 
     billed = figures(usage_of(calls))
     cost = billed.effective_tokens
-    problems = list(_refusals(requests))
+    reported = list(_refusals(requests))
     for finding in examination.findings:
         is_large = finding.cause != "unmarked" and finding.tokens >= LARGE * finding.requests
         if finding.cause in _NO_FAULT or examination.is_occasional(finding):
@@ -58,18 +58,18 @@ def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport
         if _may_repeat_by_chance(finding, examination) and not _pays_to_fix(finding, examination, billed):
             continue
         if is_large or finding.tokens >= MATERIAL * cost:
-            problems.append(_problem(finding, examination, requests, examined, show))
-    if not any(bill.write or bill.read for bill in bills) and not any(each.cause == "too_short" for each in problems):
-        problems += _markers_that_do_nothing(requests, lookups)
+            reported.append(_described(finding, examination, requests, examined, show))
+    if not any(bill.write or bill.read for bill in bills) and not any(each.cause == "too_short" for each in reported):
+        reported += _markers_that_do_nothing(requests, lookups)
 
     rows = [
         RequestForecast(number, each.file, each.line, each.rates.model, bill.read, bill.write, bill.uncached)
         for number, (each, bill) in enumerate(zip(requests, bills, strict=True), 1)
     ]
     notes = list(dict.fromkeys(_notes(requests, lookups, examination)))
-    if len(bills) > 1 and not problems and not any(bill.read for bill in bills):
+    if len(bills) > 1 and not reported and not any(bill.read for bill in bills):
         notes.append("These requests have too little in common for any of them to read from the cache.")
-    return CheckReport(rows, problems, notes)
+    return CheckReport(rows, reported, notes)
 
 
 def _may_repeat_by_chance(finding: Finding, examination: Examination) -> bool:
@@ -123,25 +123,25 @@ def _as_billed(request: CheckedRequest, lookup: Lookup, bill: Bill) -> PricedCal
     )
 
 
-def _refusals(requests: Sequence[CheckedRequest]) -> Iterator[Problem]:
-    first_seen: dict[str, Problem] = {}
+def _refusals(requests: Sequence[CheckedRequest]) -> Iterator[CheckFinding]:
+    first_seen: dict[str, CheckFinding] = {}
     for number, request in enumerate(requests, 1):
         for block, problem, fix in refused_markers(request):
             words = f"The provider would refuse this request: {problem}."
-            first_seen.setdefault(fix, Problem("marker_refused", block, number, 0, words, f"{fix}.")).requests += 1
+            first_seen.setdefault(fix, CheckFinding("marker_refused", block, number, 0, words, f"{fix}.")).requests += 1
     yield from first_seen.values()
 
 
-def _problem(
+def _described(
     finding: Finding, examination: Examination, requests: Sequence[CheckedRequest], examined: list[int], show: bool
-) -> Problem:
+) -> CheckFinding:
     """`examined` gives the place in `requests` of each observation."""
     miss = finding.misses[0]
     observation, lost = examination.observations[miss.index], finding.tokens / finding.requests
     rates = observation.call.rates
     paid = rates.write_for(observation.lifetime) if observation.call.write and miss.cause != "unmarked" else 1
     fixes = fixes_for(finding, examination)
-    problem = Problem(
+    result = CheckFinding(
         finding.cause,
         finding.block,
         examined[miss.index] + 1,
@@ -155,24 +155,24 @@ def _problem(
     edit = miss.edit
     earlier = edit and examination.observations[edit.earlier].reading
     if not (edit and earlier and observation.reading) or edit.section == "settings":
-        return problem
+        return result
     if edit.how != "edited" and not edit.lines:  # whole blocks came, went or moved
-        return problem
+        return result
 
     block = requests[examined[miss.index]].prompt.blocks[int(observation.reading.blocks[edit.start])]
     before = requests[examined[edit.earlier]].prompt.blocks[int(earlier.blocks[edit.start])].text
     offset = len(commonprefix([before, block.text]))  # noqa: RUF071 - characters are what is meant
     line, column = block.text.count("\n", 0, offset) + 1, offset - block.text.rfind("\n", 0, offset)
-    problem = replace(problem, line=line, column=column)
+    result = replace(result, line=line, column=column)
     if not finding.in_history:
-        problem.explanation = f"{block.name} differs from that of request {examined[edit.earlier] + 1}, which loses"
-        problem.explanation += f" about {rounded(lost):,} stable tokens."
+        result.explanation = f"{block.name} differs from that of request {examined[edit.earlier] + 1}, which loses"
+        result.explanation += f" about {rounded(lost):,} stable tokens."
         if fixes and fixes[0].change == "reorder" and finding.lines:
-            problem.fix = problem.fix.replace(line_words(finding.lines), f"line {line}", 1)
+            result.fix = result.fix.replace(line_words(finding.lines), f"line {line}", 1)
     if show:
         around = slice(max(offset - SHOWN, 0), offset + SHOWN)
-        problem.before, problem.after = before[around], block.text[around]
-    return problem
+        result.before, result.after = before[around], block.text[around]
+    return result
 
 
 def _marked_tokens(lookup: Lookup) -> float:
@@ -180,7 +180,7 @@ def _marked_tokens(lookup: Lookup) -> float:
     return sum(layout.sizes[: layout.breakpoints[-1].depth]) if layout.breakpoints else 0
 
 
-def _markers_that_do_nothing(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup]) -> Iterator[Problem]:
+def _markers_that_do_nothing(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup]) -> Iterator[CheckFinding]:
     """One request is enough to show a marker below the model's minimum."""
     short = [
         (number, request, lookup)
@@ -189,7 +189,7 @@ def _markers_that_do_nothing(requests: Sequence[CheckedRequest], lookups: Sequen
     ]
     for number, request, lookup in short[:1]:
         tokens, rates = _marked_tokens(lookup), request.rates
-        yield Problem(
+        yield CheckFinding(
             "too_short",
             request.prompt.blocks[request.fingerprint.markers[-1].block].name,
             number,

@@ -24,7 +24,7 @@ class RequestForecast(Struct):
     uncached_tokens: int
 
 
-class Problem(Struct):
+class CheckFinding(Struct):
     """One finding. `request` is the first that has it, and `line` and `column` are in that request's block."""
 
     cause: CauseName | Literal["marker_refused"]
@@ -44,7 +44,7 @@ class Problem(Struct):
 
 class CheckReport(Struct):
     requests: list[RequestForecast]
-    findings: list[Problem]
+    findings: list[CheckFinding]
     notes: list[str]
 
 
@@ -61,7 +61,7 @@ def as_text(report: CheckReport) -> str:
     return "\n\n".join(paragraphs)
 
 
-def _finding_lines(finding: Problem, row: RequestForecast) -> Iterator[str]:
+def _finding_lines(finding: CheckFinding, row: RequestForecast) -> Iterator[str]:
     source = f"{row.file}, line {row.file_line}" if row.file else f"request {row.request}"
     yield f"{source}: {_title(finding)}"
     for sentence in _sentences(finding):
@@ -70,12 +70,12 @@ def _finding_lines(finding: Problem, row: RequestForecast) -> Iterator[str]:
         yield f"  before: {finding.before!r}\n  after:  {finding.after!r}"
 
 
-def _title(finding: Problem) -> str:
+def _title(finding: CheckFinding) -> str:
     place = f", line {finding.line}, column {finding.column}" if finding.line else ""
     return f"{finding.cause} in {finding.block}{place}" if finding.block else finding.cause
 
 
-def _sentences(finding: Problem) -> Iterator[str]:
+def _sentences(finding: CheckFinding) -> Iterator[str]:
     yield finding.explanation
     if finding.usd_per_1000_calls:
         yield f"That costs {dollars(finding.usd_per_1000_calls)} for a thousand such calls."

@@ -1,12 +1,12 @@
 """From a route's calls to its diagnosis."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
 from cachemeter.diagnosis import advice
 from cachemeter.diagnosis.doubts import MATERIAL, Doubt, doubts
 from cachemeter.diagnosis.findings import Examination, Finding, examine
-from cachemeter.diagnosis.observations import Record, missed, prompt_tokens
+from cachemeter.diagnosis.observations import UnpackedCall, missed, prompt_tokens
 from cachemeter.diagnosis.report import Cause, Diagnosis, FirstToken, Times, WhatIf
 from cachemeter.diagnosis.what_if import what_ifs
 from cachemeter.economics.figures import Figures, figures
@@ -31,17 +31,18 @@ def diagnose(
     window_requests: int | None = None,
     context: Sequence[PricedCall] = (),
     sharing: Mapping[str, Sequence[PricedCall]] | None = None,
+    check_deadline: Callable[[], None] = lambda: None,
 ) -> Diagnosis:
     """Explain one route's calls.
 
     `now` is None for finished history. `context` holds the route's calls just before, as evidence only, and `sharing`
     the calls of the routes that share its entries. `window_requests` is how many calls the window holds, if `calls`
-    are only its latest.
+    are only its latest. `check_deadline` is called between the passes, and may raise to stop them.
     """
     sharing = sharing or {}
-    examination = examine(_records(calls, context, sharing.values()), now)
+    examination = examine(_records(calls, context, sharing.values()), now, check_deadline)
     actual = figures(usage_of(calls))
-    what_if = what_ifs(examination, actual, now)
+    what_if = what_ifs(examination, actual, now, check_deadline)
     open_questions = list(doubts(calls, examination, actual))
     if any(doubt.rules_out_off for doubt in open_questions):
         what_if = [change for change in what_if if change.change != "off"]
@@ -69,12 +70,12 @@ def diagnose(
 
 def _records(
     calls: Sequence[PricedCall], context: Sequence[PricedCall], others: Iterable[Sequence[PricedCall]]
-) -> list[Record]:
+) -> list[UnpackedCall]:
     unpacked = cache(unpack)
     start = min((call.at for call in calls), default=0)
 
-    def record(call: PricedCall, own: bool, in_window: bool) -> Record:
-        return Record(call, unpacked(call.prefix) if call.prefix else None, own, in_window)
+    def record(call: PricedCall, own: bool, in_window: bool) -> UnpackedCall:
+        return UnpackedCall(call, unpacked(call.prefix) if call.prefix else None, own, in_window)
 
     records = [record(call, True, False) for call in context] + [record(call, True, True) for call in calls]
     records += [record(call, False, call.at >= start) for route in others for call in route]

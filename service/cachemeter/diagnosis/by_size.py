@@ -15,7 +15,7 @@ from cachemeter.economics.rates import PricedCall
 KEPT = 0.7  # a prompt that shrinks below this share of the last one was compacted or replaced
 ALIKE = 0.95  # prompts this close in size are taken to differ only in their last lines
 MANY = 3  # sessions that must agree on a size before it is more than chance
-MAX_DEPTH = 256  # parts in a layout; a longer conversation starts again as one
+MAX_DEPTH = 256  # parts in a layout; behind the first, those of a longer conversation are merged
 
 _FIRST_HASH = 2**31  # above those of real blocks
 
@@ -142,7 +142,7 @@ class _Heads:
 
     def __init__(self, calls: Sequence[SizedCall], sessions: list[list[SizedCall]]) -> None:
         self._root = _Prefix()
-        readers = Counter(size for session in sessions for size in self._borrowed(session))
+        readers = Counter(size for session in sessions for size in self._read_from_others(session))
         sizes = [size for size, number in readers.items() if number >= max(MANY, len(sessions) / 100)]
 
         firsts, warm_reads = {session[0] for session in sessions}, []
@@ -167,7 +167,7 @@ class _Heads:
         return self._latest if found_it_cold else self._root
 
     @staticmethod
-    def _borrowed(session: list[SizedCall]) -> set[int]:
+    def _read_from_others(session: list[SizedCall]) -> set[int]:
         first = session[0]
         return {each.call.read for each in session if each is first or each.call.read < KEPT * first.offered} - {0}
 
@@ -198,22 +198,23 @@ class _Openings:
 
 
 class _Layouts:
-    """Spells each guessed prefix as parts: one for each step from the root."""
+    """Makes a layout of each guessed prefix, with a part for each step from the root."""
 
     def __init__(self) -> None:
         self._hashes = count(_FIRST_HASH)
         self._known: dict[_Prefix, tuple[array[int], array[float], tuple[int, ...]]] = {}
 
     def of(self, end: _Prefix, each: SizedCall) -> Layout:
-        unspelled, prefix = [], end
+        new, prefix = [], end
         while prefix.parent and prefix not in self._known:
-            unspelled.append(prefix)
+            new.append(prefix)
             prefix = prefix.parent
         hashes, sizes, marked = self._known.get(prefix) or (array("I"), array("d"), ())
         before = prefix.tokens
-        for prefix in reversed(unspelled):
+        for prefix in reversed(new):
             if len(hashes) == MAX_DEPTH:
-                hashes, sizes, marked, before = hashes[:1], sizes[:1], marked[: marked[:1] == (1,)], round(sizes[0])
+                hashes, sizes, before = hashes[:1], sizes[:1], round(sizes[0])
+                marked = (1,) if 1 in marked else ()
             hashes, sizes = hashes + array("I", [next(self._hashes)]), sizes + array("d", [prefix.tokens - before])
             if prefix.marked:
                 marked = (*marked[:1], len(hashes))  # the head, and the latest

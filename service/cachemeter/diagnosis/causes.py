@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from cachemeter.cache.replay import Caches, Entry, read_step, typical_wait
-from cachemeter.cache.tree import Node, Path
+from cachemeter.cache.replay import CacheEntry, Caches, read_step, typical_wait
+from cachemeter.cache.tree import Node, TreePath
 from cachemeter.diagnosis.edits import Edit
-from cachemeter.diagnosis.observations import SIZE_ERROR, Observation, missed
+from cachemeter.diagnosis.observations import SIZE_ERROR, ObservedCall, missed
 from cachemeter.diagnosis.report import CauseName, Evidence
 from cachemeter.times import HOUR
 
@@ -50,25 +50,25 @@ class Outcome(Struct, gc=False):
 
 
 def explain_misses(
-    observations: Sequence[Observation], paths: Sequence[Path], edits: dict[int, Edit], now: float | None
+    observations: Sequence[ObservedCall], paths: Sequence[TreePath], edits: dict[int, Edit], now: float | None
 ) -> list[Outcome]:
     """An outcome for each call. `now` is None for finished history."""
-    history = _History(observations, paths, edits, now)
-    outcomes = [history.follow(index) for index in range(len(observations))]
+    finder = _CauseFinder(observations, paths, edits, now)
+    outcomes = [finder.follow(index) for index in range(len(observations))]
     return _doubting_guesses(observations, outcomes)
 
 
-class _History:
-    """The caches as the calls really left them."""
+class _CauseFinder:
+    """Follows the calls in order, keeping the caches as their real usage left them."""
 
     def __init__(
-        self, observations: Sequence[Observation], paths: Sequence[Path], edits: dict[int, Edit], now: float | None
+        self, observations: Sequence[ObservedCall], paths: Sequence[TreePath], edits: dict[int, Edit], now: float | None
     ) -> None:
         self._observations, self._paths, self._edits, self._now = observations, paths, edits, now
         self._caches = Caches()
         self._last_sent: dict[Node, float] = {}
-        self._last_stored: dict[Node, Entry] = {}  # in whichever cache
-        self._repeated_depths = {edit.earlier: edit.earlier_end for edit in edits.values()}
+        self._last_stored: dict[Node, CacheEntry] = {}  # in whichever cache
+        self._later_edits = {edit.earlier: edit for edit in edits.values()}
 
     def follow(self, index: int) -> Outcome:
         observation, path = self._observations[index], self._paths[index]
@@ -113,7 +113,10 @@ class _History:
             if miss:
                 yield miss
 
-        changed = _edit_miss(index, edit, min(round(path.fork.tokens + edit.lost), path.tokens)) if edit else None
+        changed = None
+        if edit:
+            repeats_to = round(path.fork.tokens + edit.lost) if edit.sure else offered
+            changed = _edit_miss(index, edit, min(repeats_to, path.tokens))
         if changed and offered:
             yield Miss(index, changed.cause, min(changed.tokens, offered), changed.block, changed.needs, edit)
         elif end_of(shared) > call.read and not (rounded_off and stored is shared):
@@ -132,11 +135,9 @@ class _History:
         call, rules = observation.call, observation.call.rates.cache
         own, latest = self._caches.entries[observation.lookup.scope].get(node), self._last_stored[node]
         writer = self._observations[(own or latest).writer].call
-        exact = not call.rates.automatic and (observation.guess or self._is_measured(node))
-        enough = end if exact else MOSTLY * end
-        if not exact and observation.reading and not any(observation.reading.sizes):
-            enough = 0 if own and own.ready <= call.at <= own.used + call.rates.ttl else end
-        if call.read and call.read + read_step(call.rates) > enough:
+        measured = observation.reading is None or self._is_measured(node)
+        exact = measured and not call.rates.automatic
+        if call.read and call.read + read_step(call.rates) > (end if exact else MOSTLY * end):
             return None
 
         def because(cause: CauseName, needs: Evidence | None = None) -> Miss:
@@ -144,6 +145,8 @@ class _History:
                 outcome.beyond_the_model = cause
             return Miss(index, cause, end, needs=needs, node=node)
 
+        if not measured and observation.reading and not observation.reading.has_sizes:
+            return because("unknown", "bytes")
         if own and own.expires >= call.at and all(not s.reach <= node.depth <= s.node.depth for s in path.stops):
             return because("beyond_lookback")
         if edit and edit.section == "settings":  # on some models a setting loses more than the rules say
@@ -173,7 +176,7 @@ class _History:
         """The longest prefix that was sent in time to be read, had it been an entry."""
         observation, node = self._observations[index], shared
         reading, layout = observation.reading, observation.lookup.layout
-        if reading is None or not any(reading.sizes):
+        if reading is None or not reading.has_sizes:
             return
         while node.parent and not self._in_time(observation, self._last_sent.get(node)):
             node = node.parent
@@ -196,7 +199,7 @@ class _History:
             yield Miss(index, "unmarked", end, block, node=node)
 
     @staticmethod
-    def _in_time(observation: Observation, sent: float | None) -> bool:
+    def _in_time(observation: ObservedCall, sent: float | None) -> bool:
         """A call that has no marker yet could have one of any lifetime."""
         could_choose = not observation.lookup.layout.breakpoints and HOUR in observation.call.rates.writes
         return sent is not None and observation.call.at <= sent + (HOUR if could_choose else observation.lifetime)
@@ -209,7 +212,12 @@ class _History:
         asked_again = path.end
         while asked_again is not path.fork and not asked_again.forks and asked_again.parent:
             asked_again = asked_again.parent
-        depth = max(self._repeated_depths.get(index, 0), 0 if asked_again is path.fork else asked_again.depth)
+        depth = 0 if asked_again is path.fork else asked_again.depth
+        if (later := self._later_edits.get(index)) and later.earlier_end > depth:
+            if not later.sure:
+                yield Miss(index, "unknown", offered, needs="bytes")
+                return
+            depth = later.earlier_end
         may_be_read = self._now is not None and self._now < observation.call.at + observation.lifetime
         layout = observation.lookup.layout
         if may_be_read or (layout.breakpoints and depth >= layout.breakpoints[-1].depth):
@@ -237,7 +245,7 @@ def _providers_reason(index: int, reason: str, tokens: int) -> Miss:
     return Miss(index, "prefix_changed", tokens, block, needs="request")
 
 
-def _doubting_guesses(observations: Sequence[Observation], outcomes: list[Outcome]) -> list[Outcome]:
+def _doubting_guesses(observations: Sequence[ObservedCall], outcomes: list[Outcome]) -> list[Outcome]:
     """Where the cache contradicts a guess from sizes as often as it bears it out, nothing is known of those calls."""
     confirmed: Counter[object] = Counter()
     refuted: Counter[object] = Counter()
@@ -252,7 +260,7 @@ def _doubting_guesses(observations: Sequence[Observation], outcomes: list[Outcom
     # Where many sessions miss for no visible reason, a session of one call may have missed likewise.
     many_failed = sum(guessed) > len(guessed) / 4
 
-    def doubted(index: int, observation: Observation, outcome: Outcome) -> Outcome:
+    def doubted(index: int, observation: ObservedCall, outcome: Outcome) -> Outcome:
         if observation.guess is None or observation.call.miss_reason or not outcome.misses:
             return outcome
         if observation.guess.group in failed:

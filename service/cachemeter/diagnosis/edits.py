@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout, common_depth
 from cachemeter.cache.reading import Reading
-from cachemeter.cache.tree import Path
-from cachemeter.diagnosis.observations import Observation, prompt_tokens
+from cachemeter.cache.tree import TreePath
+from cachemeter.diagnosis.observations import ObservedCall, prompt_tokens
 from cachemeter.diagnosis.report import How
 from cachemeter.usage.fingerprint import BlockKind
 
@@ -18,7 +18,7 @@ MIN_REPEATED = 128  # tokens; fewer behind a changed message are a coincidence, 
 NEW_PER_REPEATED = 10  # a repeated token behind more new ones than this is a coincidence too
 LAST_PARTS = 3  # of a prompt, by which a later one that repeats them finds it
 
-Section = Literal["settings", "tools", "system", "messages"]
+PromptSection = Literal["settings", "tools", "system", "messages"]
 
 
 class Edit(Struct, gc=False):
@@ -28,7 +28,7 @@ class Edit(Struct, gc=False):
     start: int
     end: int
     earlier_end: int
-    section: Section
+    section: PromptSection
     block: str  # or the setting
     how: How | None
     lines: tuple[int, int] | None
@@ -38,7 +38,7 @@ class Edit(Struct, gc=False):
     sure: bool = True  # False where the blocks have no sizes, and the changed one may be the bulk of the prompt
 
 
-def find_edits(observations: Sequence[Observation], paths: Sequence[Path]) -> dict[int, Edit]:
+def find_edits(observations: Sequence[ObservedCall], paths: Sequence[TreePath]) -> dict[int, Edit]:
     """By the index of the call."""
     edits = {}
     senders: dict[int, int] = {}  # the last call that had this hash among its last parts, or as its largest
@@ -66,7 +66,7 @@ def _similar(layout: Layout, shared: int, senders: dict[int, int]) -> set[int]:
     return {senders[layout.hashes[part]] for part in (repeated[-1], max(repeated, key=layout.sizes.__getitem__))}
 
 
-def _compare(observations: Sequence[Observation], index: int, path: Path, other: int) -> Edit | None:
+def _compare(observations: Sequence[ObservedCall], index: int, path: TreePath, other: int) -> Edit | None:
     observation, earlier = observations[index], observations[other]
     ours, theirs = observation.lookup.layout, earlier.lookup.layout
     start = common_depth(ours.hashes.tobytes(), theirs.hashes.tobytes())
@@ -85,14 +85,15 @@ def _compare(observations: Sequence[Observation], index: int, path: Path, other:
     repeated = sum(compress(sizes[behind], repeats[behind]))
     if not repeated or (in_messages and repeated < MIN_REPEATED):
         return None
-    # A timestamp's own few tokens do not deserve a cause of their own.
     span = sum(sizes[behind])
-    lost = span if repeated >= 0.9 * span else repeated
+    lost = span if repeated >= 0.9 * span else repeated  # a timestamp's few tokens need no cause of their own
+    if observation.reading and not observation.reading.has_sizes:
+        lost = sum(theirs.sizes) - path.fork.tokens
     earlier_end = len(theirs.hashes) - theirs.hashes[::-1].index(ours.hashes[end - 1])
     return _described(observation, earlier, other, start, end, earlier_end, lost)
 
 
-def _edit_at_end_of_text(observations: Sequence[Observation], index: int, path: Path) -> Edit | None:
+def _edit_at_end_of_text(observations: Sequence[ObservedCall], index: int, path: TreePath) -> Edit | None:
     """A text that is mostly as before but ends differently, such as a document with a question appended."""
     observation, start = observations[index], path.fork.depth
     layout, reading, earlier = observation.lookup.layout, observation.reading, observations[path.fork.first]
@@ -105,14 +106,20 @@ def _edit_at_end_of_text(observations: Sequence[Observation], index: int, path: 
 
 
 def _described(
-    observation: Observation, earlier: Observation, other: int, start: int, end: int, earlier_end: int, lost: float = 0
+    observation: ObservedCall,
+    earlier: ObservedCall,
+    other: int,
+    start: int,
+    end: int,
+    earlier_end: int,
+    lost: float = 0,
 ) -> Edit | None:
     ours, theirs = observation.lookup.layout, earlier.lookup.layout
     reading, earlier_reading = observation.reading, earlier.reading
     if not reading or not earlier_reading or start >= min(len(reading.hashes), len(theirs.hashes)):
         return None
     kinds = ours.kinds[start], theirs.kinds[start]
-    section: Section = "system" if start < ours.first_message else "messages"
+    section: PromptSection = "system" if start < ours.first_message else "messages"
     in_system_too: tuple[int, ...] = ()
     if SETTINGS in kinds or BlockKind.TOOL in kinds:
         section = "settings" if SETTINGS in kinds else "tools"
@@ -135,13 +142,11 @@ def _described(
     text = reading.block_of(start)
     changed_to = next((part for part in range(start + 1, text.stop) if ours.hashes[part] not in added), text.stop)
     lines = reading.lines(start, changed_to) if is_added or start > text.start else None
-    sure = True
-    if not any(reading.sizes):
-        sure, lost = _only_grew(observation, earlier, end), sum(theirs.sizes)
+    sure = reading.has_sizes or _only_grew(observation, earlier, end)
     return Edit(other, start, end, earlier_end, section, block, how, lines, tuple(versions), lost, in_system_too, sure)
 
 
-def _parts(layout: Layout, section: Section, start: int, end: int) -> Sequence[int]:
+def _parts(layout: Layout, section: PromptSection, start: int, end: int) -> Sequence[int]:
     """The hashes of one section's parts, between two depths."""
     if section == "messages":
         return layout.hashes[start:end]
@@ -150,7 +155,7 @@ def _parts(layout: Layout, section: Section, start: int, end: int) -> Sequence[i
     return list(compress(layout.hashes[start:end], map(wanted.__contains__, layout.kinds[start:end])))
 
 
-def changed_setting(observation: Observation, reading: Reading, earlier: Reading) -> str | None:
+def changed_setting(observation: ObservedCall, reading: Reading, earlier: Reading) -> str | None:
     """Of those that differ, the one that loses most."""
     ours, theirs = reading.fingerprint.settings, earlier.fingerprint.settings
     losses = observation.call.rates.cache.setting_loses
@@ -163,7 +168,7 @@ def changed_setting(observation: Observation, reading: Reading, earlier: Reading
     return next(changed, None)
 
 
-def _only_grew(observation: Observation, earlier: Observation, end: int) -> bool:
+def _only_grew(observation: ObservedCall, earlier: ObservedCall, end: int) -> bool:
     """Without sizes, a changed block is known to be small only if the total barely moves, or new blocks follow."""
     ours, theirs = observation.call, earlier.call
     growth = (ours.read + ours.write or prompt_tokens(ours)) - (theirs.read + theirs.write or prompt_tokens(theirs))

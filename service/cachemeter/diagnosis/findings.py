@@ -1,15 +1,15 @@
 """The misses of a route's calls, added up by cause and place."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from cachemeter.cache.tree import Path, place
+from cachemeter.cache.tree import TreePath, place
 from cachemeter.diagnosis.causes import Miss, Outcome, explain_misses
 from cachemeter.diagnosis.edits import Edit, find_edits
-from cachemeter.diagnosis.observations import Observation, Record, observe
+from cachemeter.diagnosis.observations import ObservedCall, UnpackedCall, observe
 from cachemeter.diagnosis.report import CauseName, Evidence, How
 
 MAX_NAMED = 10  # blocks; senders name their own, so there may be as many names as calls
@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Finding:
+    """The misses that have one cause in one place."""
+
     cause: CauseName
     block: str | None
     misses: list[Miss]
@@ -65,12 +67,13 @@ class Finding:
 
 @dataclass
 class Examination:
-    """The three lists have an item for each call that the model could follow."""
+    """What a replay found. The first three lists have an item for each call that the model could follow."""
 
-    observations: list[Observation]
-    paths: list[Path]
+    observations: list[ObservedCall]
+    paths: list[TreePath]
     outcomes: list[Outcome]
     findings: list[Finding]  # the largest first
+    findings_of_readers: list[Finding]  # the edits that keep other routes from reading this one's entries
 
     @cached_property
     def _has_several_releases(self) -> bool:
@@ -92,19 +95,34 @@ class Examination:
         return finding.in_history and len(descendants) >= MIN_TURNS * len(finding.edits)
 
 
-def examine(records: Sequence[Record], now: float | None) -> Examination:
+def examine(
+    records: Sequence[UnpackedCall], now: float | None, check_deadline: Callable[[], None] = lambda: None
+) -> Examination:
+    check_deadline()
     observations = observe(records)
+    check_deadline()
     paths = place([observation.lookup for observation in observations])
-    outcomes = explain_misses(observations, paths, find_edits(observations, paths), now)
-    misses = (m for each, outcome in zip(observations, outcomes, strict=True) if each.counts for m in outcome.misses)
+    edits = find_edits(observations, paths)
+    check_deadline()
+    outcomes = explain_misses(observations, paths, edits, now)
+    own: list[Miss] = []
+    of_readers: list[Miss] = []
+    for observation, outcome in zip(observations, outcomes, strict=True):
+        if observation.counts:
+            own += outcome.misses
+        elif observation.in_window:
+            of_readers += [miss for miss in outcome.misses if miss.edit and observations[miss.edit.earlier].own]
+    return Examination(observations, paths, outcomes, _findings(own, paths), _findings(of_readers, paths))
+
+
+def _findings(misses: Iterable[Miss], paths: Sequence[TreePath]) -> list[Finding]:
     findings = _merge_moving(_grouped((miss.cause, miss.block, [miss]) for miss in misses))
     findings = _grouped(
         ("first_use", None, each.misses) if _is_a_variant(each, paths) else (each.cause, each.block, each.misses)
         for each in findings
     )
     named = [each for each in findings if each.block][:MAX_NAMED]
-    findings = _grouped((each.cause, each.block if each in named else None, each.misses) for each in findings)
-    return Examination(observations, paths, outcomes, findings)
+    return _grouped((each.cause, each.block if each in named else None, each.misses) for each in findings)
 
 
 def commonest(weighted: Iterable[tuple[T, float]]) -> T | None:
@@ -140,7 +158,7 @@ def _merge_moving(findings: list[Finding]) -> list[Finding]:
     return _grouped((finding.cause, block(finding), finding.misses) for finding in findings)
 
 
-def _is_a_variant(finding: Finding, paths: Sequence[Path]) -> bool:
+def _is_a_variant(finding: Finding, paths: Sequence[TreePath]) -> bool:
     """A deploy, or the arms of a test, make new entries once, and later conversations share them."""
     if finding.cause not in ("prefix_changed", "setting_changed", "unmarked") or finding.requests > MAX_VARIANTS:
         return False

@@ -14,7 +14,7 @@ from cachemeter.cache.layout import Breakpoint, Layout, common_depth, part_hash
 from cachemeter.cache.reading import Reading, read, related_texts
 from cachemeter.cache.replay import typical_wait
 from cachemeter.cache.tree import Lookup
-from cachemeter.diagnosis.by_size import Guess, SizedCall, guess_layouts
+from cachemeter.diagnosis.by_size import MAX_DEPTH, Guess, SizedCall, guess_layouts
 from cachemeter.economics.rates import PricedCall
 from cachemeter.times import HOUR
 from cachemeter.usage.fingerprint import BlockKind, Fingerprint
@@ -24,7 +24,7 @@ MAX_INNER_DEPTHS = 8  # at which breakpoints in front of the last one are looked
 GROWING_CALLS = 4  # a session whose unlisted tokens rise over this many calls is sending its history there
 
 
-class Record(Struct, gc=False):
+class UnpackedCall(Struct, gc=False):
     """A call that is given to the diagnosis."""
 
     call: PricedCall
@@ -33,7 +33,7 @@ class Record(Struct, gc=False):
     in_window: bool = True  # else it only shows what was in the cache
 
 
-class Observation(Struct, gc=False):
+class ObservedCall(Struct, gc=False):
     """A call that the model can follow, by its fingerprint (`reading`) or else by its size (`guess`)."""
 
     call: PricedCall
@@ -51,7 +51,7 @@ class Observation(Struct, gc=False):
         return self.own and self.in_window
 
 
-def observe(records: Sequence[Record]) -> list[Observation]:
+def observe(records: Sequence[UnpackedCall]) -> list[ObservedCall]:
     """The records must be in time order. One with neither a fingerprint nor any use of the cache is left out."""
     lifetimes = _lifetimes(records)
     texts = related_texts(record.fingerprint for record in records if record.fingerprint)
@@ -86,7 +86,7 @@ def observe(records: Sequence[Record]) -> list[Observation]:
             layout, call.rates, call.at, _ready(call), _scope(call), math.inf if unheeded else minimum, lookback
         )
         observations.append(
-            Observation(call, lookup, record.own, record.in_window, lifetimes[index], minimum, known, guess, unheeded)
+            ObservedCall(call, lookup, record.own, record.in_window, lifetimes[index], minimum, known, guess, unheeded)
         )
     return _with_unlisted_history(observations)
 
@@ -109,10 +109,10 @@ def _ready(call: PricedCall) -> float:
     return call.at + (typical_wait(prompt_tokens(call)) if call.ttft_ms is None else call.ttft_ms / 1000)
 
 
-def _lifetimes(records: Sequence[Record]) -> list[int]:
+def _lifetimes(records: Sequence[UnpackedCall]) -> list[int]:
     """A call that only reads does not say which lifetime it asks for, so the nearest write of its route speaks."""
 
-    def key(record: Record) -> tuple[bool, str]:
+    def key(record: UnpackedCall) -> tuple[bool, str]:
         return record.own, record.call.rates.model
 
     def written(call: PricedCall) -> int:
@@ -137,7 +137,7 @@ def _lifetimes(records: Sequence[Record]) -> list[int]:
 class _Minimums:
     """The smallest prefix that each model caches: as its rules say, unless it was seen to cache a smaller one."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[UnpackedCall]) -> None:
         self._smallest: dict[str, float] = {}
         for record in records:
             call = record.call
@@ -159,26 +159,38 @@ class _Measurements:
     """The sizes of prefixes, in tokens, as far as the calls' usage gives them."""
 
     def __init__(self, calls: Sequence[tuple[PricedCall, Reading]]) -> None:
-        # A read that is not the size of any call's last entry shows a breakpoint in front of that one.
-        self._inner: dict[tuple[str, bytes], int] = {}
-        explained = {0, *(call.read + call.write for call, _ in calls)}
+        self._inner: dict[tuple[str, bytes], int] = {}  # by the model and the hashes in front of a breakpoint
+        explained = {(call.rates.model, call.read + call.write) for call, _ in calls if not call.rates.automatic}
+        sent: set[int] = set()  # the hashes of blocks without sizes
         for index, (call, reading) in enumerate(calls):
-            if call.write and call.read not in explained and not call.rates.automatic:
-                if depth := self._depth_read(call, reading, calls[index - 1][1]):
-                    self._inner[call.rates.model, reading.hashes[:depth].tobytes()] = call.read
-                explained.add(call.read)
+            model, depth = call.rates.model, None
+            # A read that is not the size of any call's last entry shows a breakpoint in front of that one.
+            if call.read and missed(call) and (model, call.read) not in explained:
+                if not reading.has_sizes:  # it read what it shares with the call before, if the next block is new
+                    shared = common_depth(reading.hashes.tobytes(), calls[index - 1][1].hashes.tobytes())
+                    depth = shared if sent.isdisjoint(reading.hashes[shared : shared + 1]) else None
+                elif not call.rates.automatic:
+                    depth = self._depth_read(call, reading)
+                    explained.add((model, call.read))
+            if depth:
+                self._inner.setdefault((model, reading.hashes[:depth].tobytes()), call.read)
+            if not reading.has_sizes:
+                sent.update(reading.hashes)
         depths = Counter(len(hashes) // reading.hashes.itemsize for _, hashes in self._inner)
         self._inner_depths = sorted(depth for depth, _ in depths.most_common(MAX_INNER_DEPTHS))
 
-    def _depth_read(self, call: PricedCall, reading: Reading, previous: Reading) -> int | None:
+    def _depth_read(self, call: PricedCall, reading: Reading) -> int | None:
         *inner, last = (each.depth for each in self._breakpoints(call, reading, 0))
         ends = list(accumulate(reading.sizes[:last], initial=0))
-        if not ends[-1]:
-            return common_depth(reading.hashes.tobytes(), previous.hashes.tobytes())
         wanted = ends[-1] * call.read / (call.read + call.write)
         depths = inner if reading.fingerprint.whole else range(1, last)
         depth = min(depths, key=lambda depth: abs(ends[depth] - wanted), default=0)
         return depth if wanted / SIZE_ERROR < ends[depth] < wanted * SIZE_ERROR else None
+
+    def _known(self, call: PricedCall, reading: Reading, end: int, tokens: float) -> list[tuple[int, float]]:
+        """The depth and tokens of each measured prefix that is shorter than the given one."""
+        sizes = ((d, self._inner.get((call.rates.model, reading.hashes[:d].tobytes()))) for d in self._inner_depths)
+        return [(depth, size) for depth, size in sizes if size and depth < end and size < tokens]
 
     def layout(self, call: PricedCall, reading: Reading, lifetime: int) -> Layout:
         whole, end = reading.fingerprint.whole, len(reading.hashes)
@@ -188,7 +200,8 @@ class _Measurements:
         listed = total if whole or BlockKind.MEDIA in reading.kinds else min(total, at_most)
         if call.rates.automatic:
             listed = max(listed, cached)
-            return reading.layout([(end, listed)], [Breakpoint(end, lifetime, measured=True)], total - listed)
+            known = [*self._known(call, reading, end, listed), (end, listed)]
+            return reading.layout(known, [Breakpoint(d, lifetime, measured=True) for d, _ in known], total - listed)
 
         breakpoints = self._breakpoints(call, reading, lifetime)
         if not cached:
@@ -196,13 +209,10 @@ class _Measurements:
 
         *inner, last = breakpoints
         by_depth = {each.depth: each for each in inner}
-        known = []
-        for depth in self._inner_depths:
-            tokens = self._inner.get((call.rates.model, reading.hashes[:depth].tobytes()))
-            if tokens and depth < last.depth and tokens < cached and (depth in by_depth or not whole):
-                stated = by_depth[depth].lifetime if whole else HOUR if call.write_1h else lifetime
-                by_depth[depth] = Breakpoint(depth, stated, measured=True)
-                known.append((depth, tokens))
+        known = [(d, size) for d, size in self._known(call, reading, last.depth, cached) if d in by_depth or not whole]
+        for depth, _ in known:
+            stated = by_depth[depth].lifetime if whole else HOUR if call.write_1h else lifetime
+            by_depth[depth] = Breakpoint(depth, stated, measured=True)
         by_depth[last.depth] = Breakpoint(last.depth, lifetime if call.write else last.lifetime, measured=True)
         known += [(last.depth, cached), (end, total)]
         return reading.layout(known, sorted(by_depth.values()), 0)
@@ -222,14 +232,15 @@ class _Measurements:
         return (Breakpoint(reading.block_of(part).stop, lifetime),)
 
 
-def _with_unlisted_history(observations: list[Observation]) -> list[Observation]:
+def _with_unlisted_history(observations: list[ObservedCall]) -> list[ObservedCall]:
     """A plain list of blocks may hide a conversation: folded into its last block, or left out behind the marker."""
     sessions: defaultdict[object, list[int]] = defaultdict(list)
     for index, each in enumerate(observations):
         if each.reading and not each.reading.fingerprint.whole:
             folded, hashes = each.reading.fingerprint.folded, each.reading.hashes
             if folded or each.call.session is not None:
-                sessions[each.call.session, folded, hashes[max(len(hashes) - 1 - folded, 0)]].append(index)
+                last_stable = hashes[-2] if folded and len(hashes) > 1 else hashes[-1]
+                sessions[each.call.session, folded, last_stable].append(index)
 
     result = list(observations)
     for number, indexes in enumerate(sessions.values()):
@@ -239,7 +250,7 @@ def _with_unlisted_history(observations: list[Observation]) -> list[Observation]
     return result
 
 
-def _grown(session: list[Observation], number: int) -> Iterator[Layout]:
+def _grown(session: list[ObservedCall], number: int) -> Iterator[Layout]:
     """The session's layouts, with a part for each step by which its hidden history grew. None if it has none."""
     layouts = [each.lookup.layout for each in session]
     folded = bool(session[0].reading and session[0].reading.fingerprint.folded)
@@ -249,8 +260,9 @@ def _grown(session: list[Observation], number: int) -> Iterator[Layout]:
     totals: list[float] = []
     for layout in layouts:
         end = len(layout.hashes)
-        listed, total = sum(layout.sizes[: end - folded]), round(sum(layout.sizes) + layout.unlisted * (not folded))
-        totals = [*(earlier for earlier in totals[-255:] if listed < earlier < total), total]
+        start = end - 1 if folded else end  # of the hidden history
+        listed, total = sum(layout.sizes[:start]), round(sum(layout.sizes) + (0 if folded else layout.unlisted))
+        totals = [*(earlier for earlier in totals[-MAX_DEPTH:] if listed < earlier < total), total]
         steps = Layout.of((part_hash(number, round(b)), max(b - a, 0)) for a, b in pairwise([listed, *totals]))
-        grown = layout.spliced(end - folded, end, steps)
+        grown = layout.spliced(start, end, steps)
         yield grown if folded else replace(grown, unlisted=0)

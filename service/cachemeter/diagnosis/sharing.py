@@ -1,6 +1,6 @@
 """Whether one route reads the entries that another writes. A read is as long as the entry that it found."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,19 +19,22 @@ class CacheUse(NamedTuple):
     call: PricedCall
     hashes: bytes
     marked: bytes  # those up to its last marker
+    largest: int | None  # the hash of the largest of those blocks
 
 
 def cache_uses(calls: Sequence[PricedCall]) -> list[CacheUse]:
     uses = []
     for call in calls:
         if (call.read or call.write) and not call.rates.automatic:
-            hashes = marked = b""
+            hashes, marked, largest = b"", b"", None
             if call.prefix:
                 found = unpack(call.prefix)
                 end = found.markers[-1].block + 1 if found.markers and found.automatic_marker is None else None
                 start = len(found.kinds) - len(found.kinds.lstrip(bytes([BlockKind.IGNORED])))
                 hashes, marked = found.hashes[start:].tobytes(), found.hashes[start:end].tobytes()
-            uses.append(CacheUse(call, hashes, marked))
+                if any(sizes := found.sizes[:end]):
+                    largest = found.hashes[sizes.index(max(sizes))]
+            uses.append(CacheUse(call, hashes, marked, largest))
     return uses
 
 
@@ -39,7 +42,7 @@ def longest_lifetime(uses: Sequence[CacheUse]) -> int:
     return max((HOUR if call.write_1h or call.write_12h else call.rates.ttl for call, *_ in uses), default=0)
 
 
-class _Entries:
+class _EntriesBySize:
     """The entries that some calls left, by their model and size."""
 
     def __init__(self, uses: Sequence[CacheUse]) -> None:
@@ -68,20 +71,33 @@ class _Entries:
 
 def unread_writes(uses: Sequence[CacheUse]) -> list[PricedCall]:
     """The calls whose entry no other one of these read."""
-    entries = _Entries(uses)
+    entries = _EntriesBySize(uses)
     read = {id(writer.call) for writer in map(entries.read_by, uses) if writer}
     return [call for call, *_ in uses if call.write and id(call) not in read]
 
 
+def one_off_writes(uses: Sequence[CacheUse]) -> list[CacheUse]:
+    """The calls that wrote a document which no other one of these sent."""
+    times_sent = Counter(use.largest for use in uses)
+    return [use for use in uses if use.call.write and use.largest is not None and times_sent[use.largest] == 1]
+
+
+def write_the_same(ours: Sequence[CacheUse], theirs: Sequence[CacheUse]) -> bool:
+    """Whether two routes each write the same documents once."""
+    their_documents = {use.largest for use in one_off_writes(theirs)}
+    twice = sum(use.call.write for use in one_off_writes(ours) if use.largest in their_documents)
+    return twice > MIN_SHARE * sum(use.call.write for use in ours)
+
+
 def foreign_reads(uses: Sequence[CacheUse]) -> list[CacheUse]:
     """The calls that read an entry which no other one of these had left."""
-    entries = _Entries(uses)
+    entries = _EntriesBySize(uses)
     return [use for use in uses if use.call.read and not entries.read_by(use)]
 
 
 def reads_from(reader: Sequence[CacheUse], writer: Sequence[CacheUse]) -> bool:
     """Both are a route's calls over one stretch, oldest first."""
-    entries = _Entries([use for use in writer if use.call.write])
+    entries = _EntriesBySize([use for use in writer if use.call.write])
     proven, by_size = {}, {}
     for use in foreign_reads(reader):
         if (source := entries.read_by(use)) is None:

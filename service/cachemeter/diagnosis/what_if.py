@@ -1,13 +1,13 @@
 """Pricing a change, by replaying the calls with it made. The price covers every route that shares the entries."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cachemeter.cache.replay import Caches, cost
-from cachemeter.cache.tree import Lookup, Node, Path, place
+from cachemeter.cache.tree import Lookup, Node, TreePath, place
 from cachemeter.diagnosis.findings import Examination
 from cachemeter.diagnosis.fixes import fixes_for
 from cachemeter.diagnosis.fixes.fix import Fix
@@ -28,11 +28,14 @@ class _Cost(NamedTuple):
     usd: float
 
 
-def what_ifs(examination: Examination, actual: Figures, now: float | None) -> list[WhatIf]:
-    """Dearest first. `off` and `ttl` are listed even where they would lose, since people ask about them."""
-    replays = _Replays(examination, actual)
+def what_ifs(
+    examination: Examination, actual: Figures, now: float | None, check_deadline: Callable[[], None]
+) -> list[WhatIf]:
+    """The best first. `off` and `ttl` are listed even where they would lose, since people ask about them."""
+    replays = _Replays(examination, actual, check_deadline)
     least = NOTABLE * sum(finding.tokens for finding in examination.findings)
-    notable = [each for each in examination.findings if each.tokens >= least and each.cause != "first_use"]
+    findings = examination.findings_of_readers + examination.findings
+    notable = [each for each in findings if each.tokens >= least and each.cause != "first_use"]
     expires = any(finding.cause == "expired" for finding in notable)
 
     fixes: dict[str, Fix] = {}
@@ -46,7 +49,7 @@ def what_ifs(examination: Examination, actual: Figures, now: float | None) -> li
 
 
 def priced_fixes(fixes: Sequence[Fix], examination: Examination, actual: Figures) -> Iterator[WhatIf]:
-    return map(_Replays(examination, actual).of_fix, fixes)
+    return map(_Replays(examination, actual, lambda: None).of_fix, fixes)
 
 
 def _alternatives(change: WhatIf) -> object:
@@ -57,8 +60,10 @@ def _alternatives(change: WhatIf) -> object:
 
 
 class _Replays:
-    def __init__(self, examination: Examination, actual: Figures) -> None:
-        self._examination, self._actual = examination, actual
+    """Replays of the examined calls, each with one change."""
+
+    def __init__(self, examination: Examination, actual: Figures, check_deadline: Callable[[], None]) -> None:
+        self._examination, self._actual, self._check_deadline = examination, actual, check_deadline
         self._observations, self._paths = examination.observations, examination.paths
         self._own = [observation for observation in self._observations if observation.counts]
         self._as_billed = self._total([each.lookup for each in self._observations], self._paths, None)
@@ -115,9 +120,8 @@ class _Replays:
                 fix = Fix("ttl", None if shorter else "expired", detail, lambda _, lookup: lookup)
                 lookups = self._with_lifetime(ttl, self._rewritten(fix))
                 # An entry from before the calls may have lasted only thanks to the longer lifetime.
-                spent = self._replay(
-                    fix, lookups, self._paths, trusted_from=self._observations[0].call.at + max(used) * shorter
-                )
+                trusted_from = self._observations[0].call.at + max(used) if shorter else 0
+                spent = self._replay(fix, lookups, self._paths, trusted_from)
                 yield replace(self._priced(fix, spent), ttl_seconds=ttl)
 
     def keep_warm(self, expires: bool) -> Iterator[WhatIf]:
@@ -179,7 +183,10 @@ class _Replays:
         return untraced <= self._actual.cache_read_tokens / 4
 
     def _rewritten(self, fix: Fix) -> list[Lookup]:
-        return [fix.rewrite(index, o.lookup) if o.own else o.lookup for index, o in enumerate(self._observations)]
+        return [
+            fix.rewrite(index, each.lookup) if each.own or fix.in_all_routes else each.lookup
+            for index, each in enumerate(self._observations)
+        ]
 
     def _with_lifetime(self, ttl: int, lookups: Sequence[Lookup]) -> list[Lookup]:
         return [
@@ -187,11 +194,12 @@ class _Replays:
             for observation, lookup in zip(self._observations, lookups, strict=True)
         ]
 
-    def _replay(self, fix: Fix, lookups: Sequence[Lookup], paths: Sequence[Path], trusted_from: float = 0) -> _Cost:
+    def _replay(self, fix: Fix, lookups: Sequence[Lookup], paths: Sequence[TreePath], trusted_from: float = 0) -> _Cost:
         """What the provider did against the model's expectation, it is taken to do again.
 
         Before `trusted_from`, though, a read that the model cannot explain is not counted on.
         """
+        self._check_deadline()
         caches, reads = Caches(), []
         rows = zip(self._observations, self._examination.outcomes, lookups, paths, strict=True)
         for index, (observation, outcome, lookup, path) in enumerate(rows):
@@ -202,7 +210,7 @@ class _Replays:
                     read = min(read, seen)
             elif read == outcome.expected:
                 read = seen if read or trusted else 0
-            elif read > seen and lookup.rates.cache.best_effort and not outcome.expected:  # its luck is not known
+            elif read > seen and lookup.rates.cache.best_effort and not outcome.expected:  # a new hit is only a chance
                 read = seen + round(self._reliability * (read - seen))
             elif outcome.expected < read < seen and trusted:
                 read = seen
@@ -211,7 +219,7 @@ class _Replays:
             reads.append(read)
         return self._total(lookups, paths, reads)
 
-    def _total(self, lookups: Sequence[Lookup], paths: Sequence[Path], reads: Sequence[int] | None) -> _Cost:
+    def _total(self, lookups: Sequence[Lookup], paths: Sequence[TreePath], reads: Sequence[int] | None) -> _Cost:
         tokens = usd = 0.0
         for index, observation in enumerate(self._observations):
             if observation.in_window:

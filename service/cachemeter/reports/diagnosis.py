@@ -1,13 +1,23 @@
 """The diagnosis of a route's stored calls, beside those of the routes that share its cache entries."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from itertools import accumulate
 
 from msgspec.structs import replace
 
 from cachemeter.diagnosis import MAX_CALLS, Diagnosis, diagnose
 from cachemeter.diagnosis.analysis import weight
-from cachemeter.diagnosis.sharing import cache_uses, foreign_reads, longest_lifetime, reads_from, unread_writes
+from cachemeter.diagnosis.sharing import (
+    CacheUse,
+    cache_uses,
+    foreign_reads,
+    longest_lifetime,
+    one_off_writes,
+    reads_from,
+    unread_writes,
+    write_the_same,
+)
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import requests_in
 from cachemeter.reports.releases import releases
@@ -19,6 +29,7 @@ CONTEXT_CALLS = 2000  # before the window, to show what was in the cache
 SAMPLE_CALLS = 200
 PROBES = 5  # of a route's unread writes, and of its foreign reads, that are looked for among all routes' calls
 MAX_CANDIDATES = 20
+SMALL_CHANGE = 50  # tokens
 
 
 def diagnosis(
@@ -28,7 +39,7 @@ def diagnosis(
     grain = snapshot.grain_at(start)
     if not finished and snapshot.calls(route, start, ceil(start, grain), 1, brief=True):
         start = floor(start, grain)  # as the window's figures do, so that the two agree
-    others = sharing_routes(snapshot, route, start, end)
+    others = sharing_routes(snapshot, route, start, end) or _routes_writing_the_same(snapshot, route, start, end)
     room = MAX_CALLS / 2 if others else MAX_CALLS
     calls, cut_short = _latest(snapshot, route, start, end, limit, room)
 
@@ -41,29 +52,51 @@ def diagnosis(
     held = len(calls)
     if cut_short or start < snapshot.pruned_before:
         held = max(held, requests_in(snapshot.usage(start, end, route).get(route, {})))
-    snapshot.check_deadline()
     now = None if finished else min(snapshot.now, end)
-    found = diagnose(calls, now, window_requests=held, context=context, sharing=sharing)
+    found = diagnose(
+        calls, now, window_requests=held, context=context, sharing=sharing, check_deadline=snapshot.check_deadline
+    )
     return replace(found, releases=releases(snapshot, route, start, end, finished))
 
 
 def sharing_routes(snapshot: Snapshot, route: str, start: float, end: float) -> list[str]:
     """The routes that read much of what this one writes, or write what it reads, going by its latest calls."""
-    if len(snapshot.routes) < 2:
-        return []
-    sample = cache_uses(snapshot.calls(route, start, end, SAMPLE_CALLS))
+    sample = _sample(snapshot, route, start, end)
     lifetime, reads = longest_lifetime(sample), [use.call for use in foreign_reads(sample)]
     candidates = routes_using(
         snapshot,
         to_read=[EntrySpan(c.read + c.write, c.at, c.at + lifetime) for c in _spread(unread_writes(sample))],
         to_write=[EntrySpan(c.read, c.at - lifetime, c.at) for c in _spread(reads)],
     )
-    found = []
+    return _confirmed(snapshot, route, sample, candidates, lambda a, b: reads_from(a, b) or reads_from(b, a))
+
+
+def _routes_writing_the_same(snapshot: Snapshot, route: str, start: float, end: float) -> list[str]:
+    """The routes that would share this one's entries, but for a small difference in front of them."""
+    sample = _sample(snapshot, route, start, end)
+    lifetime, writes = longest_lifetime(sample), [use.call for use in one_off_writes(sample)]
+    spans = [EntrySpan(c.read + c.write, c.at - lifetime, c.at + lifetime, SMALL_CHANGE) for c in _spread(writes)]
+    return _confirmed(snapshot, route, sample, routes_using(snapshot, [], spans), write_the_same)
+
+
+def _sample(snapshot: Snapshot, route: str, start: float, end: float) -> list[CacheUse]:
+    return cache_uses(snapshot.calls(route, start, end, SAMPLE_CALLS)) if len(snapshot.routes) > 1 else []
+
+
+def _confirmed(
+    snapshot: Snapshot,
+    route: str,
+    sample: list[CacheUse],
+    candidates: set[str],
+    are_related: Callable[[list[CacheUse], list[CacheUse]], bool],
+) -> list[str]:
+    lifetime, found = longest_lifetime(sample), []
     for name in sorted(candidates - {snapshot.settings.current_name(route)})[:MAX_CANDIDATES]:
+        snapshot.check_deadline()
         since, until = sample[0].call.at - lifetime, sample[-1].call.at + lifetime
         theirs = cache_uses(snapshot.calls(name, since, until, 5 * SAMPLE_CALLS))
         ours = [use for use in sample if theirs and use.call.at >= theirs[0].call.at - lifetime]
-        if reads_from(theirs, ours) or reads_from(ours, theirs):
+        if are_related(ours, theirs):
             found.append(name)
     return found
 

@@ -18,7 +18,7 @@ BYTES_PER_TOKEN = 4
 LINES_A_PIECE = 10
 BATCH = 12 * HOUR  # of requests that are billed together, after those of the longest lifetime before
 
-Record = dict[str, Any]
+SimulatedRecord = dict[str, Any]
 
 
 class MadeUpBlock(NamedTuple):
@@ -42,7 +42,7 @@ class MadeUpRequest:
     thinking_budget: int | None = None
 
 
-def records(requests: Iterable[MadeUpRequest], seed: int = 0) -> Iterator[Record]:
+def records(requests: Iterable[MadeUpRequest], seed: int = 0) -> Iterator[SimulatedRecord]:
     """Requests must come in time order."""
     random = Random(seed)
     earlier: list[Lookup] = []
@@ -75,7 +75,7 @@ def _lookup(request: MadeUpRequest) -> Lookup:
     return Lookup(layout, rates, request.at, ready, request.model, rules.min_tokens, rules.lookback)
 
 
-def _record(request: MadeUpRequest, bill: Bill, wait: float) -> Record:
+def _record(request: MadeUpRequest, bill: Bill, wait: float) -> SimulatedRecord:
     long_lived = bill.write if request.ttl == HOUR else 0
     settings = {"thinking": _hash(str(request.thinking_budget))} if request.thinking_budget else {}
     blocks = [_hashed(block, request.ttl) for block in request.blocks]
@@ -99,9 +99,9 @@ def _record(request: MadeUpRequest, bill: Bill, wait: float) -> Record:
     }
 
 
-def _hashed(block: MadeUpBlock, ttl: int) -> Record:
+def _hashed(block: MadeUpBlock, ttl: int) -> SimulatedRecord:
     size = block.tokens * BYTES_PER_TOKEN
-    row: Record = {"name": block.name, "kind": block.kind, "hash": _hash(block.text), "bytes": size}
+    row: SimulatedRecord = {"name": block.name, "kind": block.kind, "hash": _hash(block.text), "bytes": size}
     if block.marked:
         row["marker"] = ttl
     if count := len(block.pieces):

@@ -9,7 +9,7 @@ from operator import itemgetter
 from random import Random
 from typing import Any
 
-from cachemeter.simulation.provider import Record, records
+from cachemeter.simulation.provider import SimulatedRecord, records
 from cachemeter.simulation.workload import Workload, arrivals, requests
 from cachemeter.times import DAY, HOUR, WEEK
 
@@ -67,7 +67,7 @@ def route_settings(now: float) -> dict[str, Any]:
     return settings
 
 
-def traffic(now: float, seed: int = 0) -> Iterator[Record]:
+def traffic(now: float, seed: int = 0) -> Iterator[SimulatedRecord]:
     """Usage records in time order, from a week before `now` and without end."""
     random = Random(seed)
     sessions = heapq.merge(*(_sessions(workload, now, random) for workload in ROUTES), key=itemgetter(0))

@@ -17,6 +17,7 @@ class EntrySpan(NamedTuple):
     tokens: int
     start: float
     end: float
+    tolerance: int = 0  # in tokens
 
 
 def routes_using(snapshot: Snapshot, to_read: Iterable[EntrySpan], to_write: Iterable[EntrySpan]) -> set[str]:
@@ -27,7 +28,9 @@ def routes_using(snapshot: Snapshot, to_read: Iterable[EntrySpan], to_write: Ite
     # Naming each route lets the key seek to the span.
     queries = [
         select(calls.c.route).where(
-            calls.c.route.in_(_ROUTE_NUMBERS), calls.c.at.between(span.start, span.end), size == span.tokens
+            calls.c.route.in_(_ROUTE_NUMBERS),
+            calls.c.at.between(span.start, span.end),
+            size.between(span.tokens - span.tolerance, span.tokens + span.tolerance),
         )
         for size, span in spans
     ]

@@ -18,6 +18,7 @@ class Fix(NamedTuple):
     cause: CauseName | None
     detail: str
     rewrite: Rewrite
+    in_all_routes: bool = False  # those that share the entries must make the change too
 
 
 def relaid(edit_layout: Callable[[int, Layout], Layout]) -> Rewrite:

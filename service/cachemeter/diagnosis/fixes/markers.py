@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -14,16 +14,17 @@ from cachemeter.diagnosis.advice import rounded
 from cachemeter.diagnosis.causes import Miss
 from cachemeter.diagnosis.findings import Examination, Finding, commonest
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
-from cachemeter.diagnosis.observations import Observation
+from cachemeter.diagnosis.observations import ObservedCall
 
 MINOR = 0.02  # of the unmarked tokens; fewer in the messages are not worth a marker
+OUTLIERS = 0.02  # the share of calls that may part from the others in front of a new marker
 
 
 class Position(NamedTuple):
     """Where to put a marker in any of a route's prompts."""
 
     words: str
-    depth: Callable[[Observation], int | None]
+    depth: Callable[[ObservedCall], int | None]
 
 
 def for_a_missing_marker(finding: Finding, examination: Examination) -> Iterator[Fix]:
@@ -86,7 +87,7 @@ def for_wasted_writes(finding: Finding, examination: Examination) -> Iterator[Fi
     for miss in finding.misses:
         each, path = examination.observations[miss.index], examination.paths[miss.index]
         head = path.stops[0].node if each.guess and path.stops else path.fork
-        is_sized = each.reading is None or any(each.reading.sizes) or head.tokens == each.call.read
+        is_sized = each.reading is None or each.reading.has_sizes or head.tokens == each.call.read
         if each.call.write and is_sized and head.forks >= 2 and each.min_tokens <= head.tokens < path.offered:
             heads.append((each, head))
     if not heads:
@@ -136,7 +137,7 @@ def for_a_long_turn(finding: Finding, examination: Examination) -> Iterator[Fix]
 def behind_block(name: str, pieces: int | None = None) -> Position:
     """At the end of a block, or after some of its pieces."""
 
-    def depth(observation: Observation) -> int | None:
+    def depth(observation: ObservedCall) -> int | None:
         reading = observation.reading
         if reading is None or name not in (names := reading.fingerprint.names):
             return None
@@ -148,19 +149,23 @@ def behind_block(name: str, pieces: int | None = None) -> Position:
 
 def _behind_shared_part(block: str, misses: list[Miss], examination: Examination) -> Position:
     """Where the calls part ways inside a text, behind as much of it as nearly all of them share."""
-    shared = []
+    shared: list[
+        Sequence[int] | None
+    ] = []  # for each call, the lines of its shared pieces, or None for the whole block
     for miss in misses:
         reading = examination.observations[miss.index].reading
         if reading and miss.node and miss.block == block and 0 < miss.node.depth <= len(reading.hashes):
             depth = miss.node.depth
             text = reading.block_of(depth - 1)
-            lines = reading.lines(text.start, depth) if depth < text.stop else None
-            shared.append((lines[1], depth - text.start) if lines else (math.inf, 0))
-    last_line, pieces = sorted(shared)[len(shared) // 50] if shared else (math.inf, 0)
-    if not pieces:
+            is_inside = depth < text.stop
+            shared.append(reading.text_of(text.start).lines[: depth - text.start] if is_inside else None)
+    shared.sort(key=lambda lines: math.inf if lines is None else sum(lines))
+    lines = shared[int(OUTLIERS * len(shared))] if shared else None
+    if not lines:
         return behind_block(block)
+    part = f"the first {sum(lines)} lines" if lines[-1] else "the unchanging start"
     return Position(
-        f"the first {last_line} lines of {block}, as a block of their own", behind_block(block, pieces).depth
+        f"{part} of {block}, as a block of {'their' if lines[-1] else 'its'} own", behind_block(block, len(lines)).depth
     )
 
 

@@ -1,80 +1,98 @@
 """Fixes that change what the prompt says, or its order."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import compress, count
 
 from msgspec.structs import replace
 
-from cachemeter.cache.layout import SETTINGS, Layout, part_hash
+from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout, part_hash
+from cachemeter.cache.reading import Reading
 from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import line_words, rounded
-from cachemeter.diagnosis.edits import changed_setting, runs_of
+from cachemeter.diagnosis.edits import Edit, changed_setting, runs_of
 from cachemeter.diagnosis.findings import Examination, Finding, commonest
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.fixes.markers import before_the_end, behind_block, marked
-from cachemeter.diagnosis.observations import Observation
+from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import Change
 from cachemeter.usage.fingerprint import BlockKind
 
 TRIM_EVERY = 10  # turns
 MAX_PLACES = 3  # that one fix names
 
+_CUT_TEXT = re.compile(b".%c+" % LATER_PIECE, re.DOTALL)  # matches the kinds of its parts
+
 
 def for_an_edit(finding: Finding, examination: Examination) -> Iterator[Fix]:
-    if not finding.edits:
+    """The change that undoes the edits, joined to any other without which it would be worthless."""
+    if not finding.edits or examination.is_occasional(finding):
         return
     index, edit = next(reversed(finding.edits.items()))
-    versions = {version for each in finding.edits.values() for version in each.versions}
-    example = examination.observations[index]
-    change: Change = "hold_block"
-    behind = "to the end of the prompt" if example.call.rates.automatic else "behind the cache breakpoint"
-    if edit.section == "settings":
-        change, detail = "hold_setting", f"Give {finding.block} one value on every call"
-        rewrite = relaid(lambda _, layout: _without_settings(layout))
-    elif finding.in_history:
-        if examination.is_occasional(finding):
-            return
-        change = "trim_in_steps"
-        detail = f"Leave the history as it was sent, and trim it only once in {TRIM_EVERY} turns"
-        rewrite = relaid(_TrimmedInSteps(finding, examination))
-    elif finding.how == "reordered":
-        change, detail = "keep_order", f"Send the {edit.section} in one order, by sorting them"
-        detail = detail if edit.section == "tools" else f"Send the blocks from {finding.block} on in one order"
-        rewrite = relaid(lambda _, layout: _sorted(layout, versions))
-    elif edit.section == "tools":
-        detail = "Send the same tools, in the same order, on every call"
-        if finding.block != "tools":
-            detail = f"Keep {finding.block} the same on every call, and put what varies in the last message"
-        rewrite = relaid(_with_the_same_tools(finding, examination))
-    else:
-        change = "reorder"
-        detail = f"Move {_changing_places(example, versions, finding)} {behind}"
-        at_the_end = [each.lines for each in finding.edits.values() if each.lines and not each.lost]
-        if at_the_end and max(first for first, _ in at_the_end) > min(last for _, last in at_the_end):  # it moves
-            detail = f"Send what is added at the end of {finding.block} as a block of its own"
-        rewrite = relaid(lambda index, layout: _moved_behind(layout, versions, examination.observations[index]))
+    observations = examination.observations
+    example = observations[index]
+    change, detail, rewrite = _undoing(finding, examination, edit, example)
 
     if 2 * sum(bool(each.in_system_too) for each in finding.edits.values()) > len(finding.edits):
-        later = {version for each in finding.edits.values() for version in each.in_system_too}
-        if places := _changing_places(example, later):  # a second fault, which would leave the first fix worthless
-            detail += f", and move {places} {behind}"
-            moved = relaid(lambda index, layout: _moved_behind(layout, later, examination.observations[index]))
-            rewrite = _one_after_another(moved, rewrite)
+        in_system = {version for each in finding.edits.values() for version in each.in_system_too}
+        if places := _changing_places(example, in_system):
+            detail += f", and move {places} {_behind(example)}"
+            rewrite = _one_after_another(_moving_behind(in_system, examination), rewrite)
 
     if edit.section != "settings" and (setting := _setting_that_varies_too(finding, examination)):
         detail += f", and give {setting} one value"
         rewrite = _one_after_another(rewrite, relaid(lambda _, layout: _without_settings(layout)))
 
-    breakpoints = example.lookup.layout.breakpoints
-    if example.reading and not (breakpoints and breakpoints[-1].depth > edit.start):  # nothing marks what it frees
-        last = min(edit.end, len(example.reading.hashes)) - 1
-        in_one_place = (
-            len({each.end for each in finding.edits.values()}) == 1 or last < example.lookup.layout.first_message
-        )
+    layout = example.lookup.layout
+    if example.reading and not (layout.breakpoints and layout.breakpoints[-1].depth > edit.start):
+        last = min(edit.end, len(example.reading.hashes)) - 1  # of the parts that the change makes repeat
+        in_one_place = len({each.end for each in finding.edits.values()}) == 1 or last < layout.first_message
         position = behind_block(example.reading.name(last)) if in_one_place else before_the_end(0)
         detail += f", and put a marker on {position.words}"
         rewrite = _one_after_another(marked([position], examination), rewrite)
-    yield Fix(change, finding.cause, detail, rewrite)
+
+    across_routes = sum(observations[i].own != observations[each.earlier].own for i, each in finding.edits.items())
+    in_all_routes = 2 * across_routes > len(finding.edits)
+    yield Fix(change, finding.cause, f"{detail}, in each route" if in_all_routes else detail, rewrite, in_all_routes)
+
+
+def _undoing(
+    finding: Finding, examination: Examination, edit: Edit, example: ObservedCall
+) -> tuple[Change, str, Rewrite]:
+    """`edit` is one of the finding's, and `example` the call that has it."""
+    block, edits = finding.block, finding.edits
+    versions = {version for each in edits.values() for version in each.versions}
+    if edit.section == "settings":
+        return "hold_setting", f"Give {block} one value on every call", relaid(lambda _, each: _without_settings(each))
+    if finding.in_history:
+        detail = f"Leave the history as it was sent, and trim it only once in {TRIM_EVERY} turns"
+        return "trim_in_steps", detail, relaid(_TrimmedInSteps(finding, examination))
+    if finding.how == "reordered":
+        detail = f"Send the blocks from {block} on in one order"
+        if edit.section == "tools":
+            detail = "Send the tools in one order, by sorting them"
+        return "keep_order", detail, relaid(lambda _, layout: _sorted(layout, versions))
+    if edit.section == "tools":
+        detail = "Send the same tools, in the same order, on every call"
+        if block != "tools":
+            detail = f"Keep {block} the same on every call, and put what varies in the last message"
+        return "hold_block", detail, relaid(_with_the_same_tools(finding, examination))
+
+    at_the_end = {index: each for index, each in edits.items() if each.lines and not each.lost}
+    grown = [each for each in at_the_end.values() if each.earlier in edits and edits[each.earlier].start < each.start]
+    if 2 * len(grown) > len(edits):  # a conversation is sent as one string
+        detail = f"Send each turn that is added to {block} as a block of its own, and mark the last"
+        return "reorder", detail, relaid(_in_turns(at_the_end, examination))
+    detail = f"Move {_changing_places(example, versions, finding)} {_behind(example)}"
+    spans = [each.lines for each in at_the_end.values() if each.lines]
+    if spans and max(first for first, _ in spans) > min(last for _, last in spans):  # the texts differ in length
+        detail = f"Send what is added at the end of {block} as a block of its own"
+    return "reorder", detail, _moving_behind(versions, examination)
+
+
+def _behind(example: ObservedCall) -> str:
+    return "to the end of the prompt" if example.call.rates.automatic else "behind the cache breakpoint"
 
 
 def _setting_that_varies_too(finding: Finding, examination: Examination) -> str | None:
@@ -94,7 +112,7 @@ def _one_after_another(first: Rewrite, second: Rewrite) -> Rewrite:
     return lambda index, lookup: second(index, first(index, lookup))
 
 
-def _changing_places(example: Observation, versions: set[int], finding: Finding | None = None) -> str:
+def _changing_places(example: ObservedCall, versions: set[int], finding: Finding | None = None) -> str:
     """A finding knows the first place better than one example does."""
 
     def words(block: str | None, lines: tuple[int, int] | None) -> str:
@@ -108,28 +126,64 @@ def _changing_places(example: Observation, versions: set[int], finding: Finding 
     return " and ".join(dict.fromkeys(places))
 
 
-def _moved_behind(layout: Layout, versions: set[int], observation: Observation) -> Layout:
-    """A changed piece of a text is mostly lines that do not change, and those stay."""
-    reading, moved = observation.reading, 0.0
-    if reading is None:
-        return layout
-    for run in reversed(list(runs_of(layout, versions))):
-        tokens, staying = sum(layout.sizes[run.start : run.stop]), 0.0
-        if run.stop <= len(reading.hashes) and (lines := reading.lines(run.start, run.stop)):
-            text = reading.block_of(run.start)
-            all_lines = sum(reading.texts[int(reading.blocks[run.start])].lines)
-            changed_lines = lines[1] - lines[0] + 1
-            others = sum(observation.lookup.layout.sizes[text.start : text.stop]) - tokens
-            tokens_a_line = others / max(all_lines - changed_lines, 1)
-            staying = min(tokens, tokens_a_line * min(changed_lines - 1, all_lines / 10))
-        elif not any(reading.sizes):  # the block is known to be small, and its share of the tokens is not its own
-            staying = tokens
-        rest = replace(Layout.of([(part_hash(0), staying)]), kinds=layout.kinds[run.start : run.start + 1])
-        layout, moved = (
-            layout.spliced(run.start, run.stop, rest if staying else Layout.of([])),
-            moved + tokens - staying,
-        )
-    return replace(layout, unlisted=layout.unlisted + moved)
+def _moving_behind(versions: set[int], examination: Examination) -> Rewrite:
+    def edit_layout(index: int, layout: Layout) -> Layout:
+        reading = examination.observations[index].reading
+        if reading is None:
+            return layout
+        moved = 0.0
+        for run in reversed(list(runs_of(layout, versions))):
+            tokens, staying = sum(layout.sizes[run.start : run.stop]), _stable_tokens(layout, reading, run)
+            rest = _one_part(part_hash(0), staying, layout.kinds[run.start]) if staying else Layout.of([])
+            layout, moved = layout.spliced(run.start, run.stop, rest), moved + tokens - staying
+        if reading.texts:
+            layout = _with_repetitive_texts_whole(layout)
+        return replace(layout, unlisted=layout.unlisted + moved)
+
+    return relaid(edit_layout)
+
+
+def _stable_tokens(layout: Layout, reading: Reading, run: range) -> float:
+    """Of some changed parts, the tokens that need not move: all but one line of a text's pieces, within reason."""
+    tokens = sum(layout.sizes[run.start : run.stop])
+    if not reading.has_sizes:  # the block is known to be small, so its even share of the tokens is really others'
+        return tokens
+    lines = reading.lines(run.start, run.stop) if run.stop <= len(reading.hashes) else None
+    if lines is None:
+        return 0
+    text, changed_lines = reading.text_of(run.start), lines[1] - lines[0] + 1
+    changed_bytes, all_lines = sum(reading.sizes[run.start : run.stop]), sum(text.lines)
+    bytes_a_line = (sum(text.sizes) - changed_bytes) / max(all_lines - changed_lines, 1)
+    return tokens * min(1, bytes_a_line * min(changed_lines - 1, all_lines / 10) / max(changed_bytes, 1))
+
+
+def _with_repetitive_texts_whole(layout: Layout) -> Layout:
+    """Identical lines can be cut only by counting, so an edit shifts every later cut. One part hides that."""
+    for text in reversed(list(_CUT_TEXT.finditer(layout.kinds))):
+        start, end = text.span()
+        piece, times = Counter(layout.hashes[start:end]).most_common(1)[0]
+        if times > max((end - start) / 2, 2):
+            layout = layout.spliced(start, end, _one_part(piece, sum(layout.sizes[start:end]), layout.kinds[start]))
+    return layout
+
+
+def _in_turns(edits: dict[int, Edit], examination: Examination) -> Callable[[int, Layout], Layout]:
+    """Makes each text end with the piece that the next turn has there, so that the next turn extends it."""
+    next_turns = {edit.earlier: (index, edit) for index, edit in edits.items()}
+
+    def edit_layout(index: int, layout: Layout) -> Layout:
+        if index not in next_turns:
+            return layout
+        later, edit = next_turns[index]
+        piece = examination.observations[later].lookup.layout.hashes[edit.start]
+        tokens = sum(layout.sizes[edit.start : edit.earlier_end])
+        return layout.spliced(edit.start, edit.earlier_end, _one_part(piece, tokens, LATER_PIECE))
+
+    return edit_layout
+
+
+def _one_part(own_hash: int, tokens: float, kind: int) -> Layout:
+    return replace(Layout.of([(own_hash, tokens)]), kinds=bytes([kind]))
 
 
 def _without_settings(layout: Layout) -> Layout:
