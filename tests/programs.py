@@ -11,10 +11,14 @@ import tempfile
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 import httpx2
 import psycopg
+
+from cachemeter.config import Settings
+from cachemeter.store import Store
 
 # PostgreSQL and PgBouncer refuse to run as root.
 UNPRIVILEGED = {"user": "postgres"} if hasattr(os, "geteuid") and os.geteuid() == 0 else {}
@@ -152,6 +156,16 @@ class PostgreSQL:
         execute(self.url(), f"CREATE DATABASE test{self._made} {options}")
         return self.url(f"test{self._made}")
 
+    def migrated_database(self):
+        """A copy of a template, which is much quicker than running the migrations."""
+        return self.new_database(f"TEMPLATE {self._template}")
+
+    @cached_property
+    def _template(self):
+        url = self.new_database()
+        Store(Settings(database_url=url)).close()
+        return url.rpartition("/")[2]
+
 
 class Citus(PostgreSQL):
     """A coordinator with two workers. The extension must be installed."""
@@ -174,6 +188,8 @@ class Citus(PostgreSQL):
             execute(url, f"SELECT citus_add_node('127.0.0.1', {worker.port})")
         return url
 
+    migrated_database = new_database  # a cluster cannot be copied, so the service migrates it
+
     def remove(self):
         for node in (super(), *self.workers):
             node.remove()
@@ -190,9 +206,24 @@ class Schemas:
         execute(self._url, f"CREATE SCHEMA {schema}")
         return f"{self._url}{'&' if '?' in self._url else '?'}options=-csearch_path%3D{schema}"
 
+    migrated_database = new_database  # a schema cannot be copied, so the service migrates it
+
     def remove(self):
         for schema in self._made:
             execute(self._url, f"DROP SCHEMA {schema} CASCADE")
+
+
+def migrated_sqlite(path):
+    """The URL of a copy of a template, which is much quicker than running the migrations."""
+    path.write_bytes(_sqlite_template())
+    return f"sqlite:///{path}"
+
+
+@cache
+def _sqlite_template():
+    with tempfile.TemporaryDirectory() as folder:
+        Store(Settings(database_url=f"sqlite:///{folder}/template.db")).close()
+        return Path(folder, "template.db").read_bytes()
 
 
 def own_postgresql(*settings):

@@ -24,6 +24,14 @@ RELEASED = Path(__file__).with_name("released")
 CALLS = int(os.environ.get("MIGRATED_CALLS", 20_000))
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """Without tables, unlike the one that other tests get."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/cachemeter.db"
+    return request.getfixturevalue("postgresql").new_database()
+
+
 def assert_answers(app, pinned):
     def identity(row):
         return [row.get(name, "") for name in ("route", "model", "start")]
