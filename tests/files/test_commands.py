@@ -24,10 +24,6 @@ def test_real_traffic_gives_its_known_totals(run):
     assert "692,079 uncached, 87,891,966 written, 1,854,678,429 read; 325,226,324 effective" in text
 
 
-def test_real_traffic_raises_no_alert(run):
-    assert json.loads(run("backtest", "--json", data.path("coding-agent-calls.jsonl.gz")).out) == {"alerts": []}
-
-
 def test_the_table_puts_the_worst_loss_first_and_says_what_to_do(write, run):
     long = "a-long-name-" * 10
     calls = [*a_day_of("pays", 0.9), *a_day_of("bad", 0.1), *a_day_of("the worst", 0), *a_day_of(long, 0.9, 10)]

@@ -21,8 +21,12 @@ def test_daily_totals_are_not_taken_for_calls(run, write):
     assert ran.status == 2 and "line 3" in ran.err and "one call" in ran.err
 
 
-def test_a_misspelt_route_lists_the_real_ones(run, serve):
-    server = serve()
+def test_a_missing_column_is_reported_once(write, run):
+    ran = run("report", write("a.csv", "usage_date_utc,input_tokens\n" + "2026-12-01,5\n" * 30))
+    assert (ran.status, ran.err.count("has no column"), "29 more rows" in ran.err) == (2, 1, True)
+
+
+def test_a_misspelt_route_lists_the_real_ones(run, server):
     server.http.post("/v1/usage", json={"route": "contract-qa", "input_tokens": 1})
     ran = run("report", "--route", "contract_qa", "--url", server.url)
     assert ran.status == 2 and "contract-qa" in ran.err

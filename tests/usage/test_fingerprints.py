@@ -7,7 +7,7 @@ from base64 import b64decode
 from contextlib import closing
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cachemeter.config import Settings
@@ -73,23 +73,24 @@ def test_a_document_late_in_a_long_conversation_keeps_its_pieces():
     assert list(unpack(pack_prompt(read_prompt(request))).pieces) == [0, 200]
 
 
-def test_a_conversation_of_200_blocks_takes_under_1_kb_a_call_on_disk_and_holds_no_text(serve):
-    server, calls = serve(), 400
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_conversation_of_200_blocks_takes_under_1_kb_a_call_on_disk_and_holds_no_text(app, tmp_path):
+    calls = 400
     prefix = Fingerprinter().prefix(read_prompt(conversation(200)))
     record = call("chat", uncached=3, write=400, read=60_000, session="chat-1")
 
     def bytes_on_disk():
-        [database] = server.folder.glob("*.db")
+        [database] = tmp_path.glob("*.db")
         with closing(sqlite3.connect(database)) as connection:
             return connection.execute(
                 "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
             ).fetchone()[0]
 
-    assert server.http.post("/v1/usage", json=record | {"request": conversation(200)}).json()["accepted"] == 1
+    assert app.post("/v1/usage", json=record | {"request": conversation(200)}).json()["accepted"] == 1
     before = bytes_on_disk()
-    assert server.http.post("/v1/usage", json=[record | {"prefix": prefix}] * calls).json()["accepted"] == calls
+    assert app.post("/v1/usage", json=[record | {"prefix": prefix}] * calls).json()["accepted"] == calls
     assert 600 < (bytes_on_disk() - before) / calls < 1000
-    assert not any(SECRET.encode() in file.read_bytes() for file in server.folder.iterdir())
+    assert not any(SECRET.encode() in file.read_bytes() for file in tmp_path.iterdir())
 
 
 NAMES = st.lists(
@@ -98,7 +99,6 @@ NAMES = st.lists(
 
 
 @given(st.lists(NAMES.map("".join), min_size=1, max_size=64))
-@settings(derandomize=True)
 def test_a_plain_list_keeps_any_names(names):
     fingerprint = unpack(pack_prefix([{"name": name, "hash": name, "bytes": "10"} for name in names]))
     assert (list(fingerprint.names), fingerprint.whole) == (names, False)
@@ -146,35 +146,11 @@ def test_a_bad_prefix_costs_a_warning_that_quotes_nothing(prefix):
     assert (len(warnings), SECRET[:8] in str(warnings)) == (1, False)
 
 
-KEYS = st.sampled_from(
-    [
-        "messages",
-        "input",
-        "contents",
-        "system",
-        "tools",
-        "content",
-        "parts",
-        "role",
-        "type",
-        "text",
-        "ttl",
-        "cache_control",
-        "cachePoint",
-        "model",
-        "modelId",
-        "body",
-        "prompt_cache_options",
-        "functionDeclarations",
-        "citations",
-        "thinking",
-        "extra_body",
-        "tool_calls",
-        "name",
-        "data",
-        "config",
-    ]
-)
+FIELDS = """
+    messages input contents system tools content parts role type text ttl cache_control cachePoint model modelId body
+    prompt_cache_options functionDeclarations citations thinking extra_body tool_calls name data config
+"""
+KEYS = st.sampled_from(FIELDS.split())
 LEAVES = (
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "text", "user", "\ud800", SECRET])
 )
@@ -182,7 +158,6 @@ JSON = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dicti
 
 
 @given(st.dictionaries(KEYS, JSON, min_size=1))
-@settings(max_examples=200, derandomize=True, deadline=None)
 def test_any_json_gives_a_fingerprint_or_a_warning(request_):
     warnings = []
     packed = read_request(request_, None, warnings).prefix

@@ -100,6 +100,7 @@ def arrivals(exports, draw):
         yield requests
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)  # tests/store tries both
 def test_the_service_counts_them_once_in_every_order_and_split(app, scenarios):
     draw, trials, expected = random.Random(1), itertools.count(), defaultdict(int)
     for name, scenario in scenarios.items():

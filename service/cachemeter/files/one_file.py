@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 from cachemeter.files import exports, json_text, sources, table
 from cachemeter.files.counting import CallCounter, TotalsNotWanted
-from cachemeter.files.exports.base import LogFormat, Remark
+from cachemeter.files.exports.base import LogFormat, MissingColumn, Remark
 from cachemeter.files.exports.transcript import may_hold_counts
 from cachemeter.files.ids import Ids
 from cachemeter.files.options import ReadOptions
@@ -59,6 +59,9 @@ class FileReader:
                 remarks.line = 0
                 remarks.refuse(str(refusal))
                 break
+            except MissingColumn as refusal:
+                remarks.line = 0
+                remarks.refuse(str(refusal))
             except (Refused, Undecodable) as refusal:
                 remarks.refuse(str(refusal))
         yield from self._ids.give()

@@ -19,8 +19,9 @@ class Remarks:
 
     def refuse(self, file: str, line: int, reason: str) -> None:
         self.refused += 1
-        if self.refused <= MAX_SHOWN:
-            self._refusals.append(f"{_place(file, line)}: {reason}")
+        refusal = f"{_place(file, line)}: {reason}"
+        if len(self._refusals) < MAX_SHOWN and refusal not in self._refusals:
+            self._refusals.append(refusal)
 
     def warn(self, file: str, line: int, reason: str) -> None:
         """A `line` of 0 stands for the whole file, and an empty `file` for all of them."""
@@ -39,8 +40,8 @@ class Remarks:
             place, more = self._first_places[reason], f" and {times - 1:,} more" if times > 1 else ""
             yield f"Note: {place}{more}: {reason}" if place else f"Note: {reason}"
         yield from (f"Refused: {refusal}" for refusal in self._refusals)
-        if self.refused > MAX_SHOWN:
-            yield f"Refused: {counted(self.refused - MAX_SHOWN, 'more row')}"
+        if more_refused := self.refused - len(self._refusals):
+            yield f"Refused: {counted(more_refused, 'more row')}"
 
 
 class FileRemarks:

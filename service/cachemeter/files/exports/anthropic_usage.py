@@ -32,9 +32,8 @@ class ConsoleExport(LogFormat):
     )
 
     def read(self, row: Json) -> Iterator[Extracted]:
-        for column in ("usage_date_utc", _UNCACHED, _WRITE_5M, _WRITE_1H, _READ):
-            if column not in row:
-                raise self.lacks(f"column {column}; give the export of usage, not of cost, with its columns unchanged")
+        columns = ("usage_date_utc", _UNCACHED, _WRITE_5M, _WRITE_1H, _READ)
+        self.require_columns(row, columns, "give the export of usage, not of cost, with its columns unchanged")
         hour = count(row, _WRITE_1H)
         tokens = Totals(
             uncached=count(row, _UNCACHED), write=count(row, _WRITE_5M) + hour, write_1h=hour, read=count(row, _READ)

@@ -1,6 +1,6 @@
 """What every export format has in common, and what it may find in a record."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -70,6 +70,10 @@ class Vocabulary:
     texts: str = ""  # JSON among them
 
 
+class MissingColumn(Refused):
+    """A fault of the whole table, so it is reported once."""
+
+
 class LogFormat:
     """One format. An instance reads one file, so it may remember earlier lines."""
 
@@ -92,6 +96,11 @@ class LogFormat:
 
     def lacks(self, what: str) -> Refused:
         return Refused(f"this looks like {self.name}, but it has no {what}")
+
+    def require_columns(self, row: Json, columns: Iterable[str], cure: str) -> None:
+        for column in columns:
+            if column not in row:
+                raise MissingColumn(str(self.lacks(f"column {column}; {cure}")))
 
 
 def decoded(value: Any) -> Any:

@@ -21,10 +21,8 @@ class CursorExport(LogFormat):
     vocabulary = Vocabulary(counts=f"{_UNCACHED} {_WRITE} cache_read", times="date", texts="kind model user")
 
     def read(self, row: Json) -> Iterator[Extracted]:
-        if not {"date", _UNCACHED, _WRITE, "cache_read"} <= row.keys():
-            raise self.lacks(
-                "full set of the columns Date, Input (w/ Cache Write), Input (w/o Cache Write), Cache Read"
-            )
+        cure = "it needs Date, Input (w/ Cache Write), Input (w/o Cache Write) and Cache Read"
+        self.require_columns(row, ("date", _UNCACHED, _WRITE, "cache_read"), cure)
         if str(row.get("kind")).lower().startswith(_UNBILLED_KINDS):
             yield Remark("a row that failed and was not charged was left out")
             return

@@ -36,8 +36,8 @@ class OpenAIUsage(LogFormat):
         start = moment(bucket, "start_time_iso" if bucket.get("start_time_iso") else "start_time")
         end = next((moment(bucket, key) for key in ("end_time_iso", "end_time") if bucket.get(key)), None)
         for result in as_objects(bucket.get("results", bucket)):
-            if "input_tokens" not in result or "input_cached_tokens" not in result:
-                raise self.lacks("input_tokens and input_cached_tokens; give the usage of completions, not the costs")
+            cure = "give the usage of completions, not the costs"
+            self.require_columns(result, ("input_tokens", "input_cached_tokens"), cure)
             half_day = count(result, _WRITE_12H)
             write = max(count(result, _WRITE), count(result, _WRITE_30M) + half_day)
             read = count(result, "input_cached_tokens")

@@ -18,9 +18,7 @@ class OpenRouterActivity(LogFormat):
     )
 
     def read(self, row: Json) -> Iterator[Extracted]:
-        for column in ("tokens_prompt", "tokens_cached"):
-            if column not in row:
-                raise self.lacks(f"column {column}; export it again with all columns")
+        self.require_columns(row, ("tokens_prompt", "tokens_cached"), "export it again with all columns")
         if not row["tokens_prompt"]:
             return
         model = row.get("model_permaslug")
