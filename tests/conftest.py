@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from cachemeter.config import Settings
 from tests.harness import App, Clock
-from tests.programs import Server, shared_postgresql
+from tests.programs import Server, migrated_sqlite, shared_postgresql
 from tests.receiver import Receiver
 
 settings.register_profile(
@@ -30,8 +30,8 @@ def postgresql():
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
     if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/cachemeter.db"
-    return request.getfixturevalue("postgresql").new_database()
+        return migrated_sqlite(tmp_path / "cachemeter.db")
+    return request.getfixturevalue("postgresql").migrated_database()
 
 
 @pytest.fixture

@@ -284,3 +284,21 @@ def test_turning_caching_off_is_not_listed_while_the_requests_may_show_a_better_
     app.ingest([call(write=8000, at=NOW - HOUR + 20 * n, prefix=prefix) for n, prefix in enumerate(blocks)])
     answer = listed(app)
     assert (answer["savings"], [row["needs"] for row in answer["unexamined"]]) == ([], [["request"]])
+
+
+@on_sqlite
+def test_one_expired_entry_after_a_rollback_is_not_scaled_to_a_month(app):
+    def calls(release, start):
+        fields = {"release": release, "prefix": [{"name": "system[0]", "hash": "a", "bytes": 32_000}], "ttft_ms": 500}
+        return [call(write=8000 * (n == 0), read=8000 * (n > 0), at=start + 2 * n, **fields) for n in range(150)]
+
+    app.ingest(calls("v1", NOW - 20 * MINUTE) + calls("v3", NOW - 6 * MINUTE))
+    assert listed(app)["savings"] == []
+
+
+@on_sqlite
+def test_a_young_fleet_is_scaled_at_its_real_pace(app):
+    stable = {"name": "system[1]", "hash": "a", "bytes": 32_000}
+    blocks = ([{"name": "system[0]", "hash": str(n), "bytes": 20}, stable] for n in range(61))
+    app.ingest([call(write=8000, at=NOW - 10 * MINUTE + 10 * n, prefix=prefix) for n, prefix in enumerate(blocks)])
+    assert listed(app)["savings"][0]["requests_per_month"] == approx(30 * DAY / 10, rel=0.02)

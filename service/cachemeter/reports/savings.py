@@ -7,18 +7,21 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cachemeter.diagnosis.report import CauseName, Change, Evidence, WhatIf
+from cachemeter.diagnosis.report import CauseName, Change, Diagnosis, Evidence, WhatIf
 from cachemeter.economics.figures import Figures, figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.reports.diagnosis import diagnosis
 from cachemeter.reports.labels import Labels, having_labels
 from cachemeter.store import Snapshot
-from cachemeter.times import DAY, HOUR, WEEK, format_time
+from cachemeter.times import DAY, HOUR, MINUTE, WEEK, format_time
 from cachemeter.usage.call import OTHER
 
 MONTH = 30 * DAY
 CALLS_EXAMINED = 5000  # the latest of each route
 LEAST_SHARE = 0.01  # of the input cost; a smaller gain is within the error of a replay
+FEW_CALLS = 2  # a miss on no more calls than this may never come again, as with the first call after a deploy
+LEAST_SHARE_OF_FEW = 0.1
+SHORTEST_HISTORY = 5 * MINUTE  # to scale a month from
 
 Reason = Literal["needs", "pending", "overflow", "pruned", "failed"]
 
@@ -120,7 +123,7 @@ def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: 
     found = diagnosis(snapshot, route, start, end, finished, limit=len(calls))
     calls = calls[-found.requests :]  # fewer fit if their prompts have many blocks
     best = max(found.what_if, key=lambda what_if: what_if.gain, default=None)
-    if best and not _matters(best, found.input_cost_usd, calls):
+    if best and not _matters(best, found, calls):
         best = None
     if best and best.change == "off" and "request" in found.needs:
         best = None  # the requests may well show a fix that is worth far more
@@ -144,10 +147,12 @@ def _of_live_releases(calls: list[PricedCall], enough: int) -> list[PricedCall]:
     return calls[next(replaced, -1) + 1 :]
 
 
-def _matters(change: WhatIf, input_cost_usd: float | None, calls: list[PricedCall]) -> bool:
+def _matters(change: WhatIf, found: Diagnosis, calls: list[PricedCall]) -> bool:
+    affected = sum(cause.requests for cause in found.causes if cause.cause == change.cause)
+    least = LEAST_SHARE_OF_FEW if 0 < affected <= FEW_CALLS else LEAST_SHARE
     if change.gain_usd is None:
-        return change.gain_tokens > LEAST_SHARE * sum(call.uncached + call.write + call.read for call in calls)
-    return change.gain_usd > LEAST_SHARE * (input_cost_usd or 0)
+        return change.gain_tokens > least * sum(call.uncached + call.write + call.read for call in calls)
+    return change.gain_usd > least * (found.input_cost_usd or 0)
 
 
 def rank(
@@ -210,7 +215,7 @@ def _spans(snapshot: Snapshot, start: float, end: float) -> dict[str, float]:
     firsts = {route: max(first, start) for route, first in snapshot.first_calls(max(start - WEEK, 0)).items()}
     latest = min(max(snapshot.last_calls.values(), default=snapshot.now), end)
     history = latest - min(firsts.values(), default=latest)
-    least = max(history, HOUR) if history < DAY else HOUR
+    least = max(history, SHORTEST_HISTORY) if history < DAY else HOUR
     return {route: max(latest - first, least) for route, first in firsts.items()}
 
 
