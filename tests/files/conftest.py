@@ -1,12 +1,16 @@
 import json
 import os
 import sys
+from functools import cache
 from typing import NamedTuple
 
 import pytest
+import typer.main
 
 from cachemeter.cli import main
 from tests.programs import Server
+
+built_once = cache(typer.main.get_command)  # building every option takes as long as most commands
 
 
 class Result(NamedTuple):
@@ -20,6 +24,7 @@ def run(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(typer.main, "get_command", built_once)
     for name in [name for name in os.environ if name.startswith("CACHEMETER_")]:
         monkeypatch.delenv(name)
 

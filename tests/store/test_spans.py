@@ -53,6 +53,17 @@ def test_any_order_and_any_repeats_give_the_same_calls(start, seed):
     assert_totals_equal_calls(replicas[0])
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_call_whose_spans_disagree_on_its_size_is_one_in_the_metrics_too(app, order):
+    ((inner,), (outer,)) = two_spans(0, int(NOW - 600) * 10**9 // SLOT_NS * SLOT_NS + SLOT_NS // 2)
+    smaller = grouped(replace(outer, id=inner.id, uncached=7), replace(outer.sighting, has_response_id=True))
+    assert sum(send(app, [([inner], smaller)[place]]).accepted for place in order) == 1
+    (usage,) = filter(None, app.service.instruments.accepted.usage().values())
+    assert sum(totals.requests for totals in usage.values()) == 1
+    assert app.routes()["agent"]["cache_read_tokens"] == inner.read
+    assert_totals_equal_calls(app)
+
+
 def test_deleted_spans_can_be_sent_again(app):
     assert send(app, some_spans()).duplicates == 12
     app.delete("/v1/calls?route=agent")

@@ -211,7 +211,7 @@ def test_an_id_that_is_reused_for_another_prompt_is_another_call(scope, start):
     assert len(merged(span(1, "a", 1, 4, with_id("1")), other)) == 2
 
 
-def vercel_7(first, function_id, steps):
+def vercel_7(first, function_id, steps, own=None):
     """The exports of one `generateText`, a span in each, in a trace that other calls share."""
 
     def above(number, parent, attributes):
@@ -221,16 +221,17 @@ def vercel_7(first, function_id, steps):
     yield above(first, 0, CHAT | {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": function_id})
     for step in range(first + 1, first + 1 + 2 * steps, 2):
         yield above(step, first, {"gen_ai.operation.name": "agent_step"})
-        yield above(step + 1, step, CHAT | with_id(f"msg_{step}"))
+        yield above(step + 1, step, CHAT | with_id(f"msg_{step}") | (own or {}))
 
 
 def test_vercel_7s_function_id_names_the_calls_below_it_whenever_it_arrives(app):
-    exports = [*vercel_7(10, "plan", steps=3), *vercel_7(20, "write", steps=2), *vercel_7(30, None, steps=1)] * 2
+    exports = [*vercel_7(10, "plan", steps=3), *vercel_7(20, "write", steps=2), *vercel_7(30, None, steps=1)]
+    exports = [*exports, *vercel_7(40, "plan", steps=1, own={"cachemeter.route": "named"})] * 2
     random.Random(1).shuffle(exports)
     for export in exports:
         assert app.post("/v1/traces", content=export).content == b""
     shown = {route: row["requests"] for route, row in app.routes().items() if row["requests"]}
-    assert shown == {"plan": 3, "write": 2, "app": 1}
+    assert shown == {"plan": 3, "write": 2, "app": 1, "named": 1}
 
 
 def test_an_id_or_a_parent_joins_spans_whatever_their_times_and_services():

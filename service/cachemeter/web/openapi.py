@@ -1,5 +1,6 @@
 """Schemas for /openapi.json. Replies are described by the very structs that are sent."""
 
+from functools import cache
 from typing import Annotated, Any
 
 import msgspec
@@ -49,6 +50,7 @@ def _reply(description: str, kind: type, media_type: str = "application/json", *
     return {"description": description, "content": {media_type: {"schema": _schema(kind), **more}}}
 
 
+@cache
 def returns(kind: type) -> Responses:
     return {
         200: _reply("The answer.", kind),
