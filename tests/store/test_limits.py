@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import text
 
 from cachemeter.config import Settings
-from cachemeter.store import Unavailable, snapshot, tariffs
+from cachemeter.store import Unavailable, call_pages, snapshot, tariffs
 from cachemeter.store.numbering import MAX_RELEASES
 from cachemeter.store.turns import claim_turn
 from cachemeter.times import BUCKET, DAY, HOUR, floor
@@ -21,11 +21,13 @@ from tests.store.checks import assert_totals_equal_calls, query
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n"
 
 
-@pytest.mark.parametrize("field", ["cache_ttl", "provider", "service_tier", "region", "session", "account"])
-def test_a_field_with_endless_values_makes_few_rows(app, field):
-    app.ingest([call(write=9, **{field: f"{n % 1440 + 1}m"}) for n in range(2880)])
-    assert app.routes()["r"]["requests"] == 2880
-    assert query(app, "SELECT count(*) FROM totals")[0][0] <= 4 * 6
+def test_a_field_with_endless_values_makes_few_rows(app):
+    fields = ["cache_ttl", "provider", "service_tier", "region", "session", "account"]
+    for field in fields:  # each on a route of its name
+        app.ingest([call(field, write=9, **{field: f"{minutes}m"}) for minutes in range(1, 1441)])
+    assert {route: row["requests"] for route, row in app.routes().items()} == dict.fromkeys(fields, 1440)
+    rows = query(app, "SELECT name, count(*) FROM totals JOIN names ON names.id = route GROUP BY name")
+    assert [name for name, count in rows if count > 4 * 6] == []
 
 
 def test_a_models_combinations_of_facts_are_bounded_and_no_call_is_lost(app, monkeypatch):
@@ -87,7 +89,7 @@ def test_reading_in_small_lots_changes_no_answer(app, monkeypatch):
     expected = answers()
     assert (len(expected[2]), len(expected[3])) == (69, 70)
     monkeypatch.setattr(snapshot, "_ROWS_A_QUERY", 30)
-    monkeypatch.setattr(snapshot, "_CALLS_A_QUERY", 3)
+    monkeypatch.setattr(call_pages, "PAGE", 3)
     assert answers() == expected
 
 

@@ -40,6 +40,12 @@ def test_a_window_is_the_sum_of_its_calls(app):
     check()
 
 
+def test_an_edge_leaves_out_a_bucket_whose_calls_are_all_outside(app):
+    hour = floor(NOW - 5 * HOUR, HOUR)
+    app.ingest([call(read=1, at=hour + seconds) for seconds in (10, HOUR / 2, HOUR - 10)])
+    assert app.routes(**{"from": hour + 20, "to": hour + HOUR - 20})["r"]["requests"] == 1
+
+
 def test_a_calls_time_reads_back_as_the_database_compares_it(app):
     app.ingest([call(read=1, at=NOW - 1000 * random.Random(n).random()) for n in range(200)])
     with app.service.store.snapshot(NOW) as snapshot:
