@@ -49,7 +49,7 @@ def hash_key(settings: Settings) -> HashKey:
     try:
         return HashKey(_read_or_make(path))
     except OSError as error:
-        log.warning("Cannot keep a key in %s (%s), so it changes at each start. Set `salt`.", path, error.strerror)
+        log.warning("cannot keep a key in %s (%s), so it changes at each start; set `salt`", path, error.strerror)
         return HashKey(secrets.token_bytes(32))
 
 
@@ -59,4 +59,5 @@ def _read_or_make(path: Path) -> bytes:
         with NamedTemporaryFile(dir=path.parent, buffering=0) as draft, suppress(FileExistsError):
             draft.write(secrets.token_hex(32).encode())
             path.hardlink_to(draft.name)
+            log.info("made %s, the key of the stored fingerprints; keep it when you move the database", path)
     return path.read_bytes().strip() or secrets.token_bytes(32)

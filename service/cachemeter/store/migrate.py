@@ -1,5 +1,7 @@
 """Brings a database to this release's schema, and spreads it over the workers where there is Citus."""
 
+import logging
+import time
 from pathlib import Path
 
 from alembic import command
@@ -17,6 +19,8 @@ _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, beside `service` in a checkout.
 _SCRIPTS = _PACKAGE / "migrations" if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parents[1] / "migrations"
 
+log = logging.getLogger(__name__)
+
 
 def migrate(database: Database) -> bool:
     """Returns whether anything changed. It is one transaction, and takes no lock where there is nothing to do."""
@@ -27,21 +31,31 @@ def migrate(database: Database) -> bool:
     with database.unpooled() as connection:
         behind = _is_behind(connection, scripts, database.name) or bool(_undistributed(connection))
         if behind:
+            started, upgrading = time.monotonic(), False
             database.dialect.begin_migration(connection)
             if _is_behind(connection, scripts, database.name):  # another replica may have come first
                 config.attributes["connection"] = connection
+                if upgrading := _revision(connection) is not None:
+                    log.info("migrating %s to this release, after which earlier ones cannot open it", database.name)
                 command.upgrade(config, "head")
             for table in _undistributed(connection):
                 connection.execute(select(func.create_distributed_table(table.name, SHARD_KEYS[table])))
                 connection.execute(select(func.truncate_local_data_after_distributing_table(table.name)))
             connection.commit()
+            if upgrading:
+                log.info("migrated the database in %.1f seconds", time.monotonic() - started)
         if database.dialect is SQLITE:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
     return behind
 
 
+def _revision(connection: Connection) -> str | None:
+    """None for a database without our tables."""
+    return MigrationContext.configure(connection).get_current_revision()
+
+
 def _is_behind(connection: Connection, scripts: ScriptDirectory, name: str) -> bool:
-    found = MigrationContext.configure(connection).get_current_revision()
+    found = _revision(connection)
     if found not in (None, *(script.revision for script in scripts.walk_revisions())):
         raise UserError(
             f"the database {name} was written by a newer release of cachemeter, or by another "
