@@ -16,7 +16,7 @@ from sqlalchemy import NullPool, create_engine, inspect
 from cachemeter.config import Settings
 from cachemeter.store.schema import GRAINS, metadata
 from cachemeter.times import DAY, WEEK, floor
-from tests.harness import NOW, App
+from tests.harness import NOW, App, call
 from tests.programs import clean_environment, execute
 from tests.store.checks import assert_totals_equal_calls, query
 
@@ -81,12 +81,14 @@ def test_the_first_pinned_database_still_opens_whole(dump, tmp_path, clock, rece
 
 
 @pytest.mark.parametrize("release", sorted(RELEASED.glob("*/")), ids=lambda folder: folder.name)
-def test_a_released_database_still_opens_whole(release, database_url, start, clock, receiver):
+def test_a_released_database_still_opens_whole(release, database_url, start, clock, receiver, caplog):
     """`pin_release.py` wrote each folder by running that release. Its files are never edited."""
     pinned = json.loads((release / "pinned.json").read_text(encoding="utf-8"))
     restore(release, database_url)
     clock.now = pinned["now"]
-    app = start(pinned["config"].replace("RECEIVER", receiver.url))
+    with caplog.at_level("INFO", "cachemeter"):
+        app = start(pinned["config"].replace("RECEIVER", receiver.url))
+    assert "migrated the database" in caplog.text
 
     assert_answers(app, pinned)
     assert app.ingest(pinned["stored_records"])["duplicates"] == len(pinned["stored_records"])
@@ -100,6 +102,17 @@ def test_a_released_database_still_opens_whole(release, database_url, start, clo
     app.delete("/v1/calls", params={"route": "chat 💬", "from": floor(clock.now - 8 * DAY, DAY)}).raise_for_status()
     assert "chat 💬" not in app.routes()
     assert query(app, "SELECT count(*) FROM totals WHERE read < 0 OR write < 0 OR uncached < 0") == [(0,)]
+
+
+def test_a_call_stored_under_an_uncomposed_route_name_is_still_a_duplicate(start, monkeypatch):
+    record = call("cafe\N{COMBINING ACUTE ACCENT}", read=1, id="1")
+    with monkeypatch.context() as first_release:
+        first_release.setattr("cachemeter.usage.values.normalize", lambda form, name: name)
+        start().ingest(record)
+    app = start()
+    reply = app.ingest([record, record | {"id": "2"}])
+    assert (reply["accepted"], reply["duplicates"]) == (1, 1)
+    assert {route: row["requests"] for route, row in app.routes().items()} == {"café": 2}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")

@@ -141,12 +141,12 @@ class Ledger:
 
     def _find_repeats(self, entries: list[Entry], now: float, look_first: bool) -> set[int]:
         """The keys that are stored already, if there is reason to look."""
-        keys = [CallKey(entry.row.route, entry.row.key) for entry in entries] if look_first else []
-        if overflow := self._numbering.routes.overflow(now):  # a call may have come before its route was admitted
-            keys += [CallKey(overflow, entry.row.key) for entry in entries]
+        keys = self._numbering.other_keys(entries, now)
+        if look_first:
+            keys |= {CallKey(entry.row.route, entry.row.key): entry.row.key for entry in entries}
         if stored := calls.find(self._database, keys):
             self._expect_repeats()
-        return {row.key for row in stored}
+        return {keys[CallKey(row.route, row.key)] for row in stored}
 
     def _find_superseded(self, superseded: list[Call], now: float) -> list[CountedCall]:
         routes = self._numbering.route_numbers(superseded, now)

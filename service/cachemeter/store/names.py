@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
+from unicodedata import normalize
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -91,6 +92,14 @@ class NameRegistry:
         """The number of `OTHER`, if it may hold calls of a name that has been admitted since."""
         row = self._rows.get((UNSCOPED, OTHER))
         return row.id if row and row.last_seen > now - self._idle_after else None
+
+    def uncomposed(self) -> dict[str, list[NameRow]]:
+        """The names that release 0.1.0 stored in another Unicode form, by the form that they now arrive in."""
+        found = defaultdict(list)
+        for row in self._database.look_up(NameRow, _ACTIVE, [_Wanted(self._kind, UNSCOPED)]):
+            if (composed := normalize("NFC", row.name)) != row.name:
+                found[composed].append(row)
+        return dict(found)
 
     def unsaved(self) -> list[NameRow]:
         """For `marking_seen`, in the next commit. Call `saved` if it goes through."""

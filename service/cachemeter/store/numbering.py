@@ -1,14 +1,16 @@
 """Gives each call's route, tariff and release their numbers, within the limits."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cachemeter.config import Settings
 from cachemeter.economics.prices import Prices
 from cachemeter.economics.rates import Tariff
 from cachemeter.store.bulk import Step
-from cachemeter.store.calls import CallRow
+from cachemeter.store.calls import CallKey, CallRow, key_of
 from cachemeter.store.database import Database
 from cachemeter.store.names import UNSCOPED, NameRegistry, NameRow, marking_seen
 from cachemeter.store.tariffs import OVERFLOW, TariffRegistry
@@ -48,6 +50,17 @@ class Numbering:
         self._number_tariffs(entries, now)
         self._number_releases(entries, now)
 
+    def other_keys(self, entries: Sequence[Entry], now: float) -> dict[CallKey, int]:
+        """Where the entries' calls may be stored, if not under their own routes, each with its entry's key."""
+        keys = {}
+        if overflow := self.routes.overflow(now):  # a call may have come before its route was admitted
+            keys = {CallKey(overflow, entry.row.key): entry.row.key for entry in entries}
+        if self._uncomposed_routes:
+            for entry in entries:
+                for route in self._uncomposed_routes.get(entry.call.route, ()):
+                    keys[CallKey(route.id, key_of(replace(entry.call, route=route.name)))] = entry.row.key
+        return keys
+
     def route_numbers(self, calls: Sequence[Call], now: float) -> list[int]:
         routes = _admit(self.routes, [call.route for call in calls], now)
         return [routes[call.route].id for call in calls]
@@ -59,6 +72,10 @@ class Numbering:
     def saved(self) -> None:
         for registry in (self.routes, self.models, self.releases):
             registry.saved()
+
+    @cached_property
+    def _uncomposed_routes(self) -> dict[str, list[NameRow]]:
+        return self.routes.uncomposed()
 
     def _number_tariffs(self, entries: Sequence[Entry], now: float) -> None:
         tariffs = [entry.tariff for entry in entries]
