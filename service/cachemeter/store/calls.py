@@ -75,24 +75,28 @@ def key_of(call: Call) -> int:
 
 def row_of(call: Call) -> CallRow:
     """Its route, tariff and release have no numbers yet."""
-    return CallRow(
-        route=0,
-        at=int(call.at * 1e5 + 0.5) / 1e5,  # SQLite's JSON keeps 15 digits
-        key=key_of(call),
-        tariff=0,
-        release=NO_RELEASE,
-        uncached=call.uncached,
-        write=call.write,
-        write_1h=call.write_1h,
-        write_12h=call.write_12h,
-        read=call.read,
-        timed=call.timed,
-        session=_short_hash(call.session) if call.session else None,
-        account=_short_hash(call.account) if call.account else None,
-        region=call.region,
-        ttft_ms=call.ttft_ms,
-        miss_reason=call.miss_reason,
-        prefix=call.prefix,
+    route = tariff = 0
+    at = int(call.at * 1e5 + 0.5) / 1e5  # SQLite's JSON keeps 15 digits
+    session = _short_hash(call.session) if call.session else None
+    account = _short_hash(call.account) if call.account else None
+    return CallRow(  # by position, since so many keywords would double the time that this takes
+        route,
+        at,
+        key_of(call),
+        tariff,
+        NO_RELEASE,
+        call.uncached,
+        call.write,
+        call.write_1h,
+        call.write_12h,
+        call.read,
+        call.timed,
+        session,
+        account,
+        call.region,
+        call.ttft_ms,
+        call.miss_reason,
+        call.prefix,
     )
 
 
