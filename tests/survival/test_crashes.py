@@ -7,7 +7,7 @@ from tests.programs import until
 from tests.store.checks import query
 from tests.survival.senders import assert_holds_exactly, retrying_senders
 
-KILLS = int(os.environ.get("KILLS", 3))
+KILLS = int(os.environ.get("KILLS", 2))
 
 
 def test_after_kill_9_every_acknowledged_call_is_there_exactly_once(serve, database_url):

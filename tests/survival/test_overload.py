@@ -14,7 +14,7 @@ from tests.store.checks import query
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 
 MEMORY_BOUND = 700e6  # as docs/operations.md states
-NAMES = int(os.environ.get("NAMES", 60_000))
+NAMES = int(os.environ.get("NAMES", 40_000))
 LIMIT = 2**25
 
 

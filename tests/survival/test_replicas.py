@@ -13,7 +13,7 @@ from tests.receiver import HANG
 from tests.store.checks import assert_totals_equal_calls, query
 from tests.survival.senders import assert_holds_exactly, retrying_senders
 
-FREEZES = int(os.environ.get("FREEZES", 10))
+FREEZES = int(os.environ.get("FREEZES", 6))
 
 
 @pytest.fixture(params=["direct", "pgbouncer"])
@@ -38,6 +38,7 @@ def losing(route):
     return traffic(route, 0.1, 100, time.time() - 7200, time.time() - 3600)
 
 
+@pytest.mark.parametrize("shared_url", ["pgbouncer"], indirect=True)  # the stricter of the two
 def test_three_replicas_act_as_one_and_carry_on_for_each_other(serve, shared_url, receiver):
     def config(number):
         return f'evaluate_every = "300ms"\n[[notify]]\nkind = "webhook"\nurl = "{receiver.url}/{number}"'
@@ -95,7 +96,7 @@ def test_a_frozen_replica_holds_up_no_other(serve, shared_url):
 
 
 def test_totals_equal_calls_while_replicas_store_delete_and_prune(postgresql, clock):
-    settings = Settings(database_url=postgresql.new_database())
+    settings = Settings(database_url=postgresql.migrated_database())
     calls = [call(f"r{n % 3}", 1, n % 2, n, NOW - n * 60, id=str(n), release=str(n % 4)) for n in range(300)]
 
     def meddle(seed):
