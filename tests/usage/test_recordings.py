@@ -17,13 +17,14 @@ from tests.spans import as_json, as_protobuf
 
 COUNTS = {"uncached": "uncached_tokens", "write": "cache_creation_tokens", "read": "cache_read_tokens"}
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)  # tests/store tries both
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)  # tests/store tries both
 
 
 def _iterations(body):
     return (body.get("usage") or {}).get("iterations") or []
 
 
+@on_sqlite
 def test_every_recorded_reply_gives_its_counts(app):
     rows = dict(enumerate(data.rows("provider-usage.jsonl")))
     for number, row in rows.items():
@@ -56,6 +57,7 @@ def test_every_recorded_reply_is_the_same_call_decoded_in_part_or_sent_by_a_clie
             assert read_records([sendable(record)], "r", NOW) == expected, row
 
 
+@on_sqlite
 def test_the_faults_reported_against_other_tools_are_avoided(app):
     cases = data.rows("known-pitfalls.jsonl")
     for case in cases:
@@ -65,6 +67,7 @@ def test_the_faults_reported_against_other_tools_are_avoided(app):
     assert len(cases) == 16
 
 
+@on_sqlite
 def test_real_traffic_adds_up_in_any_order_and_only_once(start):
     app = start('keep_calls = "60d"')
     calls = data.rows("coding-agent-calls.jsonl.gz")
@@ -88,6 +91,7 @@ def test_real_traffic_adds_up_in_any_order_and_only_once(start):
     }
 
 
+@on_sqlite
 def test_the_input_cost_is_what_was_billed(app):
     calls = data.rows("timestamp-prefix-ab.jsonl")
     app.ingest(calls)
