@@ -13,7 +13,7 @@ from pytest import approx
 
 from cachemeter.check import assert_cacheable
 from tests.diagnosis.faults import BOTH, CLAUDE, FAULTS, GPT, HEALTHY, App, prose, request, text, with_line
-from tests.diagnosis.priced import diagnosed
+from tests.diagnosis.priced import START, diagnosed
 from tests.diagnosis.provider import Claude, OpenAI, billed, dollars
 
 SIZES = [{"words": 6}]
@@ -203,6 +203,19 @@ def test_a_clock_in_sparse_calls_is_fixed_together_with_the_lifetime():
     best = diagnosed(records).what_if[0]
     assert best.change == "reorder" and best.detail.endswith("with the 1h lifetime")
     assert best.gain_usd == approx(dollars(records) - dollars(billed(sparse([1200] * 20, "1h"))), rel=0.1)
+
+
+def test_a_clock_in_calls_that_come_at_once_is_fixed_together_with_their_timing():
+    app = App(calls=12)
+    records = billed((at / 1000, sent) for at, sent in app.clock(fixed=False))
+    best = diagnosed(records, now=START + 5).what_if[0]
+    assert best.change == "reorder" and best.detail.endswith("begin its reply before sending the rest")
+    assert best.gain_usd == approx(dollars(records) - dollars(billed(app.clock(fixed=True))), rel=0.1)
+
+
+def test_a_changing_system_prompt_is_no_all_clear_though_no_fix_would_gain():
+    records = billed((300 * at, sent) for at, sent in App(calls=4).clock(fixed=False))
+    assert "follow a change in lines 1 to" in diagnosed(records).summary
 
 
 def test_a_clock_in_one_long_line_is_found_and_priced():

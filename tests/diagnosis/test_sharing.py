@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 from pytest import approx
 
+from cachemeter.times import format_time
 from tests.diagnosis.faults import CLAUDE, App, prose, request, text
 from tests.diagnosis.priced import START
 from tests.diagnosis.provider import billed, dollars
@@ -105,3 +106,15 @@ def test_long_fingerprints_leave_room_for_fewer_calls(app, monkeypatch):
     found = diagnosis(app, "r")
     assert (found["truncated"], found["window_requests"]) == (True, 40)
     assert 10 < found["requests"] < 25
+
+
+def test_a_diagnosis_leaves_out_the_release_that_the_windows_figures_leave_out(app):
+    start = NOW // 3600 * 3600 - 3600
+    traffic = [
+        (start - START + at / 4, sent, {"route": "r", "release": f"v{at // 400}"}) for at, sent in App().clock(False)
+    ]
+    app.ingest(billed(traffic))
+    window = {"route": "r", "from": format_time(start + 100)}
+    found = app.get("/v1/diagnosis", params=window).json()
+    assert found["requests"] == app.get("/v1/routes", params=window).json()["routes"][0]["requests"] == 20
+    assert not found["truncated"]

@@ -24,7 +24,7 @@ def test_each_route_of_the_demo_shows_its_own_fault():
         "research-agent": ("prefix_changed", "trim_in_steps"),
         "contract-qa": ("single_use", "move_breakpoint"),
         "policy-assistant": ("prefix_changed", "reorder"),
-        "voice-agent": (None, "off"),
+        "voice-agent": ("single_use", "off"),
         "booking-agent": ("prefix_changed", "keep_order"),
         "trip-planner": ("setting_changed", "hold_setting"),
     }

@@ -29,7 +29,7 @@ _CHANGES: dict[How | None, str] = {
 }
 WOULD_TELL: dict[Evidence, str] = {
     "request": "Send `request` with each call to tell.",
-    "prefix": "Send `request` (or a client's `prefix`) and `timestamp` with each call to tell.",
+    "prefix": "Send `request`, or a client's `prefix`, with each call to tell.",
     "session": "Send `request`, or at least `session`, with each call to tell.",
     "timestamp": "Send `timestamp` with each call to tell expiry from concurrency.",
     "bytes": "A block changed; send `bytes` with each block of `prefix` to tell how much lay behind it.",
@@ -64,6 +64,8 @@ def predicate(finding: Finding, example: ObservedCall) -> str:
 
 def remark(finding: Finding, example: ObservedCall) -> str:
     """What to do about a finding for which no change is priced."""
+    if finding.needs == "prefix" and not example.call.timed:
+        return f"{WOULD_TELL['prefix']} {WOULD_TELL['timestamp']}"
     if finding.needs:
         return WOULD_TELL[finding.needs]
     if finding.cause == "other_cache":

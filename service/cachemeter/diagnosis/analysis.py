@@ -85,7 +85,7 @@ def _records(
 
 def _causes(examination: Examination, what_if: Sequence[WhatIf], actual: Figures) -> list[Cause]:
     total, causes = sum(finding.tokens for finding in examination.findings), []
-    cured = {change.cause for change in what_if if change.gain > 0}
+    cured = {change.cause for change in what_if if change.gain > 0 and change.change != "off"}
     for each in examination.findings:
         example, share = examination.observations[each.misses[-1].index], each.tokens / total
         words = f"{percent(share)} of the missed tokens {advice.predicate(each, example)}."
@@ -122,9 +122,8 @@ def _summary(
     pairs = list(zip(examination.findings, causes, strict=True))
     faults = [cause for finding, cause in pairs if _is_a_fault(finding, examination, actual)]
     if best and best.gain > 0:
-        cured = [cause for cause in causes if cause.cause == best.cause]
-        lead = cured[:1] or (faults[:1] if best.change == "off" else [])
-        sentences = [*(cause.explanation for cause in lead), advice.worth(best, these)]
+        cured = [cause.explanation for cause in causes if cause.cause == best.cause]
+        sentences = [*cured[:1], advice.worth(best, these)]
     else:
         sentences = [cause.explanation for cause in faults[:1]]
     for doubt in open_questions[:1]:
@@ -148,8 +147,8 @@ def _is_a_fault(finding: Finding, examination: Examination, actual: Figures) -> 
             if each.call.write > each.call.read
         )
         return wasted >= MATERIAL / 2 * actual.effective_tokens and wasted > 0
-    # An edit or a missing marker has a priced fix. Unless that gains, the tokens repeat only by chance.
-    harmless = finding.cause in ("first_use", "unmarked") or bool(finding.edits)
+    # A missing marker, or an edit of the messages, has a priced fix. Unless that gains, the tokens repeat by chance.
+    harmless = finding.cause in ("first_use", "unmarked") or finding.in_messages
     return not harmless and finding.tokens >= MATERIAL * actual.effective_tokens
 
 

@@ -49,11 +49,14 @@ class Finding:
         return commonest((miss.needs, miss.tokens) for miss in self.misses)
 
     @cached_property
+    def in_messages(self) -> bool:
+        return any(edit.section == "messages" for edit in self.edits.values())
+
+    @cached_property
     def in_history(self) -> bool:
         """Whether it is a change of earlier turns, rather than of one place in a template."""
-        in_messages = any(edit.section == "messages" for edit in self.edits.values())
         moves = len({edit.block for edit in self.edits.values()}) > 1
-        return in_messages and self.how != "reordered" and (moves or self.how == "removed")
+        return self.in_messages and self.how != "reordered" and (moves or self.how == "removed")
 
     @cached_property
     def lines(self) -> tuple[int, int] | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -59,6 +60,10 @@ def _alternatives(change: WhatIf) -> object:
     return (change.change, change.cause) if change.change == "add_marker" else change.detail
 
 
+def _staggered(lookups: Sequence[Lookup]) -> list[Lookup]:
+    return [replace(lookup, ready=lookup.at) for lookup in lookups]
+
+
 class _Replays:
     """Replays of the examined calls, each with one change."""
 
@@ -66,7 +71,8 @@ class _Replays:
         self._examination, self._actual, self._check_deadline = examination, actual, check_deadline
         self._observations, self._paths = examination.observations, examination.paths
         self._own = [observation for observation in self._observations if observation.counts]
-        self._as_billed = self._total([each.lookup for each in self._observations], self._paths, None)
+        self._as_sent = [each.lookup for each in self._observations]
+        self._as_billed = self._total(self._as_sent, self._paths, None)
 
         # How often a best-effort cache served an entry that it had.
         chances = [
@@ -83,15 +89,26 @@ class _Replays:
             for new, old in zip(lookups, self._observations, strict=True)
         )
         paths = place(lookups) if relaid else self._paths
-        result = self._priced(fix, self._replay(fix, lookups, paths))
-        # A route that starts to cache has its lifetime to choose, and a fix may be worthless while entries expire.
+        best = self._priced(fix, self._replay(fix, lookups, paths))
+        # A route that starts to cache has its lifetime to choose, and a fix may be worthless while entries expire
+        # or while the calls come at once.
         starts_to_cache = not any(each.lookup.layout.breakpoints for each in self._own)
-        still_loses = fix.change not in ("move_breakpoint", "stagger") and result.net_saving_tokens <= 0
-        if starts_to_cache or still_loses:
-            longer = self._with_lifetime(HOUR, lookups)
-            fix = fix._replace(detail=f"{fix.detail}, with the 1h lifetime")
-            return max(result, self._priced(fix, self._replay(fix, longer, paths)), key=lambda change: change.gain)
-        return result
+        notable = NOTABLE * self._actual.effective_tokens
+        falls_short = best.net_saving_tokens <= 0 or best.gain_tokens < notable
+        if fix.change == "stagger" or not (starts_to_cache or falls_short):
+            return best
+        companions: dict[str, Callable[[Sequence[Lookup]], list[Lookup]]] = {
+            "with the 1h lifetime": partial(self._with_lifetime, HOUR),
+            "and let the first call begin its reply before sending the rest": _staggered,
+        }
+        for words, companion in companions.items():
+            both = fix._replace(detail=f"{fix.detail}, {words}")
+            joined = self._priced(both, self._replay(both, companion(lookups), paths))
+            if joined.gain_tokens > best.gain_tokens + notable:
+                alone = self._priced(both, self._replay(both, companion(self._as_sent), self._paths))
+                if joined.gain_tokens > alone.gain_tokens + notable:
+                    best = joined
+        return best
 
     def off(self, now: float | None) -> Iterator[WhatIf]:
         paid = [each for each in self._own if each.call.write and not each.call.rates.automatic]
@@ -99,10 +116,13 @@ class _Replays:
             return
         fix = Fix("off", None, "Turn caching off", lambda _, lookup: lookup)
         paths = [replace(p, stops=()) if o.own else p for o, p in zip(self._observations, self._paths, strict=True)]
-        change = self._priced(fix, self._replay(fix, self._rewritten(fix), paths, trusted_from=math.inf))
+        change = self._priced(fix, self._replay(fix, self._as_sent, paths, trusted_from=math.inf))
         settled = sum(now is None or each.call.at + each.lifetime <= now for each in paid)
-        if change.gain <= 0 or settled >= MIN_WRITES:
+        if change.gain <= 0:
             yield change
+        elif settled >= MIN_WRITES:
+            causes = (finding.cause for finding in self._examination.findings if finding.cause != "first_use")
+            yield replace(change, cause=next(causes, None))
 
     def lifetimes(self, expires: bool) -> Iterator[WhatIf]:
         used = {
@@ -118,7 +138,7 @@ class _Replays:
             if (shorter and self._reads_are_traced()) or (expires and not shorter and ttl > min(used)):
                 detail = f"Use the {format_duration(ttl)} cache lifetime"
                 fix = Fix("ttl", None if shorter else "expired", detail, lambda _, lookup: lookup)
-                lookups = self._with_lifetime(ttl, self._rewritten(fix))
+                lookups = self._with_lifetime(ttl, self._as_sent)
                 # An entry from before the calls may have lasted only thanks to the longer lifetime.
                 trusted_from = self._observations[0].call.at + max(used) if shorter else 0
                 spent = self._replay(fix, lookups, self._paths, trusted_from)

@@ -23,7 +23,7 @@ from cachemeter.economics.totals import requests_in
 from cachemeter.reports.releases import releases
 from cachemeter.store import Snapshot
 from cachemeter.store.sharing import EntrySpan, routes_using
-from cachemeter.times import DAY, HOUR, ceil, floor
+from cachemeter.times import DAY, HOUR, floor
 
 CONTEXT_CALLS = 2000  # before the window, to show what was in the cache
 SAMPLE_CALLS = 200
@@ -36,12 +36,13 @@ def diagnosis(
     snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False, limit: int = MAX_CALLS
 ) -> Diagnosis:
     """`finished` history, such as a file, has no writes that may still be read."""
-    grain = snapshot.grain_at(start)
-    if not finished and snapshot.calls(route, start, ceil(start, grain), 1, brief=True):
-        start = floor(start, grain)  # as the window's figures do, so that the two agree
+    in_figures = requests_in(snapshot.usage(start, end, route).get(route, {}))
+    earliest = start
+    if not finished:  # take the calls of the window's figures, which may begin a little early
+        earliest, limit = floor(start, snapshot.grain_at(start)), min(limit, in_figures)
     others = sharing_routes(snapshot, route, start, end) or _routes_writing_the_same(snapshot, route, start, end)
     room = MAX_CALLS / 2 if others else MAX_CALLS
-    calls, cut_short = _latest(snapshot, route, start, end, limit, room)
+    calls, cut_short = _latest(snapshot, route, earliest, end, limit, room)
 
     context: list[PricedCall] = []
     sharing: dict[str, list[PricedCall]] = {}
@@ -49,9 +50,7 @@ def diagnosis(
         context, _ = _latest(snapshot, route, calls[0].at - DAY, calls[0].at, CONTEXT_CALLS, CONTEXT_CALLS)
         since, until = calls[0].at - HOUR, min(end, calls[-1].at + HOUR)
         sharing = {name: _latest(snapshot, name, since, until, MAX_CALLS, room / len(others))[0] for name in others}
-    held = len(calls)
-    if cut_short or start < snapshot.pruned_before:
-        held = max(held, requests_in(snapshot.usage(start, end, route).get(route, {})))
+    held = in_figures if cut_short or start < snapshot.pruned_before else len(calls)
     now = None if finished else min(snapshot.now, end)
     found = diagnose(
         calls, now, window_requests=held, context=context, sharing=sharing, check_deadline=snapshot.check_deadline
