@@ -202,3 +202,63 @@ def test_each_request_may_be_a_file_of_its_own(tmp_path):
 def test_bad_input_is_an_error_that_quotes_none_of_it(run, requests, words):
     error = run(requests).exception
     assert isinstance(error, UserError) and words in str(error) and "secret" not in str(error)
+
+
+def notes(*requests, **options):
+    return " ".join(assert_cacheable(requests, **options).notes)
+
+
+def test_the_notes_say_what_the_check_cannot_show():
+    healthy, other = FOR_TWO_USERS[0], request(CLAUDE, prose("other", 400), ["Hi"])
+    assert notes(healthy, healthy) == ""
+    assert (
+        notes(healthy)
+        == "One request shows only its markers. Give two or more, to see whether what repeats would be read."
+    )
+    assert "too little in common" in notes(healthy, other)
+    assert "best effort" in notes(*[request(GPT, MANUAL, ["Hi"])] * 2)
+    assert "is not known" in notes(*[healthy | {"model": "in-house"}] * 2)
+    assert "were not checked" in notes({"model": GPT, "input": "Go on.", "previous_response_id": "r"})
+
+
+@pytest.mark.parametrize(("lines", "healthy", "found"), [(60, 2, True), (60, 99, False), (400, 99, True)])
+def test_a_small_loss_among_many_requests_is_no_finding(findings, lines, healthy, found):
+    def clocked(n):
+        system = [text(prose("rules", 100), marked=True), text(f"It is {n}."), text(prose("policy", lines // 2), True)]
+        return request(CLAUDE, "", ["Hi"]) | {"system": system}
+
+    bulk = [request(CLAUDE, prose("bulk", 1600), ["Hi"])] * (healthy - 2)
+    assert bool(findings([clocked(1), clocked(2), *bulk])) == found
+
+
+def test_among_many_requests_an_edit_of_a_message_is_found_if_its_fix_pays(findings):
+    bodies = [request(CLAUDE, "Read.", [f"{n}\n{MANUAL}"], mark_system=False, mark_last=True) for n in range(12)]
+    assert [found["cause"] for found in findings(bodies)] == ["prefix_changed"]
+
+
+def test_an_unmarked_prefix_costs_plain_input_less_a_read(findings):
+    (found,) = findings([request(CLAUDE, MANUAL, [f"{n}?"], mark_system=False) for n in range(2)])
+    assert found["usd_per_1000_calls"] == pytest.approx(1000 * found["lost_tokens"] * 0.9 * 3e-6, rel=0.001)
+
+
+def test_tools_in_another_order_have_no_line(findings):
+    (found,) = findings([request(CLAUDE, MANUAL, ["Hi"], map(tool, order)) for order in ((0, 1), (1, 0))])
+    assert (found["how"], found["line"]) == ("reordered", None)
+
+
+def test_a_short_marker_is_reported_once_and_only_if_nothing_is_cached(findings):
+    short = request(CLAUDE, MANUAL[:3000], ["Hi"])
+    assert [found["cause"] for found in findings([short, short])] == ["too_short"]
+    assert findings([short, FOR_TWO_USERS[0]]) == findings([request(CLAUDE, "Hi", ["Hi"], mark_system=False)]) == []
+
+
+def test_requests_half_a_second_apart_are_not_concurrent(findings):
+    def causes(gap):
+        return [found["cause"] for found in findings(timed([(0, FOR_TWO_USERS[0]), (gap, FOR_TWO_USERS[0])]))]
+
+    assert (causes(0.2), causes(0.6)) == (["concurrent"], [])
+
+
+def test_show_prints_forty_characters_on_each_side(findings):
+    (found,) = findings(FOR_TWO_USERS, "--show")
+    assert len(found["before"]) == 80 and found["before"][40:43] == "Ann"

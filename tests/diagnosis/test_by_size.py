@@ -101,3 +101,56 @@ def test_a_shorter_lifetime_is_not_judged_where_reads_cannot_be_traced():
 def test_a_session_whose_sizes_go_up_and_down_and_never_hit_is_unknown():
     found = diagnosed([*session("a", (0, 9000, 0), (900, 4000, 0), (1800, 7000, 0)), *session("b", (5, 50_000, 0))])
     assert found.causes[1].needs == "prefix"
+
+
+def automatic(name, *turns):
+    """Each turn is (seconds, tokens, read)."""
+    return [call(at, 0, read, uncached=tokens - read, session=name, model=GPT) for at, tokens, read in turns]
+
+
+def test_sizes_far_apart_are_not_one_document_with_its_questions():
+    assert set(causes(automatic("a", (0, 20_000, 0), (900, 9000, 0), (1800, 15_000, 0)))) == {"unknown"}
+
+
+def test_a_read_gives_the_size_of_the_document_in_front_of_the_questions():
+    turns = [(0, 20_300, 0), (60, 20_100, 19_456), (9000, 20_250, 0)]
+    assert causes(automatic("a", *turns))["expired"] == 19_456
+
+
+def test_marked_prompts_of_nearly_one_size_are_not_one_document():
+    assert "expired" not in causes(session("a", (0, 20_300, 0), (900, 20_100, 0), (1800, 20_250, 0)))
+
+
+def test_a_size_that_one_session_reads_is_no_shared_head():
+    warm = [session("a", (0, 9000, 0)), session("b", (20, 7000, 4000)), session("c", (40, 30_000, 0))]
+    assert "expired" not in causes(
+        *warm, session("d", (2000, 20_000, 4000), (2030, 500, 24_000)), session("e", (9000, 4000, 0))
+    )
+
+
+def test_a_cold_opening_is_not_given_the_head_if_warm_ones_often_lack_it():
+    with_head = [session(name, (10 * n, 3000 + 700 * n, 4000)) for n, name in enumerate("abc")]
+    without = [session(name, (50 + 10 * n, 30_000 + 9000 * n, 0)) for n, name in enumerate("de")]
+    assert "expired" not in causes(*with_head, *without, session("z", (2000, 20_000, 0)))
+
+
+def test_a_cold_opening_that_is_smaller_than_the_head_does_not_have_it():
+    assert "expired" not in causes(
+        session("a", (0, 9000, 0)), session("b", (20, 7000, 4000)), session("c", (2000, 3000, 0))
+    )
+
+
+def test_a_session_that_falls_back_to_a_size_shows_a_head_too():
+    sessions = [
+        session(f"{n}", (2000 * n, 9000 + 5000 * n, 0), (2000 * n + 400, 6000 + 5000 * n, 4000)) for n in range(3)
+    ]
+    assert causes(*sessions, session("z", (9000, 4000, 0)))["expired"] >= 4000
+
+
+def test_openings_that_mostly_read_are_not_suspected_of_repeating_the_rest():
+    assert "unknown" not in causes(*(session(f"{n}", (9 * n, 1000, 20_000)) for n in range(5)))
+
+
+def test_one_miss_among_many_hits_does_not_refute_a_session():
+    turns = [(0, 9000, 0), (30, 500, 9000), (60, 500, 9500), (90, 10_500, 0), (900, 11_000, 0)]
+    assert causes(session("a", *turns))["expired"] == 10_500

@@ -7,9 +7,12 @@ from hypothesis import strategies as st
 
 from cachemeter.config import Settings
 from cachemeter.diagnosis import diagnose
-from cachemeter.diagnosis.observations import missed
+from cachemeter.diagnosis.observations import UnpackedCall, missed, observe
+from cachemeter.diagnosis.report import Release
 from cachemeter.diagnosis.text import explain
+from cachemeter.economics.figures import figures
 from cachemeter.economics.prices import Prices
+from cachemeter.economics.totals import usage_of
 from cachemeter.times import HOUR
 from tests.diagnosis.priced import START, call, diagnosed, priced, tokens_by_cause
 
@@ -65,7 +68,13 @@ def test_counts_alone_are_unknown():
 
 
 @pytest.mark.parametrize(
-    ("reason", "why"), [("tools_changed", ("prefix_changed", "tools")), ("model_changed", ("other_cache", None))]
+    ("reason", "why"),
+    [
+        ("tools_changed", ("prefix_changed", "tools")),
+        ("context_compacted", ("prefix_changed", "input")),
+        ("reasoning_effort_changed", ("setting_changed", "effort")),
+        ("model_changed", ("other_cache", None)),
+    ],
 )
 def test_the_providers_own_reason_is_believed(reason, why):
     assert causes(call(0, 5000, diagnostics={"cache_miss_reason": {"type": reason}})) == {why: 5000}
@@ -215,6 +224,162 @@ def test_the_text_shows_the_bound_and_the_first_tokens():
 
 def test_no_calls():
     assert explain(diagnose([], None)) == "There are no calls to explain."
+
+
+def test_an_edit_that_the_fingerprint_shows_outranks_the_providers_reason():
+    reason = {"diagnostics": {"cache_miss_reason": {"type": "system_changed"}}}
+    first, second = (call(60 * n, 5000, blocks={f"time {n}": 40, "doc": 20_000}) for n in range(2))
+    assert ("prefix_changed", "system[0]") in causes(first, second | reason)
+
+
+def test_a_timestamp_is_asked_for_only_where_it_is_missing():
+    def summary(at):
+        return diagnosed(call(at(n), 9000, session=f"{n}") for n in range(5)).summary
+
+    assert "Send `request`" in summary(lambda n: 900 * n) and "`timestamp`" not in summary(lambda n: 900 * n)
+    assert "`timestamp`" in summary(lambda n: None)
+
+
+def test_a_fault_without_a_priced_fix_gets_a_remark():
+    models = ["claude-sonnet-4-6", "claude-opus-4-6", "claude-opus-4-7"]
+    by_model = diagnosed(call(9 * n, 9000, blocks={"doc": 36_000}, model=model) for n, model in enumerate(models))
+    assert "Keep the calls that share a prefix on one of each." in by_model.summary
+    once = diagnosed(call(9 * n, 5000 + 900 * n, blocks={f"doc {n}": 20_000 + 3600 * n}) for n in range(9))
+    assert "an entry pays from 1.28 requests. Turn caching off" in once.summary
+    assert (once.what_if[0].cause, once.needs) == ("single_use", [])
+
+
+def test_a_few_wasted_writes_are_no_fault():
+    used = [call(9 * n, 9000 * (not n), 9000 * bool(n), {"doc": 36_000}) for n in range(60)]
+    assert diagnosed([*used, call(5, 1500, blocks={"other": 6000})]).summary == ""
+
+
+def test_the_new_end_of_a_prompt_that_is_mostly_read_is_no_fault():
+    records = [call(9 * n, 3000 + 300 * n, 9000, {"rules": 36_000, f"doc {n}": 12_000 + 1200 * n}) for n in range(9)]
+    assert "Leave the marker off" not in diagnosed(records).causes[0].explanation
+
+
+def test_too_few_calls_are_not_mentioned_beside_a_fix():
+    summary = diagnosed(call(60 * n, 5000, blocks={f"time {n}": 40, "doc": 20_000}) for n in range(3)).summary
+    assert summary.endswith("less.") and "too few" not in summary
+
+
+def test_blocks_of_unknown_size_are_not_suspected_of_being_alike():
+    assert diagnosed(call(30 * n, 8000 + 900 * n, blocks={f"prompt {n}": 0}) for n in range(9)).needs == []
+
+
+@pytest.mark.parametrize(("uncached", "calls", "needs"), [(900, 9, []), (3000, 1, []), (3000, 9, ["request"])])
+def test_tokens_behind_a_plain_list_are_a_doubt_if_they_could_be_cached_and_cost_much(uncached, calls, needs):
+    records = [call(9 * n, 0, 20_000, {"doc": 80_000}, uncached if n < calls else 10) for n in range(9)]
+    assert diagnosed(records).needs == needs
+
+
+def test_a_release_that_stopped_caching_is_named():
+    cached = [call(9 * n, 0, 9000, {"doc": 36_000}, release="v1") for n in range(5)]
+    uncached = [call(99 + 9 * n, 0, uncached=9000, release="v2") for n in range(5)]
+    assert diagnosed(cached + uncached).summary.startswith("5 calls of release v2 spent")
+
+
+def test_a_fault_of_a_release_that_is_gone_says_so():
+    faulty = [call(60 * n, 5000, blocks={f"time {n}": 40, "doc": 20_000}, release="v2") for n in range(8)]
+    fixed = [call(600 + n, 0, 5000, {"doc": 20_000}, release="v3") for n in range(4)]
+    assert "They are of release v2, which v3 has replaced in the latest 4 calls." in diagnosed(faulty + fixed).summary
+
+
+def test_the_text_shows_what_a_release_saved_against_the_one_before():
+    records = [call(0, 9000)]
+    release = Release("v3", "2027-01-01", "2027-01-02", figures(usage_of(priced(records))), "v2", saved_usd=14.5)
+    assert "$14.50 cheaper than" in explain(msgspec.structs.replace(diagnosed(records), releases=[release]))
+
+
+def test_a_fault_of_every_release_names_none():
+    records = [call(60 * n, 5000, blocks={f"time {n}": 40, "doc": 20_000}, release=f"v{n // 4}") for n in range(8)]
+    assert "release" not in diagnosed(records).summary
+
+
+def test_a_history_is_not_guessed_from_a_few_calls_that_happen_to_grow():
+    records = [call(30 * n, 0, 5000, {"rules": 20_000}, 2000 * (n + 1), session="a") for n in range(3)]
+    assert ("unmarked", "messages") not in causes(*records)
+
+
+def test_a_call_that_only_reads_has_the_lifetime_of_the_latest_write():
+    document = {"doc": 36_000}
+    records = [call(0, 5000, blocks={"old": 20_000}), call(9, 9000, 0, document, cache_ttl="1h")]
+    records += [call(at, 0, 9000, document) for at in (2000, 4000)]
+    assert [each.lifetime for each in observe([UnpackedCall(c, None) for c in priced(records)])] == [300, *[HOUR] * 3]
+
+
+def test_an_automatic_cache_keeps_entries_as_long_as_its_rules_say():
+    (only,) = priced([call(0, 0, uncached=9000, model="gpt-5.4")])
+    assert observe([UnpackedCall(only, None)])[0].lifetime == only.rates.cache.lifetime > only.rates.ttl
+
+
+def test_a_best_effort_cache_that_misses_soon_after_a_write_is_not_called_concurrent():
+    records = [call(at, 0, uncached=20_000, blocks={"doc": 96_000}, model="gpt-5.4") for at in (0, 8)]
+    assert ("concurrent", None) not in causes(*records)
+
+
+def test_lifetimes_are_not_judged_on_calls_without_times():
+    records = [call(None, 9000 * (not n), 9000 * bool(n), {"doc": 36_000}, cache_ttl="1h") for n in range(9)]
+    assert [change.change for change in diagnosed(records).what_if] == ["off"]
+
+
+def test_turning_caching_off_is_listed_at_once_where_it_would_lose():
+    records = [call(9 * n, 9000 * (not n), 9000 * bool(n), {"doc": 36_000}) for n in range(3)]
+    assert [(each.change, each.gain_usd < 0) for each in diagnosed(records, now=START + 30).what_if] == [("off", True)]
+
+
+def test_turning_caching_off_is_advised_once_five_writes_have_expired():
+    records = [call(n, 5000 + 900 * n, blocks={f"doc {n}": 20_000 + 3600 * n}) for n in range(9)]
+    assert diagnosed(records, now=START + 304).what_if and not diagnosed(records, now=START + 303).what_if
+
+
+def test_a_slight_cause_gets_no_fix():
+    wasted = [call(9 * n, 90_000 + 9000 * n, blocks={f"doc {n}": 360_000 + 36_000 * n}) for n in range(9)]
+    at_once = [call(0, 2000, blocks={"rules": 8000})] * 2
+    assert "stagger" not in [change.change for change in diagnosed(wasted + at_once).what_if]
+
+
+@pytest.mark.parametrize(
+    ("gap", "words"), [(500, "at most once"), (1000, "at most 3 times"), (3000, "at most 10 times")]
+)
+def test_an_entry_is_kept_warm_no_longer_than_callers_stay_away(gap, words):
+    records = [call(gap * n, 9000, blocks={"doc": 36_000}) for n in range(30)]
+    assert next(change for change in diagnosed(records).what_if if change.change == "keep_warm").detail.endswith(words)
+
+
+def test_a_best_effort_cache_is_not_kept_warm():
+    records = [call(500 * n, 0, uncached=9000, blocks={"doc": 43_000}, model="gpt-5.4") for n in range(9)]
+    assert diagnosed(records).what_if == []
+
+
+def test_another_routes_lifetime_is_left_as_it_is():
+    ours = [call(900 * n, 9000, blocks={"doc": 36_000}) for n in range(9)]
+    theirs = priced(call(900 * n, 50_000, blocks={"other": 200_000}) for n in range(9))
+
+    def gains(**options):
+        return [(change.change, round(change.gain_tokens)) for change in diagnosed(ours, **options).what_if]
+
+    assert gains(sharing={"theirs": theirs}) == gains()
+
+
+def test_large_prompts_that_nothing_reads_are_left_unmarked():
+    def write(at, tokens):
+        return call(at, tokens, blocks={f"doc {at}": 4 * tokens})
+
+    used = [each for n in range(6) for each in (write(n, 5000), call(60 + n, 0, 5000, {f"doc {n}": 20_000}))]
+    best = diagnosed([*used, write(7, 90_000), write(8, 70_000)]).what_if[0]
+    assert (best.detail[:25], best.gain_tokens) == ("Leave the last marker off", pytest.approx(0.25 * 160_000))
+
+
+def test_a_head_under_the_minimum_is_not_offered_the_marker():
+    records = [call(9 * n, 9000 + 900 * n, blocks={"rules": 2000, f"doc {n}": 34_000 + 3600 * n}) for n in range(9)]
+    assert [change.change for change in diagnosed(records).what_if] == ["off"]
+
+
+def test_a_block_without_bytes_is_priced_as_a_small_one():
+    best = diagnosed(call(9 * n, 9000, blocks={f"time {n}": 0, "doc": 0}) for n in range(9)).what_if[0]
+    assert (best.change, best.gain_tokens) == ("reorder", pytest.approx(8 * 9000 * 1.15))
 
 
 SIZES = st.sampled_from([0, 0, 1, 900, 2000, 2100, 5000, 10**10])

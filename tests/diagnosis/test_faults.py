@@ -19,6 +19,20 @@ from tests.diagnosis.provider import Claude, OpenAI, billed, dollars
 SIZES = [{"words": 6}]
 SIZES += [{"words": 5 + 3 * n, "calls": 40 + 8 * (n % 6), "seed": n} for n in range(int(os.environ.get("SWEEP", 0)))]
 
+WORDS = {
+    ("clock", CLAUDE): r"a change in lines 1 to \d+ of system.* tokens. Move what .* behind the cache breakpoint:",
+    ("clock", GPT): "to the end of the prompt:",
+    ("appended_question", CLAUDE): r"Move what changes in lines? .*401 of|Send what is added at the end",
+    ("marker_on_the_question", CLAUDE): r"they end at system\[0\].* Move the last cache marker to system\[0\]:",
+    ("no_marker_in_a_chat", CLAUDE): r"among the messages.* marker on system\[0\] and on the last message:",
+    ("counter_in_a_tool", CLAUDE): r"Keep tools\[4\] the same on every call",
+    ("thinking_budget", CLAUDE): r"the setting thinking.* Give thinking one value on every call:",
+    ("sliding_history", CLAUDE): r"earlier turns of the conversation \(removed at messages\[0\].content\[0\]\)",
+    ("trimmed_turns", CLAUDE): r"earlier turns of the conversation \(edited\)",
+    ("fan_out", CLAUDE): "had not yet begun its reply. Let the first call",
+    ("long_turn", CLAUDE): "more than 20 blocks before the call's marker. Keep a second marker",
+}
+
 
 @pytest.mark.parametrize(
     ("fault", "model"), [pytest.param(f, model, id=f"{f.name}-{model}") for f in FAULTS for model in f.models]
@@ -36,7 +50,8 @@ def test_a_fault_is_named_and_its_fix_is_worth_what_the_bill_then_shows(fault, m
         best = diagnosis.what_if[0]
         assert (best.change, best.cause) == (fault.change, fault.cause)
         assert best.gain_usd == approx(dollars(records) - dollars(fixed), rel=0.1)
-        assert cause.explanation in diagnosis.summary and best.detail in diagnosis.summary
+        assert diagnosis.summary.startswith(f"{cause.explanation} {best.detail}: ")
+        assert re.search(WORDS.get((fault.name, model), ""), diagnosis.summary)
     assert diagnosed(fixed).summary == ""
 
 
@@ -311,3 +326,75 @@ def test_calls_that_rotate_among_accounts():
     diagnosis = diagnosed(records)
     assert (diagnosis.causes[0].cause, diagnosis.what_if[0].change) == ("other_cache", "one_cache")
     assert diagnosis.what_if[0].gain_usd == approx(dollars(records) - dollars(billed(traffic)), rel=0.1)
+
+
+def test_a_history_that_is_cut_now_and_then_is_offered_no_fix_and_passes_the_check():
+    traffic = App(words=6).sliding_history(fixed=True)
+    diagnosis = diagnosed(billed(traffic))
+    assert "prefix_changed" in {cause.cause for cause in diagnosis.causes}
+    assert "trim_in_steps" not in {change.change for change in diagnosis.what_if}
+    assert_cacheable(sent for _, sent in traffic)
+
+
+def test_a_change_that_serves_many_calls_is_a_fault_if_it_keeps_coming():
+    def causes(calls_each):
+        app = App(words=6, calls=24)
+        traffic = app.each_call(lambda n: request(CLAUDE, f"{n // calls_each}\n{app.manual}", [app.question(n)]))
+        return {cause.cause for cause in diagnosed(billed(traffic)).causes}
+
+    assert "prefix_changed" in causes(calls_each=6) - causes(calls_each=12)
+
+
+def test_lines_that_change_in_turn_are_named_by_the_commonest():
+    app = App(words=6, calls=9)
+    systems = [with_line(app.manual, 390 if n == 1 else 3, f"It is {n}.") for n in range(9)]
+    systems[0] = app.manual
+    first, last = diagnosed(billed(app.each_call(lambda n: request(CLAUDE, systems[n], ["Hi"])))).causes[0].lines
+    assert first <= 3 <= last
+
+
+def test_a_short_template_in_front_of_a_new_document_is_not_an_edit():
+    app, template = App(calls=6), prose("template", 150)
+    traffic = app.each_call(lambda n: request(CLAUDE, f"{template}\n{prose(n, 400)}", ["Hi"]))
+    assert "prefix_changed" not in {cause.cause for cause in diagnosed(billed(traffic)).causes}
+
+
+def test_a_question_appended_to_a_document_costs_an_automatic_cache_nothing():
+    app = App(GPT, calls=6)
+    traffic = app.each_call(lambda n: request(GPT, "Read.", [f"{app.manual}\n{app.question(n)}"]))
+    assert "prefix_changed" not in {cause.cause for cause in diagnosed(billed(traffic)).causes}
+
+
+def test_shuffled_examples_among_the_messages_are_put_in_one_order():
+    app = App(calls=9)
+
+    def make(n):
+        examples = [text(prose(example, 60)) for example in Random(n).sample(range(6), 6)]
+        return request(CLAUDE, "Follow the examples.", [examples], mark_system=False, mark_last=True)
+
+    assert diagnosed(billed(app.each_call(make))).what_if[0].change == "keep_order"
+
+
+def test_what_repeats_only_after_any_lifetime_needs_no_marker():
+    assert diagnosed(billed(sparse([5000] * 6, mark_system=False))).causes == []
+
+
+def test_a_marker_goes_behind_the_unchanging_start_of_one_long_line():
+    app, rules = App(calls=9), prose("rules", 200).replace("\n", " ")
+
+    def make(n):
+        return request(CLAUDE, "Review.", [f"{rules} {prose(n, 400).replace(chr(10), ' ')}"], mark_system=False)
+
+    assert "on the unchanging start of messages[0]" in diagnosed(billed(app.each_call(make))).what_if[0].detail
+
+
+def test_earlier_turns_that_the_provider_holds_are_not_called_a_change():
+    usage = {"input_tokens": 9000, "input_tokens_details": {"cached_tokens": 0}}
+    bodies = ({"input": "Go on.", "previous_response_id": f"r{n}"} for n in range(6))
+    records = [{"model": GPT, "timestamp": START + 9 * n, "usage": usage, "request": b} for n, b in enumerate(bodies)]
+    assert diagnosed(records).needs == ["session"]
+
+
+def test_whole_requests_that_should_have_hit_ask_for_the_region():
+    first, second = (billed([sent]) for sent in sparse([60]))
+    assert diagnosed(first + second).needs[0] == "region"

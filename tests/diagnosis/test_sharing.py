@@ -5,9 +5,10 @@ from itertools import count
 import pytest
 from pytest import approx
 
+from cachemeter.diagnosis.sharing import cache_uses, reads_from
 from cachemeter.times import format_time
 from tests.diagnosis.faults import CLAUDE, App, prose, request, text
-from tests.diagnosis.priced import START
+from tests.diagnosis.priced import START, call, priced
 from tests.diagnosis.provider import billed, dollars
 from tests.harness import NOW
 
@@ -118,3 +119,35 @@ def test_a_diagnosis_leaves_out_the_release_that_the_windows_figures_leave_out(a
     found = app.get("/v1/diagnosis", params=window).json()
     assert found["requests"] == app.get("/v1/routes", params=window).json()["routes"][0]["requests"] == 20
     assert not found["truncated"]
+
+
+def uses(*records):
+    return cache_uses(priced(records))
+
+
+@pytest.mark.parametrize(
+    ("read", "shared"),
+    [
+        (call(200, 0, 5000, {"doc": 20_000}), True),
+        (call(400, 0, 5000, {"doc": 20_000}), False),
+        (call(-9, 0, 5000, {"doc": 20_000}), False),
+        (call(200, 0, 5000, {"another": 20_000}), False),
+    ],
+    ids=["in time", "too late", "too early", "another text"],
+)
+def test_a_read_is_of_another_routes_entry_only_if_it_could_be(read, shared):
+    assert reads_from(uses(read), uses(call(0, 5000, blocks={"doc": 20_000}))) == shared
+
+
+def test_an_entry_of_an_hour_is_shared_for_an_hour():
+    assert reads_from(uses(call(900, 0, 5000, {"doc": 1})), uses(call(0, 5000, blocks={"doc": 1}, cache_ttl="1h")))
+
+
+def test_a_small_share_of_a_routes_writes_does_not_join_two_routes():
+    writer = uses(call(0, 5000, blocks={"doc": 1}), call(0, 90_000, blocks={"another": 1}))
+    assert not reads_from(uses(call(9, 0, 5000, {"doc": 1})), writer)
+
+
+def test_a_route_that_sent_the_head_itself_did_not_need_anothers_entry():
+    reader = uses(call(0, 9000, 0, {"head": 1, "one": 1}), call(20, 3000, 5000, {"head": 1, "two": 1}))
+    assert not reads_from(reader, uses(call(9, 5000, blocks={"head": 1})))

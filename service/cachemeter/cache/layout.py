@@ -93,7 +93,7 @@ def part_hash(*identity: int | Sequence[int] | None) -> int:
 
 def common_depth(ours: bytes, theirs: bytes) -> int:
     """How many parts two rows of hashes, given as bytes, have in common at the front."""
-    if ours.startswith(theirs):
+    if ours.startswith(theirs):  # the commonest case, and much quicker
         return len(theirs) // 4
     length = min(len(ours), len(theirs))
     difference = int.from_bytes(ours[:length]) ^ int.from_bytes(theirs[:length])

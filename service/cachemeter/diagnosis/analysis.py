@@ -17,6 +17,7 @@ from cachemeter.words import counted, percent
 
 MAX_CALLS = 21_000
 WORTH_A_HEADLINE = 0.01  # of what the calls cost
+GONE_FOR = 0.1  # a release that is missing from this share of the latest calls has been replaced
 
 
 def weight(call: PricedCall) -> float:
@@ -44,8 +45,6 @@ def diagnose(
     actual = figures(usage_of(calls))
     what_if = what_ifs(examination, actual, now, check_deadline)
     open_questions = list(doubts(calls, examination, actual))
-    if any(doubt.rules_out_off for doubt in open_questions):
-        what_if = [change for change in what_if if change.change != "off"]
     causes = _causes(examination, what_if, actual)
     window_requests = max(window_requests or 0, len(calls))
     these = f"the {counted(len(calls), 'call')} examined"  # an alert has no window beside it to say which
@@ -90,7 +89,7 @@ def _causes(examination: Examination, what_if: Sequence[WhatIf], actual: Figures
         example, share = examination.observations[each.misses[-1].index], each.tokens / total
         words = f"{percent(share)} of the missed tokens {advice.predicate(each, example)}."
         if each.cause != "first_use" and (release := examination.release_of(each)):
-            words += f" They are of release {release}."
+            words += f" They are of release {release}{_replaced(release, examination)}."
         if each.needs or (each.cause not in cured and _is_a_fault(each, examination, actual)):
             words += f" {advice.remark(each, example)}"
         causes.append(
@@ -109,6 +108,14 @@ def _causes(examination: Examination, what_if: Sequence[WhatIf], actual: Figures
     return causes
 
 
+def _replaced(release: str, examination: Examination) -> str:
+    releases = [each.call.release for each in reversed(examination.observations) if each.own]
+    since = releases.index(release)
+    if since < GONE_FOR * len(releases):
+        return ""
+    return f", which {releases[0] or 'another'} has replaced in the latest {counted(since, 'call')}"
+
+
 def _summary(
     examination: Examination,
     causes: Sequence[Cause],
@@ -125,12 +132,11 @@ def _summary(
         cured = [cause.explanation for cause in causes if cause.cause == best.cause]
         sentences = [*cured[:1], advice.worth(best, these)]
     else:
-        sentences = [cause.explanation for cause in faults[:1]]
+        # Where the calls cannot show whether writes are wasted, it is not said that they are.
+        sentences = [c.explanation for c in faults[:1] if c.cause != "single_use" or not open_questions]
     for doubt in open_questions[:1]:
         words = doubt.words or next(cause.explanation for cause in causes if cause.needs == doubt.needs)
-        if doubt.rules_out_off and not best:
-            sentences = [words]
-        elif best and best.change == "off":  # what is not known may be worth more
+        if best and best.change == "off":  # what is not known may be worth more
             sentences = [words, f"Until then, this gains most. {sentences[-1]}"]
         elif doubt.needs != "calls" or not best:
             sentences.append(words)

@@ -15,13 +15,12 @@ from cachemeter.words import counted, dollars
 
 MATERIAL = 0.05  # of what the calls cost; less than this could not hide a fault worth fixing
 UNSEEN = 0.2  # of that cost, for tokens that were never offered to the cache, since some never repeat
-SAME_SIZE = 0.005
+SAME_SIZE = 0.005  # the share by which two versions of one block may differ in size
 
 
 class Doubt(NamedTuple):
     needs: Evidence
     words: str
-    rules_out_off: bool = False  # there is a way to find out that costs nothing
 
 
 def doubts(calls: Sequence[PricedCall], examination: Examination, actual: Figures) -> Iterator[Doubt]:
@@ -53,7 +52,6 @@ def _lookalikes(finding: Finding, examination: Examination) -> Iterator[Doubt]:
             "request",
             f"{name} differs from call to call while its size stays the same, so it may hold one changing value, such"
             f" as the time. {cure} to find it.",
-            rules_out_off=whole,
         )
 
 

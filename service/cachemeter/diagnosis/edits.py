@@ -90,6 +90,8 @@ def _compare(observations: Sequence[ObservedCall], index: int, path: TreePath, o
     if observation.reading and not observation.reading.has_sizes:
         lost = sum(theirs.sizes) - path.fork.tokens
     earlier_end = len(theirs.hashes) - theirs.hashes[::-1].index(ours.hashes[end - 1])
+    if set(ours.hashes[start:end]) == set(theirs.hashes[start:end]):  # the same parts, in another order
+        earlier_end = min(end, len(theirs.hashes))
     return _described(observation, earlier, other, start, end, earlier_end, lost)
 
 

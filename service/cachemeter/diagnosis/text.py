@@ -65,9 +65,12 @@ def _first_token(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _releases(diagnosis: Diagnosis) -> Iterator[str]:
     for release in diagnosis.releases:
-        figures = release.figures
+        figures, against = release.figures, ""
+        if saved := release.saved_usd:
+            word = "cheaper" if saved > 0 else "dearer"
+            against = f"; {dollars(abs(saved))} {word} than under {release.previous or '(none)'}"
         yield _row(
             release.release or "(none)",
             f"from {release.first_seen}: {counted(figures.requests, 'call')}, prefix hit rate"
-            f" {percent(figures.prefix_hit_rate)}, net {dollars(figures.net_saving_usd)}",
+            f" {percent(figures.prefix_hit_rate)}, net {dollars(figures.net_saving_usd)}{against}",
         )

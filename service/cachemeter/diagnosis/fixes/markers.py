@@ -96,7 +96,7 @@ def for_wasted_writes(finding: Finding, examination: Examination) -> Iterator[Fi
     calls = [each.call for each in examination.observations if each.counts]
     premium = sum(call.rates.premium(call.write, call.write_1h, call.write_12h) for call in calls)
     if premium < sum((1 - call.rates.read) * max(call.read - tokens, 0) for call in calls):
-        return  # what is read behind the head repays all writes
+        return  # what is read behind the head repays all writes, so a replay would only show a loss
     size = f"about {rounded(tokens):,} tokens"
     block = commonest(
         (each.reading.name(fork.depth - 1) if each.reading and fork.depth <= len(each.reading.hashes) else None, 1)

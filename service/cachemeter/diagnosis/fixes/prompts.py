@@ -79,9 +79,9 @@ def _undoing(
             detail = f"Keep {block} the same on every call, and put what varies in the last message"
         return "hold_block", detail, relaid(_with_the_same_tools(finding, examination))
 
-    at_the_end = {index: each for index, each in edits.items() if each.lines and not each.lost}
-    grown = [each for each in at_the_end.values() if each.earlier in edits and edits[each.earlier].start < each.start]
-    if 2 * len(grown) > len(edits):  # a conversation is sent as one string
+    at_the_end = {index: each for index, each in edits.items() if not each.lost}  # of a text
+    chained = sum(each.earlier in edits for each in at_the_end.values())
+    if 2 * chained > len(edits):  # each builds on the one before: a conversation is sent as one string
         detail = f"Send each turn that is added to {block} as a block of its own, and mark the last"
         return "reorder", detail, relaid(_in_turns(at_the_end, examination))
     detail = f"Move {_changing_places(example, versions, finding)} {_behind(example)}"
