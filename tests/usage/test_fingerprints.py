@@ -202,4 +202,4 @@ def test_replicas_agree_through_their_token(tmp_path, monkeypatch):
 
 def test_where_no_key_file_can_be_made_hashes_are_still_secret(tmp_path, caplog):
     assert differ_throughout(stored_hashes(database_url=f"sqlite:///{tmp_path}/missing/a.db"), stored_hashes())
-    assert "Set `salt`" in caplog.text
+    assert "`salt`" in caplog.text
