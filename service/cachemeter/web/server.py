@@ -56,7 +56,9 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
     """Serve until SIGTERM or Ctrl-C, finish what was taken in, and return."""
     gc.freeze()  # what start-up built lives for good, so collections need not walk it
     gc.set_threshold(20_000, 20, 20)
-    sys.setswitchinterval(0.002)  # enough for the writer's longest stretch, and it never waits long for a turn
+    # The writer must win the interpreter lock back after each call to the driver. If it waits long for that, it cannot
+    # store one batch while the event loop reads the next; with much shorter turns, switching costs more than it saves.
+    sys.setswitchinterval(0.0005)
     server = uvicorn.Server(
         uvicorn.Config(
             app,
