@@ -35,3 +35,9 @@ def test_a_route_whose_writes_are_hidden_gets_no_verdict_but_a_range():
 )
 def test_hidden_writes_matter_only_where_they_could_change_the_verdict(route, verdict):
     assert figures(usage_of(route)).verdict == verdict
+
+
+@pytest.mark.parametrize("model", [MODEL, "not-listed"])
+def test_a_source_that_hides_the_writes_of_most_calls_never_gives_an_all_clear(model):
+    assert figures(usage_of(calls(9, uncached=10, read=50_000, hidden=True, model=model))).verdict == "unknown"
+    assert not calls(1, hidden=True, model=model)[0].rates.automatic

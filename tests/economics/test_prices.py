@@ -188,3 +188,27 @@ def test_writes_to_a_server_of_ones_own_are_free():
     usage = {"prompt_tokens": 900, "prompt_tokens_details": {"cached_tokens": 0, "created_cache_tokens": 800}}
     rates = rates_of({"route": "r", "model": "Qwen/Qwen3-32B", "usage": usage})
     assert (rates.price, rates.write, rates.automatic) == (None, 1, True)
+
+
+def test_a_table_that_prices_writes_says_that_the_cache_is_not_automatic():
+    assert not rates_of(call(model="in-house", read=9), "[models.in-house]\nwrite = { 5m = 1.5 }").automatic
+    assert rates_of(call(model="in-house", read=9), "[models.default]\nwrite = { 5m = 1.5 }").automatic
+
+
+def test_a_lifetime_of_ones_own_keeps_its_price():
+    config = "[models.in-house]\nwrite = { 15m = 1.4, 30m = 1.7 }"
+    assert rates_of(call(model="in-house", write=9, cache_ttl="15m"), config).write == 1.4
+
+
+def test_an_automatic_cache_cannot_lose_even_where_every_token_was_read():
+    assert figures({rates_of(call(model="in-house", read=9)): Totals(hits=1, read=9)}).break_even_hit_rate == 0
+
+
+@pytest.mark.parametrize(("stored_as", "really"), [("gpt-4o", "gpt-5.4"), ("deepseek-next", "deepseek-v4-flash")])
+@pytest.mark.parametrize("hour", [2, 7, 20])
+def test_a_tariff_keeps_the_facts_that_a_later_price_may_need(stored_as, really, hour):
+    record = call(uncached=300_000, model=stored_as, at=f"2027-01-01T{hour:02}:00Z")
+    (arrived,) = read_records([record], None, NOW).calls
+    tariff = Prices(Settings()).tariff(arrived, stored_as)
+    later = Prices(Settings(models={stored_as: {"same_as": really}}))
+    assert later.book({1: tariff}).rates(1, arrived.at).price == later.rates_of(arrived).price

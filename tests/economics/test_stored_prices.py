@@ -77,3 +77,8 @@ def test_a_refreshed_catalogue_prices_the_calls_that_it_lacked(start, price_list
     start(f'refresh_prices_every = "24h"\nprices_url = "{price_list}"')
     until(lambda: app.routes()["r"]["input_cost_usd"])
     assert app.routes()["r"]["input_cost_usd"] == approx(0.15 * 20 + 0.15 * 2)
+
+
+def test_a_loss_needs_exactly_min_requests_calls(app):
+    app.ingest([call(f"r{calls}", write=9000, at=NOW - DAY) for calls in (29, 30) for _ in range(calls)])
+    assert {name: row["verdict"] for name, row in app.routes().items()} == {"r29": "too_early", "r30": "losing"}
