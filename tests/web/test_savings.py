@@ -154,7 +154,7 @@ def test_a_change_to_a_shared_cache_counts_once(app):
     app.ingest([call("a", 100), call("b", 100), call("c", 100)])
     change = WhatIf("ttl", "Use the 1h lifetime", 1, 1, gain_usd=1, gain_tokens=1)
     sharers = {"a": ["b"], "b": ["a"], "c": []}
-    found = {route: savings.Examination(NOW, 1, NOW, best=change, shared_with=sharers[route]) for route in sharers}
+    found = {route: savings.RouteExamination(NOW, 1, NOW, best=change, shared_with=sharers[route]) for route in sharers}
     with app.service.store.snapshot(NOW) as snapshot:
         ranked = savings.rank(snapshot, 0, NOW + 1, savings.spend_by_route(snapshot, 0, NOW + 1), found)
     assert [saving.route for saving in ranked.savings] == ["a", "c"]
@@ -265,7 +265,7 @@ def test_the_work_keeps_to_its_share_however_often_it_is_asked_for(app, monkeypa
     def examine(snapshot, route, *_):
         elapsed[0] += 1
         next(worked)
-        return savings.Examination(snapshot.now, requests=1)
+        return savings.RouteExamination(snapshot.now, requests=1)
 
     monkeypatch.setattr(stored_savings, "examine", examine)
     app.ingest([call(f"route-{n}", 10) for n in range(100)])

@@ -72,7 +72,7 @@ class Savings(Struct):
     pending: int  # how many of the unexamined routes are only waiting for their turn
 
 
-class Examination(Struct):
+class RouteExamination(Struct):
     """What the diagnosis of a route's latest calls found. The service stores it as JSON."""
 
     examined_at: float
@@ -116,10 +116,10 @@ def spend_by_route(
     return dict(sorted(spending, key=lambda row: (-(row[1].input_cost_usd or 0), -row[1].effective_tokens)))
 
 
-def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False) -> Examination:
+def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False) -> RouteExamination:
     calls = _of_live_releases(snapshot.calls(route, start, end, CALLS_EXAMINED), snapshot.settings.alerts.min_requests)
     if not calls:
-        return Examination(snapshot.now)
+        return RouteExamination(snapshot.now)
     found = diagnosis(snapshot, route, start, end, finished, limit=len(calls))
     calls = calls[-found.requests :]  # fewer fit if their prompts have many blocks
     best = max(found.what_if, key=lambda what_if: what_if.gain, default=None)
@@ -127,7 +127,7 @@ def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: 
         best = None
     if best and best.change == "off" and "request" in found.needs:
         best = None  # the requests may well show a fix that is worth far more
-    return Examination(
+    return RouteExamination(
         examined_at=snapshot.now,
         requests=found.requests,
         since=calls[0].at,
@@ -156,7 +156,11 @@ def _matters(change: WhatIf, found: Diagnosis, calls: list[PricedCall]) -> bool:
 
 
 def rank(
-    snapshot: Snapshot, start: float, end: float, spending: Mapping[str, Figures], examined: Mapping[str, Examination]
+    snapshot: Snapshot,
+    start: float,
+    end: float,
+    spending: Mapping[str, Figures],
+    examined: Mapping[str, RouteExamination],
 ) -> Savings:
     """A route of `spending` that is missing from `examined` is pending."""
     spans = _spans(snapshot, start, end)
@@ -175,7 +179,7 @@ def rank(
     return Savings(changes, unexamined, len(spending), total, sum(row.reason == "pending" for row in unexamined))
 
 
-def _saving(route: str, found: Examination, best: WhatIf, calls_a_month: float, labels: dict[str, str]) -> Saving:
+def _saving(route: str, found: RouteExamination, best: WhatIf, calls_a_month: float, labels: dict[str, str]) -> Saving:
     a_month = None
     if best.gain_usd is not None and found.timed:
         a_month = round(best.gain_usd / found.requests * calls_a_month, 12)
@@ -197,7 +201,7 @@ def _saving(route: str, found: Examination, best: WhatIf, calls_a_month: float, 
     )
 
 
-def _reason_to_doubt(route: str, found: Examination | None) -> Reason | None:
+def _reason_to_doubt(route: str, found: RouteExamination | None) -> Reason | None:
     if route == OTHER:
         return "overflow"
     if found is None:

@@ -7,7 +7,7 @@ import msgspec
 from cachemeter import __version__
 from cachemeter.economics.figures import figures
 from cachemeter.reports.labels import Labels
-from cachemeter.reports.savings import Examination, Savings, examine, rank, spend_by_route
+from cachemeter.reports.savings import RouteExamination, Savings, examine, rank, spend_by_route
 from cachemeter.store import Snapshot
 from cachemeter.store import savings as stored
 from cachemeter.store.snapshot import FOREVER
@@ -23,7 +23,7 @@ LESSER_DRIFT_WAITS = 15 * MINUTE
 class StoredExamination(msgspec.Struct):
     """With the route's totals from the day `counted_from` on, by which new calls, deletions and new prices show."""
 
-    examination: Examination
+    examination: RouteExamination
     counted_from: int
     requests: int
     input_cost_usd: float
@@ -38,10 +38,10 @@ def examine_to_store(snapshot: Snapshot, route: str) -> str:
 
 
 def failure_to_store(snapshot: Snapshot, route: str) -> str:
-    return _encode(snapshot, route, Examination(snapshot.now, failed=True))
+    return _encode(snapshot, route, RouteExamination(snapshot.now, failed=True))
 
 
-def _encode(snapshot: Snapshot, route: str, found: Examination) -> str:
+def _encode(snapshot: Snapshot, route: str, found: RouteExamination) -> str:
     counted_from = floor(snapshot.now - WEEK, DAY)
     totals = figures(snapshot.usage(counted_from, FOREVER, route).get(route, {}))
     result = StoredExamination(found, counted_from, totals.requests, totals.input_cost_usd or 0, __version__)
