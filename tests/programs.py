@@ -57,7 +57,9 @@ def peak_bytes(pid):
 
 
 def clean_environment(**variables):
-    return {name: value for name, value in os.environ.items() if not name.startswith("CACHEMETER_")} | variables
+    """Without the user's settings. Bytecode is cached, or each process would compile the whole service again."""
+    unwanted = "CACHEMETER_", "PYTHONDONTWRITEBYTECODE"
+    return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | variables
 
 
 @contextmanager

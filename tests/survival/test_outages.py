@@ -22,7 +22,7 @@ linux_only = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs 
 
 @pytest.fixture(scope="module")
 def stoppable_postgresql():
-    server = own_postgresql()
+    server = own_postgresql("fsync=off")  # else each restart syncs every file
     yield server
     server.remove()
 
@@ -78,7 +78,7 @@ def full(server, _):
 def test_an_outage(serve, receiver, request, outage):
     postgresql = request.getfixturevalue("stoppable_postgresql") if outage in (stopped, hung) else None
     config = f'evaluate_every = "200ms"\n[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"'
-    server = serve(config, database_url=postgresql and postgresql.new_database())
+    server = serve(config, database_url=postgresql and postgresql.migrated_database())
     server.http.post("/v1/usage", json=traffic("r", 0.1, 100, time.time() - 7200, time.time() - 3600))
     until(lambda: query(server.database_url, "SELECT state FROM deliveries") == [("delivered",)])
 
@@ -113,14 +113,14 @@ def test_it_waits_alive_and_unready_for_a_database_that_is_down_at_its_start(ser
     assert server.stop() == 0 and "Traceback" not in server.log
 
 
-def test_a_restart_of_the_database_while_idle_costs_no_post(serve, stoppable_postgresql):
-    server = serve('evaluate_every = "1h"', database_url=stoppable_postgresql.new_database())
-    assert server.http.post("/v1/usage", json=call()).is_success
-    assert server.routes()["r"]["requests"] == 1
-    stoppable_postgresql.stop()
-    stoppable_postgresql.start()
-    assert server.http.post("/v1/usage", json=call()).is_success
-    assert server.routes()["r"]["requests"] == 2
+def test_a_restart_of_the_database_while_idle_costs_no_post(stoppable_postgresql, clock):
+    with App(Settings(database_url=stoppable_postgresql.migrated_database()), clock) as app:
+        app.ingest(call())
+        assert app.routes()["r"]["requests"] == 1
+        stoppable_postgresql.stop()
+        stoppable_postgresql.start()
+        app.ingest(call())
+        assert app.routes()["r"]["requests"] == 2
 
 
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, null, select
 from cachemeter.economics.rates import PricedCall, Rates
 from cachemeter.store.calls import CallRow
 from cachemeter.store.database import Query
-from cachemeter.store.reader import Reader, has_known_facts
+from cachemeter.store.queries import QueryRunner, has_known_facts
 from cachemeter.store.schema import calls
 
 PAGE = 2000  # calls
@@ -18,12 +18,12 @@ _LOWEST_KEY = 1 - 2**63
 
 
 def call_rows(
-    reader: Reader, route: int, start: float, end: float, *, page: int, brief: bool, backwards: bool
+    runner: QueryRunner, route: int, start: float, end: float, *, page: int, brief: bool, backwards: bool
 ) -> Iterator[CallRow]:
     """A `brief` row has no prefix."""
     key = _LOWEST_KEY  # with the time, where the last page ended
     while True:
-        found = reader.rows(_page(brief, backwards), route=route, start=start, end=end, key=key, limit=page)
+        found = runner.rows(_page(brief, backwards), route=route, start=start, end=end, key=key, limit=page)
         rows = sorted([CallRow(*row) for row in found], key=attrgetter("at", "key"), reverse=backwards)
         yield from rows
         if len(rows) < page:

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select
 
 from cachemeter.config import Settings
 from cachemeter.store.names import NameRow
-from cachemeter.store.reader import Reader
+from cachemeter.store.queries import QueryRunner
 from cachemeter.store.schema import NO_RELEASE, names
 
 _ROUTES = select(names).where(names.c.kind == "route")
@@ -17,9 +17,9 @@ _RELEASES = select(names.c.id, names.c.name).where(names.c.kind == "release", na
 class Directory:
     """A route goes by its current name, and has a number for each name that its calls were sent under."""
 
-    def __init__(self, reader: Reader, settings: Settings) -> None:
-        self._reader = reader
-        self.rows = [NameRow(*row) for row in reader.rows(_ROUTES)]
+    def __init__(self, runner: QueryRunner, settings: Settings) -> None:
+        self._runner = runner
+        self.rows = [NameRow(*row) for row in runner.rows(_ROUTES)]
         # Release 0.1.0 stored a name in whichever Unicode form it came.
         self.route_names = {row.id: settings.current_name(normalize("NFC", row.name)) for row in self.rows}
         self._numbers: dict[str, list[int]] = defaultdict(list)
@@ -39,6 +39,6 @@ class Directory:
         found: dict[int, str | None] = {NO_RELEASE: None}
         for number in self.numbers_of(route):
             if number not in self._releases:
-                self._releases[number] = dict(self._reader.rows(_RELEASES, route=number))
+                self._releases[number] = dict(self._runner.rows(_RELEASES, route=number))
             found |= self._releases[number]
         return found

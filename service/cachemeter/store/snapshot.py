@@ -18,7 +18,7 @@ from cachemeter.economics.totals import Totals, Usage, plus
 from cachemeter.store import call_pages
 from cachemeter.store.database import Transaction
 from cachemeter.store.directory import Directory
-from cachemeter.store.reader import Reader, has_known_facts, has_known_route
+from cachemeter.store.queries import QueryRunner, has_known_facts, has_known_route
 from cachemeter.store.schema import (
     COUNTS,
     GRAINS,
@@ -60,12 +60,12 @@ class Snapshot:
         self.settings = settings
         self.now = now
         self._prices = prices
-        self._reader = Reader(transaction, deadline)
+        self._runner = QueryRunner(transaction, deadline)
         self._windows: dict[tuple[float, float, str | None], dict[str, Usage]] = {}
 
     def check_deadline(self) -> None:
         """Raises `Unavailable` once nobody waits for the answer. Long loops call it."""
-        self._reader.check_deadline()
+        self._runner.check_deadline()
 
     @cached_property
     def routes(self) -> set[str]:
@@ -133,7 +133,7 @@ class Snapshot:
             .where(self._within(Stretch(DAY, *self._stored_days), route))
             .group_by(totals.c.release)
         )
-        for number, first, last in self._reader.rows(query):
+        for number, first, last in self._runner.rows(query):
             known_first, known_last = spans.get(release_names[number], (first, last))
             spans[release_names[number]] = min(first, known_first), max(last, known_last)
         return spans
@@ -169,7 +169,7 @@ class Snapshot:
 
     @cached_property
     def _directory(self) -> Directory:
-        return Directory(self._reader, self.settings)
+        return Directory(self._runner, self.settings)
 
     @cached_property
     def _book(self) -> PriceBook:
@@ -214,7 +214,7 @@ class Snapshot:
             rows = union_all(*(overlapping.where(self._within(stretch, route)) for stretch in lot)).subquery()
             keys = rows.c.grouped, rows.c.tariff
             query = select(*keys, *(func.sum(column) for column in rows.c[COUNTS])).group_by(*keys)
-            for key, tariff, *counts in self._reader.rows(query):
+            for key, tariff, *counts in self._runner.rows(query):
                 usage, rates = sums[key], self._book.rates(tariff, lot[0].start)
                 usage[rates] = usage[rates] + Totals(*counts) if rates in usage else Totals(*counts)
         return dict(sums)
@@ -225,12 +225,12 @@ class Snapshot:
         return [
             (self._directory.route_names[number], value)
             for stretch in stretches
-            for number, value in self._reader.rows(query.where(self._within(stretch, None)))
+            for number, value in self._runner.rows(query.where(self._within(stretch, None)))
         ]
 
     def _calls(
         self, number: int, route: str, start: float, end: float, page: int, brief: bool, backwards: bool
     ) -> Iterator[PricedCall]:
         rates, release_names = self._book.rates, self._directory.release_names(route)
-        for row in call_pages.call_rows(self._reader, number, start, end, page=page, brief=brief, backwards=backwards):
+        for row in call_pages.call_rows(self._runner, number, start, end, page=page, brief=brief, backwards=backwards):
             yield call_pages.priced(row, rates(row.tariff, row.at), release_names[row.release])

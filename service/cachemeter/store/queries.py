@@ -17,7 +17,7 @@ _HIGHEST_NAME = bindparam("highest_name", type_=Integer)
 _HIGHEST_TARIFF = bindparam("highest_tariff", type_=Integer)
 
 
-class Reader:
+class QueryRunner:
     def __init__(self, transaction: Transaction, deadline: float) -> None:
         self._transaction = transaction
         self._deadline = deadline
