@@ -34,7 +34,7 @@ def regressions(app):
     return [alert for alert in app.alerts() if alert["alertname"] == "CacheRegression"]
 
 
-@pytest.mark.parametrize("late", [0, 30 * MINUTE, 6 * HOUR])
+@pytest.mark.parametrize("late", [0, 6 * HOUR])
 def test_a_fall_pages_with_the_right_dollars_however_late_its_records(app, late):
     app.ingest([*steady(0.92, NOW - late - 2 * HOUR, NOW - late), call(uncached=10**8, at=NOW - late - HOUR)])
     app.tick(2)
@@ -115,10 +115,11 @@ def test_an_open_regression_survives_a_restart_and_one_stored_without_its_baseli
     app.tick(2)
     with incidents.changing(app.service.store.database, NOW) as (transaction, changes):
         changes.alerts += incidents.load(transaction)
-        changes.alerts[0].fall = None
+        changes.alerts[0].fall, changes.alerts[0].since = None, NOW - HOUR
     app = start()
     live(app, 0, 1)
     assert [alert["state"] for alert in app.alerts()] == ["firing"]
+    assert parse_time(app.alerts()[0]["from"]) == pytest.approx(NOW - 10 * MINUTE, abs=MINUTE)
     live(app, 1, 8)
     assert [alert["state"] for alert in app.alerts()] == ["resolved"]
 

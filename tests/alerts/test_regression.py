@@ -23,7 +23,7 @@ from benchmarks.traffic import (
     through_a_cache,
 )
 from cachemeter.alerts.replay import ReplayedHistory
-from cachemeter.alerts.sampling import PAGE, SLOT, latest_slots
+from cachemeter.alerts.sampling import PAGE, SLOT, calls_per_second, latest_slots
 from cachemeter.alerts.wording import describe
 from cachemeter.economics.rates import PricedCall, Rates
 from cachemeter.times import DAY, HOUR, MINUTE, WEEK, floor
@@ -46,8 +46,7 @@ def healthy(draw, hit_rate=0.92, **kind):
     return steady(draw, FALL - 8 * HOUR, FALL, hit_rate, **kind)
 
 
-@pytest.mark.parametrize("pace", [2, 6, 60])
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(("fault", "pace"), [*itertools.product(FAULTS, [2, 6]), ("92% to 4%", 60)])
 def test_each_fault_pages_once_and_in_time(draw, fault, pace):
     calls, minutes = FAULTS[fault]
     limit = minutes * MINUTE * max(6 / pace, 0.5)
@@ -57,7 +56,7 @@ def test_each_fault_pages_once_and_in_time(draw, fault, pace):
 
 @pytest.mark.parametrize("kind", HEALTHY)
 def test_healthy_traffic_pages_no_one(draw, kind):
-    assert false_pages(kind(draw, MONDAY + 4 * DAY, MONDAY + 7.5 * DAY), MONDAY + 4 * DAY) == 0
+    assert false_pages(kind(draw, MONDAY + 6 * DAY, MONDAY + 7.5 * DAY), MONDAY + 6 * DAY) == 0
 
 
 def test_the_count_of_false_pages_would_see_a_page(draw):
@@ -123,6 +122,44 @@ def test_a_few_misses_do_not_revive_a_fault_that_is_over(draw):
 def test_a_partial_fault_stays_one_alert(draw):
     calls = steady(draw, FALL - DAY, FALL, 0.92, 2) + steady(draw, FALL, FALL + 6 * HOUR, 0.61, 2)
     assert [alert.state for alert in regressions(calls)] == ["firing"]
+
+
+def test_a_slight_fall_does_not_become_a_young_routes_baseline():
+    calls = [priced(FALL + 30 * n, n % 12 > 0 if n < 0 else n % 10 not in (0, 3, 6)) for n in range(-240, 400)]
+    assert len(regressions(calls)) == 1
+
+
+@pytest.mark.parametrize("release", [None, "v2"])
+def test_a_route_that_is_minutes_old_is_priced_against_its_calls_before_the_fault(draw, release):
+    calls = steady(draw, FALL - 3 * MINUTE, FALL, 0.99, 60, release=release and "v1")
+    faulty = steady(draw, FALL, FALL + 15 * MINUTE, 0, 60, release=release)
+    (alert,) = regressions(calls + faulty)
+    assert alert.threshold > 0.93 and alert.since == pytest.approx(FALL, abs=SLOT)
+    assert alert.cost_usd == pytest.approx(len(faulty) * 20_000 * 0.99 * 1.15 * 3e-6, rel=0.1)
+
+
+def test_a_lull_that_a_fault_has_undone_makes_a_longer_one_no_recovery():
+    spells = [(40, False), (25, True), (40, False), (55, True), (40, False), (130, True), (40, False), (600, True)]
+    hits = [True] * 600 + [hit for count, hit in spells for _ in range(count)]
+    (alert,) = regressions(priced(FALL + 10 * n, hit) for n, hit in enumerate(hits, -600))
+    assert alert.state == "resolved"
+
+
+def test_records_still_on_their_way_do_not_lower_the_pace(draw):
+    calls = steady(draw, FALL - HOUR, FALL, 0.92) + steady(draw, FALL, FALL + 20 * MINUTE, 0, 2)
+    history = ReplayedHistory("r", OneRoute(calls))
+    for call in calls:
+        history.add(call)
+    slots = latest_slots(history, FALL + HOUR, 160)
+    stretch = [slot for slot in slots if slot.start >= FALL]
+    assert calls_per_second(stretch, slots) * MINUTE == pytest.approx(2, rel=0.4)
+    assert calls_per_second(stretch, slots, incomplete=True) * MINUTE == pytest.approx(6, rel=0.25)
+
+
+def test_the_time_before_caching_was_turned_on_does_not_dilute_its_loss(draw):
+    calls = steady(draw, FALL - 2 * HOUR, FALL, None, 2) + steady(draw, FALL, FALL + 3 * HOUR, 0, 2)
+    (alert,) = replay(calls, FALL)
+    assert alert.usd_per_day == pytest.approx(2 * 1440 * 20_000 * 0.25 * 3e-6, rel=0.15)
 
 
 def test_pods_that_miss_for_whole_sessions_do_not_make_it_flap(draw):

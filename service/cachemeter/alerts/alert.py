@@ -34,6 +34,7 @@ class Fall(Struct):
     hit_rate: float  # what it fell to, as the mean of each call's own
     share_of_calls: float  # the group's, among the route's
     last_call_at: float  # the latest call that has been looked at
+    setback: float = 0  # the most evidence of a recovery that later misses have undone
 
 
 class Recipient(Struct):

@@ -7,6 +7,8 @@ from itertools import accumulate
 from statistics import fmean, median
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cachemeter.alerts.alert import Baseline, Group
 from cachemeter.alerts.cusum import CALLS_PER_SLOT
 from cachemeter.alerts.rule import BaselineCache, CallHistory, RouteView
@@ -24,6 +26,8 @@ SLOTS_PER_SAMPLE = 20
 MIN_CALLS_PER_SAMPLE = 30
 LARGE = 1.5  # times the mean prompt
 MEASURE_EVERY = 3 * HOUR
+UNDER_TEST = 3 * HOUR  # the latest calls, which may hold a fault that has not fired yet
+ENOUGH_HITS = 200  # a young route's samples take in the latest calls until they cover this many
 
 
 class _Period(NamedTuple):
@@ -34,7 +38,7 @@ class _Period(NamedTuple):
 
 
 def baselines(route: RouteView) -> BaselineCache | None:
-    """Of the whole route, its large calls and its older releases, unless it is too young or has had no hits."""
+    """Those of the route, its large calls and its older releases; None if it is too young or has had no hits."""
     history, requests = route.history, requests_in(route.week)
     if requests < max(MIN_HISTORY, route.limits.min_requests):
         return None
@@ -44,6 +48,15 @@ def baselines(route: RouteView) -> BaselineCache | None:
     if cached is None or cached.version != version:
         cached = route.baseline_cache[route.name] = BaselineCache(version, measure(history, history.last_call_at))
     return cached if WHOLE_ROUTE in cached.baselines else None
+
+
+def baseline_before(history: CallHistory, onset: float, group: Group, tested: Baseline) -> Baseline:
+    """What a fault is priced against. On a young route, the baseline that it was `tested` against holds some of it."""
+    if onset - history.first_call_at > UNDER_TEST:
+        return tested
+    before = measure(history, onset - SLOT)
+    usual = before.get(group) or before.get(WHOLE_ROUTE)
+    return replace(usual, pace=tested.pace) if usual else tested
 
 
 def groups_to_test(slots: Sequence[Slot], usual: dict[Group, Baseline]) -> dict[Group, Baseline]:
@@ -73,7 +86,8 @@ def _sample(history: CallHistory, end: float) -> tuple[list[Slot], float]:
     """Slots from the times when the cache was at work, and the route's pace at those times.
 
     A period counts by its calls that read, so quiet nights, uncached jobs and past faults count for little. The
-    busiest seventh of the periods count alike, so that a short, heavy job cannot outweigh the rest.
+    busiest seventh of the periods count alike, so that a short, heavy job cannot outweigh the rest. The
+    hours under test are left out, or a slight fall on a young route would become its baseline before it fired.
     """
     periods = _periods(history, end)
     most = max(sorted(period.reading for period in periods)[len(periods) * 6 // 7], 1) if periods else 0
@@ -81,10 +95,12 @@ def _sample(history: CallHistory, end: float) -> tuple[list[Slot], float]:
     if not any(weights):
         return [], 0
     totals = list(accumulate(weights))
+    settled = sum(weight for period, weight in zip(periods, weights, strict=True) if period.start < end - UNDER_TEST)
+    sampled = max(settled, totals[-1] / 2, min(totals[-1], ENOUGH_HITS))
     slots: list[Slot] = []
     paces, start = [], periods[0].start
     for number in range(1, SAMPLES + 1):
-        position = totals[-1] * number / SAMPLES
+        position = sampled * number / SAMPLES
         index = bisect_left(totals, position)
         period = periods[index]
         moment = floor(period.start + period.seconds * (1 - (totals[index] - position) / weights[index]), SLOT)
@@ -122,4 +138,4 @@ def _typical(slots: Sequence[Slot], group: Group, pace: float, lifetime: float) 
 
 
 def _share(calls: list[PricedCall], tokens: int) -> float:
-    return tokens and tokens / sum(map(prompt_tokens, calls))
+    return tokens / sum(map(prompt_tokens, calls)) if tokens else 0

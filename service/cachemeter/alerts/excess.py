@@ -12,6 +12,7 @@ from cachemeter.alerts.sampling import (
     Slot,
     calls_in,
     calls_per_second,
+    calls_since,
     mean_hit_rate,
     missed,
     prompt_tokens,
@@ -33,13 +34,13 @@ def describe_fall(
     release: str | None,
 ) -> Finding | None:
     """`stretch` is the part of `slots` that the fault has lasted."""
-    calls = [call for slot in stretch for call in calls_in(slot, group)]
+    calls = calls_since(stretch, group, 0)
     calls = list(dropwhile(lambda call: not missed(call), calls)) or calls  # the first slot may have begun well
     if not calls:
         return None
     share = share_of_calls(stretch, group)
     typical = sorted(calls, key=prompt_tokens)[:-1] or calls  # one huge record must not set the figures
-    pace = calls_per_second(stretch, slots) * share
+    pace = calls_per_second(stretch, slots, incomplete=route.sends_late) * share
     usd_per_day = max(sum(_excess(call, baseline) for call in typical) / len(typical) * pace * DAY, 0)
 
     shown = figures(usage_of(typical))

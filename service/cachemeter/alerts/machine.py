@@ -78,14 +78,14 @@ class Machine:
             unconfirmed = []
             for rule in RULES.values():
                 alert = opened.get((rule.name, route.name))
-                verdict = rule.judge(route, alert) if route.name in to_read or not rule.reads_calls else None
-                if isinstance(verdict, Resolution):
+                outcome = rule.judge(route, alert) if route.name in to_read or not rule.reads_calls else None
+                if isinstance(outcome, Resolution):
                     if alert:
-                        changes.resolve(alert, verdict, settings, now)
+                        changes.resolve(alert, outcome, settings, now)
                     continue
                 updated = alert and replace(alert)
-                if verdict:
-                    updated, awaits_confirmation = self._apply(rule, route, alert, verdict)
+                if outcome:
+                    updated, awaits_confirmation = self._apply(rule, route, alert, outcome)
                     unconfirmed += [rule.name] if awaits_confirmation else []
                 if updated:
                     self._announce(rule, route, alert, updated, silences.get(route.name), changes)

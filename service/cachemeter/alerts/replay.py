@@ -61,6 +61,8 @@ class ReplayedHistory:
             self._windows[first] = minus(self._total, self._total_before(first))
         return self._windows[first]
 
+    since_onset = since
+
     def steps(self, start: int, step: int) -> dict[int, Usage]:
         steps = {}
         for begin in range(start, int(self.last_call_at) + 1, step):

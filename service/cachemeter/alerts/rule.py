@@ -11,10 +11,11 @@ from cachemeter.config import AlertSettings, RouteSettings
 from cachemeter.economics.figures import Figures, judge
 from cachemeter.economics.rates import PricedCall, Rates
 from cachemeter.economics.totals import Usage
-from cachemeter.times import WEEK
+from cachemeter.times import MINUTE, WEEK
 from cachemeter.words import dollars
 
 UNPRICED_USD_PER_TOKEN = 3e-6
+LATE = 5 * MINUTE  # from a call to the arrival of its record
 
 
 class CallHistory(Protocol):
@@ -30,7 +31,11 @@ class CallHistory(Protocol):
     @property
     def last_arrival(self) -> float | None: ...
 
-    def since(self, moment: float) -> Usage: ...
+    def since(self, moment: float) -> Usage:
+        """For the few windows that every route is asked about, which are read once for all of them."""
+
+    def since_onset(self, moment: float) -> Usage:
+        """The same for a moment that matters to this route alone."""
 
     def steps(self, start: int, step: int) -> dict[int, Usage]:
         """The usage from `start` on, by the start of each step."""
@@ -51,7 +56,8 @@ class BaselineCache:
     version: object
     baselines: dict[Group, Baseline]
     # When the latest calls last matched them, by the service's clock and by the route's.
-    calm_at: tuple[float, float] = (0, 0)
+    screened_at: float = 0
+    screened_up_to: float = 0
 
 
 @dataclass
@@ -69,6 +75,10 @@ class RouteView:
 
     def within(self, seconds: float) -> Usage:
         return self.history.since(self.now - seconds)
+
+    @property
+    def sends_late(self) -> bool:
+        return (self.history.last_arrival or 0) - self.history.last_call_at > LATE
 
     @cached_property
     def week(self) -> Usage:

@@ -16,7 +16,10 @@ T = TypeVar("T")
 SLOT = 30  # seconds
 PAGE = 128  # calls; of a slot that has more, only these are read
 MIN_SLOTS_FOR_PACE = 6
-PARTS = 5
+PACE_PARTS = 5  # the pace is the median over these, so that no one job sets it
+
+# How many slots are read: to screen a route, to test it, and to find a start that lies further back.
+SHORT_WINDOW, WINDOW, LONG_WINDOW = 20, 160, 960
 
 
 class Slot(NamedTuple):
@@ -46,13 +49,20 @@ def _slots_backwards(history: CallHistory, start: float, end: float) -> Iterator
             end = oldest.start
 
 
-def calls_per_second(stretch: Sequence[Slot], slots: Sequence[Slot]) -> float:
-    """A few minutes measure a stretch's pace poorly, so it is that of all the slots unless it clearly differs."""
-    parts = split(slots, PARTS if len(slots) >= PARTS * MIN_SLOTS_FOR_PACE else 1)  # so that no one job sets it
-    own, overall = _pace(stretch), median([_pace(part) for part in parts] or [0])
-    expected = overall / own * sum(slot.requests for slot in stretch) if own else 0
-    differs = abs(own / overall - 1) * math.sqrt(expected) > 3 if overall else False  # standard deviations
-    return own if differs and len(stretch) >= MIN_SLOTS_FOR_PACE else overall
+def calls_per_second(stretch: Sequence[Slot], slots: Sequence[Slot], incomplete: bool = False) -> float:
+    """A few minutes measure a stretch's pace poorly, so it is that of all the slots unless it clearly differs.
+
+    Where the latest slots may be `incomplete`, as records are still on their way, the pace before them is the least.
+    """
+    parts = split(slots, PACE_PARTS if len(slots) >= PACE_PARTS * MIN_SLOTS_FOR_PACE else 1)
+    paces = [_pace(part) for part in parts] or [0]
+    overall = max(median(paces), paces[0]) if incomplete else median(paces)
+    if len(stretch) < MIN_SLOTS_FOR_PACE:
+        return overall
+    own, calls = _pace(stretch), sum(slot.requests for slot in stretch)
+    expected = calls * overall / own
+    clearly_differs = abs(calls - expected) > 3 * math.sqrt(expected)  # standard deviations of a random count
+    return own if clearly_differs and not (incomplete and own < overall) else overall
 
 
 def _pace(slots: Sequence[Slot]) -> float:
@@ -83,6 +93,10 @@ def calls_in(slot: Slot, group: Group) -> list[PricedCall]:
     if group.min_prompt_tokens:
         return [call for call in slot.calls if prompt_tokens(call) >= group.min_prompt_tokens]
     return slot.calls
+
+
+def calls_since(slots: Sequence[Slot], group: Group, start: float) -> list[PricedCall]:
+    return [call for slot in slots if slot.start >= start for call in calls_in(slot, group)]
 
 
 def share_of_calls(slots: Sequence[Slot], group: Group) -> float:

@@ -7,10 +7,11 @@ from cachemeter.alerts.rule import RouteView
 from cachemeter.economics.totals import Totals, Usage
 from cachemeter.times import HOUR, MINUTE
 
-TURN = 48  # routes of each queue
+TURN = 48  # routes that one evaluation reads from each queue
 RECENT = 10 * MINUTE
-GLARING = 3.5  # the share of the week's hit rate that is lost, times the root of the calls that show it
-MAX_CALLS = 80
+# A route skips the queues when the lost share of its hit rate, times the root of its recent calls, reaches this.
+URGENT_SCORE = 3.5
+MAX_CALLS = 80  # that count towards the score, or a busy route would reach it with any wobble
 
 
 def routes_to_read(routes: Sequence[RouteView], alerting: Collection[str], evaluation: int) -> set[str]:
@@ -25,7 +26,7 @@ def routes_to_read(routes: Sequence[RouteView], alerting: Collection[str], evalu
         elif route.name in alerting:
             followed.append(route.name)
         elif (arrival := route.history.last_arrival) and arrival > route.now - HOUR:
-            (late if route.history.last_call_at < arrival - RECENT / 2 else others).append(route.name)
+            (late if route.sends_late else others).append(route.name)
             if _looks_broken(route):
                 chosen.add(route.name)
     for queue in (followed, late, others):
@@ -41,7 +42,7 @@ def _looks_broken(route: RouteView) -> bool:
         return False
     rates = zip(_hit_rates(recent), _hit_rates(_added(route.week)), strict=True)
     lost = max((1 - now / usual for now, usual in rates if usual), default=0)
-    return lost * math.sqrt(min(recent.requests, MAX_CALLS)) >= GLARING
+    return lost * math.sqrt(min(recent.requests, MAX_CALLS)) >= URGENT_SCORE
 
 
 def _added(usage: Usage) -> Totals:

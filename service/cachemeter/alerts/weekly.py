@@ -8,7 +8,7 @@ from cachemeter.alerts.rule import Finding, Resolution, RouteView, Rule, a_day, 
 from cachemeter.alerts.sampling import SLOT, calls_per_second, latest_slots
 from cachemeter.economics.figures import figures, settled
 from cachemeter.economics.totals import Usage, plus, usage_of
-from cachemeter.times import DAY, HOUR, WEEK, floor
+from cachemeter.times import BUCKET, DAY, HOUR, WEEK, floor
 from cachemeter.words import counted, percent
 
 MARGIN = 0.02  # how far past its threshold a rate must climb to resolve, so that hovering does not flap
@@ -20,7 +20,7 @@ RECHECK_SHARING_EVERY = HOUR
 class Loss(NamedTuple):
     usd_per_day: float
     since: float
-    recent: bool  # it is that of the latest calls, and not the week's average
+    recent: bool  # it is that of the latest calls, and not an average
 
 
 def _below_break_even(route: RouteView, alert: Alert | None) -> Finding | Resolution | None:
@@ -96,18 +96,24 @@ def _readers_that_repay(route: RouteView, alert: Alert | None) -> list[str]:
 
 
 def _running_loss(route: RouteView, alert: Alert | None, loss_of: Callable[[Usage], float], calls: int) -> Loss:
-    """The week's loss a day, unless the latest `calls` lose so much more that the week would hide it."""
+    """The average loss a day since it began, unless the latest `calls` lose so much more that this would hide it."""
     history, weekly = route.history, loss_of(route.week)
     week_start = max(floor(route.now - WEEK, HOUR), history.first_call_at)
+    weekly_per_day = weekly * DAY / min(max(route.now - history.first_call_at, HOUR), WEEK)
     latest = history.calls(week_start, route.now + 1, min(calls, LATEST_CALLS))
     usage = usage_of(latest)
     lost, tokens = loss_of(usage), figures(usage).prompt_tokens
     if lost * route.figures.prompt_tokens > MUCH_WORSE * weekly * tokens and history.last_call_at > route.now - DAY:
         slots = latest_slots(history, route.now, LATEST_CALLS)
-        pace = calls_per_second([slot for slot in slots if slot.start + SLOT > latest[0].at], slots)
-        return Loss(lost / len(latest) * pace * DAY, max(alert.since if alert else latest[0].at, week_start), True)
-    days = min(max(route.now - history.first_call_at, HOUR), WEEK) / DAY
-    return Loss(weekly / days, max(alert.since if alert else 0, week_start), False)
+        stretch = [slot for slot in slots if slot.start + SLOT > latest[0].at]
+        pace = calls_per_second(stretch, slots, incomplete=route.sends_late)
+        since = max(alert.since if alert else latest[0].at, week_start)
+        return Loss(lost / len(latest) * pace * DAY, since, recent=True)
+    if alert and alert.since > week_start:  # it began within the week, and the time before would dilute it
+        onset = floor(alert.since, BUCKET)
+        days = max(route.now - onset, HOUR) / DAY
+        return Loss(max(loss_of(history.since_onset(onset)) / days, weekly_per_day), alert.since, recent=False)
+    return Loss(weekly_per_day, week_start, recent=False)
 
 
 def _cost(route: RouteView, alert: Alert | None, loss_of: Callable[[Usage], float]) -> float:

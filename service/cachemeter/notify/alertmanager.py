@@ -22,7 +22,7 @@ def _entries(message: Message) -> Iterator[dict[str, Any]]:
     entry = {
         "labels": message.labels,
         "annotations": message.annotations,
-        "startsAt": message.since,
+        "startsAt": message.fired_at,
         "endsAt": format_time(message.alert.ends_at or message.now + LEASE),
         "generatorURL": message.link,
     }

@@ -84,7 +84,7 @@ class Dispatcher:
         with self._database.read() as transaction:  # so that idle channels do not queue for SQLite's write lock
             due = outbox.due(transaction, self.channel.name, now, MAX_DIGEST if digest else 1)
         wanted = due if digest and len(due) >= digest.at_least else due[:1]
-        return wanted and outbox.claim(self._database, wanted, now, self._lease)
+        return outbox.claim(self._database, wanted, now, self._lease) if wanted else []
 
     def _drop_repeats(self, claimed: list[outbox.Delivery]) -> list[outbox.Delivery]:
         """A notice that was still being retried when its channel was corrected has reached the new address already."""

@@ -61,7 +61,7 @@ class Message:
         return f"{state:016x}"
 
     @property
-    def since(self) -> str:
+    def fired_at(self) -> str:
         return format_time(self.alert.starts_at)
 
     @property
@@ -74,7 +74,7 @@ class Message:
             "cost": alert.cost_usd and dollars(alert.cost_usd),
             "release": alert.release,
             "summary": self.text,
-            "description": f"{self.text} Since {self.since}. Details: {self.link}",
+            "description": f"{self.text} The fault began at {stretch_of(alert)[0]}. Details: {self.link}",
         }
         return {name: text for name, text in annotations.items() if text}
 

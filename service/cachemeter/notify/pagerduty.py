@@ -4,6 +4,8 @@ A trigger with the `dedup_key` of an open alert is applied to that alert, and an
 of it. So a rise to critical is triggered under a key of its own, and the warning is then resolved.
 """
 
+from urllib.parse import urlsplit
+
 from cachemeter.notify.message import ChannelKind, Message, Post, shorten
 
 URL = "https://events.pagerduty.com/v2/enqueue"
@@ -23,7 +25,7 @@ def _build(message: Message) -> list[Post]:
             "summary": shorten(message.text, MAX_SUMMARY),
             "source": "cachemeter",
             "severity": message.alert.severity,
-            "timestamp": message.since,
+            "timestamp": message.fired_at,
             "component": message.alert.route,
             "class": message.alert.name,
             "custom_details": message.labels | message.annotations,
@@ -38,7 +40,7 @@ def _build(message: Message) -> list[Post]:
 def _event(message: Message, action: str, dedup_key: str, **fields: object) -> Post:
     url, secret = (message.url or URL).rstrip("/"), message.channel.routing_key
     event = {"routing_key": secret and secret.get_secret_value(), "event_action": action, "dedup_key": dedup_key}
-    return message.post(event | fields, url if url.count("/") > 2 else f"{url}/v2/enqueue")
+    return message.post(event | fields, url if urlsplit(url).path else f"{url}/v2/enqueue")
 
 
 KIND = ChannelKind(_build)

@@ -22,7 +22,7 @@ def _build(message: Message) -> list[Post]:
     blocks = [
         {"type": "header", "text": _plain(_title(message), MAX_HEADER)},
         {"type": "section", "text": _plain(message.text, MAX_TEXT)},
-        {"type": "context", "elements": [_plain(", ".join([f"Since {message.since}", *labels]), MAX_CONTEXT)]},
+        {"type": "context", "elements": [_plain(", ".join([f"Fired at {message.fired_at}", *labels]), MAX_CONTEXT)]},
         *_link(message.link, "Open in cachemeter"),
     ]
     return [_post(message, f"{_title(message)}. {message.text}", blocks)]

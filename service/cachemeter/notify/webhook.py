@@ -28,7 +28,7 @@ def _build(message: Message) -> list[Post]:
                     "status": status,
                     "labels": message.labels,
                     "annotations": message.annotations,
-                    "startsAt": message.since,
+                    "startsAt": message.fired_at,
                     "endsAt": format_time(alert.ends_at) if alert.ends_at else _NOT_ENDED,
                     "generatorURL": message.link,
                     "fingerprint": message.fingerprint,

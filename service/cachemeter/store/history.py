@@ -50,6 +50,9 @@ class StoredHistory:
             return self._since_rebaseline
         return self._snapshot.usage(moment).get(self._route, {})
 
+    def since_onset(self, moment: float) -> Usage:
+        return self.usage_of_routes([self._route], moment)
+
     def steps(self, start: int, step: int) -> dict[int, Usage]:
         start = max(start, floor(self._snapshot.pruned_before, step))  # the steps say where to look for calls
         return self._snapshot.steps(self._route, start, ceil(self._snapshot.now + 1, HOUR), step)
