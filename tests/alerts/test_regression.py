@@ -22,6 +22,7 @@ from benchmarks.traffic import (
     steady,
     through_a_cache,
 )
+from cachemeter.alerts.baseline import WHOLE_ROUTE, measure
 from cachemeter.alerts.replay import ReplayedHistory
 from cachemeter.alerts.sampling import PAGE, SLOT, calls_per_second, latest_slots
 from cachemeter.alerts.wording import describe
@@ -40,6 +41,13 @@ def draw(request):
 
 def regressions(calls, watched_from=FALL - 10 * MINUTE):
     return [alert for alert in replay(calls, watched_from) if alert.name == "CacheRegression"]
+
+
+def history_of(calls):
+    history = ReplayedHistory("r", OneRoute(calls))
+    for call in calls:
+        history.add(call)
+    return history
 
 
 def healthy(draw, hit_rate=0.92, **kind):
@@ -74,7 +82,8 @@ def test_a_fix_resolves_it_and_it_keeps_when_why_and_what_it_cost(draw, hit_rate
     paid = sum(call.uncached + 1.25 * call.write + 0.1 * call.read for call in faulty)
     usual = len(faulty) * (300 + 20_000 * (0.92 * 0.1 + 0.08 * 1.25))
     assert alert.cost_usd == pytest.approx((paid - usual) * 3e-6, rel=0.12)
-    assert all(part in describe(alert) for part in ("is back at", "It fired at", "and cost $", "has fallen from 9"))
+    assert all(part in describe(alert) for part in ("is back at", "It fired at", "and cost $", "has fallen from"))
+    assert alert.threshold == pytest.approx(0.91, abs=0.04)
     assert "recovering" not in describe(alert)
 
 
@@ -125,8 +134,8 @@ def test_a_partial_fault_stays_one_alert(draw):
 
 
 def test_a_slight_fall_does_not_become_a_young_routes_baseline():
-    calls = [priced(FALL + 30 * n, n % 12 > 0 if n < 0 else n % 10 not in (0, 3, 6)) for n in range(-240, 400)]
-    assert len(regressions(calls)) == 1
+    calls = [priced(FALL + 30 * n, n % 12 > 0 if n < 0 else n % 5 not in (0, 2)) for n in range(-240, 440)]
+    assert measure(history_of(calls), calls[-1].at)[WHOLE_ROUTE].hit_rate == pytest.approx(0.9, abs=0.04)
 
 
 @pytest.mark.parametrize("release", [None, "v2"])
@@ -147,9 +156,7 @@ def test_a_lull_that_a_fault_has_undone_makes_a_longer_one_no_recovery():
 
 def test_records_still_on_their_way_do_not_lower_the_pace(draw):
     calls = steady(draw, FALL - HOUR, FALL, 0.92) + steady(draw, FALL, FALL + 20 * MINUTE, 0, 2)
-    history = ReplayedHistory("r", OneRoute(calls))
-    for call in calls:
-        history.add(call)
+    history = history_of(calls)
     slots = latest_slots(history, FALL + HOUR, 160)
     stretch = [slot for slot in slots if slot.start >= FALL]
     assert calls_per_second(stretch, slots) * MINUTE == pytest.approx(2, rel=0.4)
@@ -335,9 +342,7 @@ def test_slots_hold_each_call_once_up_to_a_page_of_each(bursts):
     calls = sorted(
         (PricedCall(OPUS, FALL + at, 1, 0, 0, 0, 0) for at, n in bursts for _ in range(n)), key=lambda c: c.at
     )
-    history = ReplayedHistory("r", OneRoute(calls))
-    for call in calls:
-        history.add(call)
+    history = history_of(calls)
     expected = [(n * SLOT, min(len(list(run)), PAGE)) for n, run in itertools.groupby(calls, lambda c: c.at // SLOT)]
     slots = latest_slots(history, FALL + 100, 10)
     assert [(slot.start, len(slot.calls)) for slot in slots] == expected

@@ -6,7 +6,7 @@ from statistics import median
 
 from cachemeter.alerts.alert import Baseline, Fall, Group
 from cachemeter.alerts.baseline import WHOLE_ROUTE
-from cachemeter.alerts.rule import Finding, RouteView, a_day, price_of
+from cachemeter.alerts.rule import Breach, RouteView, a_day, price_of
 from cachemeter.alerts.sampling import (
     SLOT,
     Slot,
@@ -32,7 +32,7 @@ def describe_fall(
     group: Group,
     baseline: Baseline,
     release: str | None,
-) -> Finding | None:
+) -> Breach | None:
     """`stretch` is the part of `slots` that the fault has lasted."""
     calls = calls_since(stretch, group, 0)
     calls = list(dropwhile(lambda call: not missed(call), calls)) or calls  # the first slot may have begun well
@@ -53,7 +53,7 @@ def describe_fall(
         f"It began with release {release}." if release and not group.release else "",
         _why_nothing_is_cached(calls),
     ]
-    return Finding(
+    return Breach(
         " ".join(filter(None, sentences)),
         since=calls[0].at,
         usd_per_day=usd_per_day,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cachemeter.alerts.alert import Alert, Notice, Silence
 from cachemeter.alerts.recipients import notify, notify_of_end
 from cachemeter.alerts.regression import REGRESSION
-from cachemeter.alerts.rule import BaselineCache, CallHistory, Finding, Resolution, RouteView, Rule
+from cachemeter.alerts.rule import BaselineCache, Breach, CallHistory, Resolution, RouteView, Rule
 from cachemeter.alerts.silent import SILENT
 from cachemeter.alerts.state import EvaluatorState, RouteState
 from cachemeter.alerts.triage import routes_to_read
@@ -94,14 +94,14 @@ class Machine:
         states = {route.name: route.state for route in routes if route.state != _NOTHING_KEPT}
         return changes, EvaluatorState(now, state.evaluations + 1, states)
 
-    def _apply(self, rule: Rule, route: RouteView, alert: Alert | None, finding: Finding) -> tuple[Alert | None, bool]:
+    def _apply(self, rule: Rule, route: RouteView, alert: Alert | None, breach: Breach) -> tuple[Alert | None, bool]:
         """Firing and rising each take two evaluations in a row, so that half an import pages no one."""
-        cost, confirmed = finding.usd_per_day, rule.name in route.state.unconfirmed
+        cost, confirmed = breach.usd_per_day, rule.name in route.state.unconfirmed
         critical = cost is None or cost >= route.limits.critical_usd_per_day
         if not alert and not confirmed:
             return None, True
-        updated = replace(alert or Alert(rule.name, route.name, "warning", "firing", route.now), **vars(finding))
-        updated.first_summary = updated.first_summary or finding.summary
+        updated = replace(alert or Alert(rule.name, route.name, "warning", "firing", route.now), **vars(breach))
+        updated.first_summary = updated.first_summary or breach.summary
         if critical and confirmed:
             updated.severity = "critical"
         return updated, critical and updated.severity != "critical"

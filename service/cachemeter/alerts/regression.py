@@ -12,7 +12,7 @@ from cachemeter.alerts.alert import Alert, Baseline, Fall, Group
 from cachemeter.alerts.baseline import WHOLE_ROUTE, baseline_before, baselines, groups_to_test, measure
 from cachemeter.alerts.excess import describe_fall, excess_in
 from cachemeter.alerts.recovery import recovery_of
-from cachemeter.alerts.rule import BaselineCache, Finding, Resolution, RouteView, Rule
+from cachemeter.alerts.rule import BaselineCache, Breach, Resolution, RouteView, Rule
 from cachemeter.alerts.sampling import (
     LONG_WINDOW,
     SHORT_WINDOW,
@@ -44,7 +44,7 @@ class Suspect(NamedTuple):
     onset: int
 
 
-def _judge(route: RouteView, alert: Alert | None) -> Finding | Resolution | None:
+def _judge(route: RouteView, alert: Alert | None) -> Breach | Resolution | None:
     if alert is None:
         return _detect(route)
     if route.now - alert.starts_at >= WEEK:
@@ -55,7 +55,7 @@ def _judge(route: RouteView, alert: Alert | None) -> Finding | Resolution | None
     return outcome
 
 
-def _detect(route: RouteView, alerting: bool = False) -> Finding | None:
+def _detect(route: RouteView, alerting: bool = False) -> Breach | None:
     if route.history.last_call_at < route.now - LATEST_ARRIVAL:
         return None
     measured = baselines(route)
@@ -79,8 +79,8 @@ def _detect(route: RouteView, alerting: bool = False) -> Finding | None:
     onset = _first_of_the_misses(unexplained, suspect)
     stretch = [slot for slot in slots if slot.start >= onset]
     baseline = baseline_before(route.history, onset, suspect.group, suspect.baseline)
-    finding = describe_fall(route, slots, stretch, suspect.group, baseline, release)
-    return finding if finding and finding.usd_per_day else None
+    breach = describe_fall(route, slots, stretch, suspect.group, baseline, release)
+    return breach if breach and breach.usd_per_day else None
 
 
 def _needs_test(route: RouteView, measured: BaselineCache) -> bool:
@@ -126,7 +126,7 @@ def _release_to_blame(slots: Sequence[Slot], suspect: Suspect) -> str | None:
     return release if is_new else None
 
 
-def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
+def _follow(route: RouteView, alert: Alert) -> Breach | Resolution | None:
     """Resolves an open alert, or brings its figures up to date."""
     if not route.week:
         return Resolution("it has no calls left to judge")
@@ -146,20 +146,20 @@ def _follow(route: RouteView, alert: Alert) -> Finding | Resolution | None:
         return Resolution(f"it no longer has {calls}", until=gone_since)
 
     faulty = [slot for slot in stretch if not recovery.progress or slot.start < recovery.since]
-    finding = describe_fall(route, slots, faulty, fall.group, fall.baseline, alert.release)
-    if finding is None:
+    breach = describe_fall(route, slots, faulty, fall.group, fall.baseline, alert.release)
+    if breach is None:
         return None
     if route.now - alert.starts_at < DAY:
         route.state.dips = routine.remember(route.state.dips, calls_since(faulty, fall.group, 0), alert.release)
     else:  # a job's alert resolves before its next run, even on a route that is idle at night
         route.state.dips = [dip for dip in route.state.dips if dip.end < alert.since]
     if recovery.progress >= 1 / 4:
-        finding.summary += f" It is recovering: its last {counted(len(recovered), 'call')} had a hit rate of {rate}."
-    if finding.fall:
-        finding.fall.share_of_calls = fall.share_of_calls  # the last few calls of a withdrawn release would raise it
-        finding.fall.setback = recovery.setback
+        breach.summary += f" It is recovering: its last {counted(len(recovered), 'call')} had a hit rate of {rate}."
+    if breach.fall:
+        breach.fall.share_of_calls = fall.share_of_calls  # the last few calls of a withdrawn release would raise it
+        breach.fall.setback = recovery.setback
     cost = (alert.cost_usd or 0) + excess_in(stretch, fall.group, fall.baseline, after=fall.last_call_at)
-    return replace(finding, since=alert.since, cost_usd=cost)
+    return replace(breach, since=alert.since, cost_usd=cost)
 
 
 def _is_due(route: RouteView, alert: Alert, fall: Fall) -> bool:

@@ -90,7 +90,7 @@ class RouteView:
 
 
 @dataclass
-class Finding:
+class Breach:
     """A rule holds. The fields become those of the `Alert`."""
 
     summary: str
@@ -115,7 +115,7 @@ class Resolution:
 class Rule:
     name: str
     # It is given the rule's open alert, if any, and returns None to leave things as they are.
-    judge: Callable[[RouteView, Alert | None], Finding | Resolution | None]
+    judge: Callable[[RouteView, Alert | None], Breach | Resolution | None]
     about_cache: bool = True  # its alerts get a diagnosis, and a rebaseline resolves them
     waivable: bool = False
     reads_calls: bool = False  # so in a large fleet the routes take turns

@@ -1,11 +1,11 @@
 """`RouteSilent`: a route with a `max_silence` has sent nothing for that long."""
 
 from cachemeter.alerts.alert import Alert
-from cachemeter.alerts.rule import Finding, Resolution, RouteView, Rule
+from cachemeter.alerts.rule import Breach, Resolution, RouteView, Rule
 from cachemeter.times import format_duration, format_time
 
 
-def _judge(route: RouteView, alert: Alert | None) -> Finding | Resolution | None:
+def _judge(route: RouteView, alert: Alert | None) -> Breach | Resolution | None:
     limit, last, state = route.settings.max_silence, route.history.last_arrival, route.state
     if limit is None:
         state.last_arrival = state.silent_for = None
@@ -28,7 +28,7 @@ def _judge(route: RouteView, alert: Alert | None) -> Finding | Resolution | None
         f"{route.name} has sent no usage {heard}; it may be silent for {format_duration(limit)}. "
         "Its cache is not being watched. Check the app, and that it can reach cachemeter with the right token."
     )
-    return Finding(summary, since=alert.since if alert else min(last or route.now, route.now - limit) - limit)
+    return Breach(summary, since=alert.since if alert else min(last or route.now, route.now - limit) - limit)
 
 
 SILENT = Rule("RouteSilent", _judge, about_cache=False)

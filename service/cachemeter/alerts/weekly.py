@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachemeter.alerts.alert import Alert
-from cachemeter.alerts.rule import Finding, Resolution, RouteView, Rule, a_day, price_of
+from cachemeter.alerts.rule import Breach, Resolution, RouteView, Rule, a_day, price_of
 from cachemeter.alerts.sampling import SLOT, calls_per_second, latest_slots
 from cachemeter.economics.figures import figures, settled
 from cachemeter.economics.totals import Usage, plus, usage_of
@@ -23,7 +23,7 @@ class Loss(NamedTuple):
     recent: bool  # it is that of the latest calls, and not an average
 
 
-def _below_break_even(route: RouteView, alert: Alert | None) -> Finding | Resolution | None:
+def _below_break_even(route: RouteView, alert: Alert | None) -> Breach | Resolution | None:
     week = route.figures
     rate, line = week.prefix_hit_rate or 0, week.break_even_hit_rate or 0
     if week.verdict == "unknown" or (not alert and week.verdict != "losing"):
@@ -43,10 +43,10 @@ def _below_break_even(route: RouteView, alert: Alert | None) -> Finding | Resolu
     )
     if route.within(HOUR) and figures(route.within(HOUR)).verdict in ("paying", "not_caching"):
         summary += " It is recovering: the last hour did not lose, and the 7-day figure lags."
-    return Finding(summary, loss.since, loss.usd_per_day, _cost(route, alert, _lost_to_caching), rate, line)
+    return Breach(summary, loss.since, loss.usd_per_day, _cost(route, alert, _lost_to_caching), rate, line)
 
 
-def _below_target(route: RouteView, alert: Alert | None) -> Finding | Resolution | None:
+def _below_target(route: RouteView, alert: Alert | None) -> Breach | Resolution | None:
     target = route.settings.target_hit_rate
     if target is None:
         return Resolution("it no longer has a target") if alert else None
@@ -75,7 +75,7 @@ def _below_target(route: RouteView, alert: Alert | None) -> Finding | Resolution
     )
     if (figures(route.within(HOUR)).token_hit_rate or 0) >= target:
         summary += " It is recovering: the last hour met the target, and the 7-day figure lags."
-    return Finding(summary, loss.since, loss.usd_per_day, _cost(route, alert, over_plan), rate, target)
+    return Breach(summary, loss.since, loss.usd_per_day, _cost(route, alert, over_plan), rate, target)
 
 
 def _has_evidence(route: RouteView, calls: int) -> bool:
