@@ -398,3 +398,21 @@ def test_earlier_turns_that_the_provider_holds_are_not_called_a_change():
 def test_whole_requests_that_should_have_hit_ask_for_the_region():
     first, second = (billed([sent]) for sent in sparse([60]))
     assert diagnosed(first + second).needs[0] == "region"
+
+
+def test_a_clock_in_unmarked_calls_that_are_hours_apart_loses_nothing():
+    traffic = App(words=6, calls=4).clock(fixed=False)
+    assert (
+        diagnosed(billed((300 * at, sent | {"system": sent["system"][0]["text"]}) for at, sent in traffic)).causes == []
+    )
+
+
+def test_questions_appended_to_documents_of_several_lengths_get_a_block_of_their_own():
+    def make(n):
+        document = prose(n // 4, 100 + 70 * (n // 4))
+        return request(CLAUDE, "Read.", [f"{document}\nQuestion {n}?"], mark_system=False, mark_last=True)
+
+    def advice(calls):
+        return diagnosed(billed(App(calls=calls).each_call(make))).what_if[0].detail
+
+    assert advice(12).startswith("Send what is added at the end") and advice(4).startswith("Move what changes")

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 from pytest import approx
 
-from cachemeter.diagnosis.sharing import cache_uses, reads_from
+from cachemeter.diagnosis.sharing import cache_uses, reads_from, write_the_same
 from cachemeter.times import format_time
 from tests.diagnosis.faults import CLAUDE, App, prose, request, text
 from tests.diagnosis.priced import START, call, priced
@@ -84,9 +84,14 @@ def test_routes_that_each_repeat_one_document_can_each_mend_their_own_clock(app)
     assert diagnosis(app, "a")["shared_with"] == []
 
 
+def test_routes_that_each_send_versions_of_one_text_are_diagnosed_alone(app):
+    app.ingest(clocked_pair(of_one_size))
+    assert diagnosis(app, "a")["shared_with"] == []
+
+
 def test_documents_of_one_size_are_not_the_same_documents(app):
     numbers = count()
-    app.ingest(clocked_pair(lambda _: of_one_size(next(numbers))))
+    app.ingest(clocked_pair(lambda _: of_many_sizes(0).replace("refund", f"code{next(numbers):02}")))
     assert diagnosis(app, "a")["shared_with"] == []
 
 
@@ -151,3 +156,10 @@ def test_a_small_share_of_a_routes_writes_does_not_join_two_routes():
 def test_a_route_that_sent_the_head_itself_did_not_need_anothers_entry():
     reader = uses(call(0, 9000, 0, {"head": 1, "one": 1}), call(20, 3000, 5000, {"head": 1, "two": 1}))
     assert not reads_from(reader, uses(call(9, 5000, blocks={"head": 1})))
+
+
+def test_routes_that_write_the_very_same_prompts_have_no_difference_to_mend():
+    def writes(head):
+        return uses(*(call(9 * n, 5000, blocks={head: 40, f"doc {n}": 20_000}) for n in range(3)))
+
+    assert write_the_same(writes("a"), writes("b")) and not write_the_same(writes("a"), writes("a"))

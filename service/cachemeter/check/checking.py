@@ -14,7 +14,7 @@ from cachemeter.check.report import CheckFinding, CheckReport, RequestForecast
 from cachemeter.check.requests import CheckedRequest
 from cachemeter.diagnosis import advice
 from cachemeter.diagnosis.advice import line_words, rounded
-from cachemeter.diagnosis.findings import Examination, Finding, examine
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, examine
 from cachemeter.diagnosis.fixes import fixes_for
 from cachemeter.diagnosis.observations import SIZE_ERROR, UnpackedCall
 from cachemeter.diagnosis.report import CauseName
@@ -72,7 +72,7 @@ def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport
     return CheckReport(rows, reported, notes)
 
 
-def _may_repeat_by_chance(finding: Finding, examination: Examination) -> bool:
+def _may_repeat_by_chance(finding: CacheFinding, examination: ExaminedCalls) -> bool:
     """Among many requests, some questions or retrieved passages are bound to come twice."""
     miss = finding.misses[-1]
     depth = miss.edit.start if miss.edit else miss.node.depth - 1 if miss.node else -1
@@ -84,7 +84,7 @@ def _may_repeat_by_chance(finding: Finding, examination: Examination) -> bool:
     )
 
 
-def _pays_to_fix(finding: Finding, examination: Examination, billed: Figures) -> bool:
+def _pays_to_fix(finding: CacheFinding, examination: ExaminedCalls, billed: Figures) -> bool:
     changes = priced_fixes(fixes_for(finding, examination), examination, billed)
     return any(change.gain_tokens >= WORTH_FIXING * billed.effective_tokens for change in changes)
 
@@ -133,7 +133,11 @@ def _refusals(requests: Sequence[CheckedRequest]) -> Iterator[CheckFinding]:
 
 
 def _described(
-    finding: Finding, examination: Examination, requests: Sequence[CheckedRequest], examined: list[int], show: bool
+    finding: CacheFinding,
+    examination: ExaminedCalls,
+    requests: Sequence[CheckedRequest],
+    examined: list[int],
+    show: bool,
 ) -> CheckFinding:
     """`examined` gives the place in `requests` of each observation."""
     miss = finding.misses[0]
@@ -203,7 +207,7 @@ def _markers_that_do_nothing(requests: Sequence[CheckedRequest], lookups: Sequen
         )
 
 
-def _notes(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup], examination: Examination) -> Iterator[str]:
+def _notes(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup], examination: ExaminedCalls) -> Iterator[str]:
     if len(requests) == 1:
         yield "One request shows only its markers. Give two or more, to see whether what repeats would be read."
     sizes = [(lookup, _marked_tokens(lookup)) for lookup in lookups]

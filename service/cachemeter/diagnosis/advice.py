@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cachemeter.diagnosis.findings import Finding
+from cachemeter.diagnosis.findings import CacheFinding
 from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import CauseName, Evidence, How, WhatIf
 from cachemeter.economics.rates import break_even_hit_rate
@@ -42,7 +42,7 @@ WOULD_TELL: dict[Evidence, str] = {
 }
 
 
-def predicate(finding: Finding, example: ObservedCall) -> str:
+def predicate(finding: CacheFinding, example: ObservedCall) -> str:
     """What is true of the finding's tokens. It follows a subject such as "40% of the missed tokens"."""
     rules, block = example.call.rates.cache, finding.block
     behind = f"about {rounded(finding.tokens / finding.requests):,} stable tokens"
@@ -62,7 +62,7 @@ def predicate(finding: Finding, example: ObservedCall) -> str:
     return _PREDICATES[finding.cause].format(minimum=rules.min_tokens, lookback=rules.lookback)
 
 
-def remark(finding: Finding, example: ObservedCall) -> str:
+def remark(finding: CacheFinding, example: ObservedCall) -> str:
     """What to do about a finding for which no change is priced."""
     if finding.needs == "prefix" and not example.call.timed:
         return f"{WOULD_TELL['prefix']} {WOULD_TELL['timestamp']}"

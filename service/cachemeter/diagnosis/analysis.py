@@ -5,7 +5,7 @@ from functools import cache
 
 from cachemeter.diagnosis import advice
 from cachemeter.diagnosis.doubts import MATERIAL, Doubt, doubts
-from cachemeter.diagnosis.findings import Examination, Finding, examine
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, examine
 from cachemeter.diagnosis.observations import UnpackedCall, missed, prompt_tokens
 from cachemeter.diagnosis.report import Cause, Diagnosis, FirstToken, Times, WhatIf
 from cachemeter.diagnosis.what_if import what_ifs
@@ -82,7 +82,7 @@ def _records(
     return sorted(records, key=lambda each: (each.call.at, each.call.read, prompt_tokens(each.call)))
 
 
-def _causes(examination: Examination, what_if: Sequence[WhatIf], actual: Figures) -> list[Cause]:
+def _causes(examination: ExaminedCalls, what_if: Sequence[WhatIf], actual: Figures) -> list[Cause]:
     total, causes = sum(finding.tokens for finding in examination.findings), []
     cured = {change.cause for change in what_if if change.gain > 0 and change.change != "off"}
     for each in examination.findings:
@@ -108,7 +108,7 @@ def _causes(examination: Examination, what_if: Sequence[WhatIf], actual: Figures
     return causes
 
 
-def _replaced(release: str, examination: Examination) -> str:
+def _replaced(release: str, examination: ExaminedCalls) -> str:
     releases = [each.call.release for each in reversed(examination.observations) if each.own]
     since = releases.index(release)
     if since < GONE_FOR * len(releases):
@@ -117,7 +117,7 @@ def _replaced(release: str, examination: Examination) -> str:
 
 
 def _summary(
-    examination: Examination,
+    examination: ExaminedCalls,
     causes: Sequence[Cause],
     what_if: Sequence[WhatIf],
     open_questions: Sequence[Doubt],
@@ -143,7 +143,7 @@ def _summary(
     return " ".join(dict.fromkeys(sentences))
 
 
-def _is_a_fault(finding: Finding, examination: Examination, actual: Figures) -> bool:
+def _is_a_fault(finding: CacheFinding, examination: ExaminedCalls, actual: Figures) -> bool:
     """Some tokens are always used only once. That is a fault where a call pays a premium to write little else."""
     if finding.cause == "single_use":
         calls = [(miss.tokens, examination.observations[miss.index]) for miss in finding.misses]

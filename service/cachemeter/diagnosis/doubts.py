@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cachemeter.diagnosis.advice import WOULD_TELL
-from cachemeter.diagnosis.findings import Examination, Finding
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls
 from cachemeter.diagnosis.observations import prompt_tokens
 from cachemeter.diagnosis.report import Evidence
 from cachemeter.diagnosis.what_if import MIN_WRITES
@@ -23,7 +23,7 @@ class Doubt(NamedTuple):
     words: str
 
 
-def doubts(calls: Sequence[PricedCall], examination: Examination, actual: Figures) -> Iterator[Doubt]:
+def doubts(calls: Sequence[PricedCall], examination: ExaminedCalls, actual: Figures) -> Iterator[Doubt]:
     for finding in examination.findings:
         if finding.tokens >= MATERIAL * actual.effective_tokens:
             if finding.needs:
@@ -35,7 +35,7 @@ def doubts(calls: Sequence[PricedCall], examination: Examination, actual: Figure
         yield Doubt("calls", WOULD_TELL["calls"])
 
 
-def _lookalikes(finding: Finding, examination: Examination) -> Iterator[Doubt]:
+def _lookalikes(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Doubt]:
     """A block that is new on every call, yet always of one size, probably has one changing value inside."""
     blocks = []
     for miss in finding.misses:
@@ -55,7 +55,7 @@ def _lookalikes(finding: Finding, examination: Examination) -> Iterator[Doubt]:
         )
 
 
-def _unseen(calls: Sequence[PricedCall], examination: Examination, actual: Figures) -> Iterator[Doubt]:
+def _unseen(calls: Sequence[PricedCall], examination: ExaminedCalls, actual: Figures) -> Iterator[Doubt]:
     """Tokens that no fingerprint describes and that were not offered to the cache may repeat, or may not."""
     unlisted = {id(each.call): each.lookup.layout.unlisted for each in examination.observations if each.counts}
     unseen = []

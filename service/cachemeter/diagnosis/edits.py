@@ -1,4 +1,4 @@
-"""Finding where a prompt differs from an earlier one that it otherwise repeats."""
+"""CacheFinding where a prompt differs from an earlier one that it otherwise repeats."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, count

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Finding:
+class CacheFinding:
     """The misses that have one cause in one place."""
 
     cause: CauseName
@@ -69,27 +69,27 @@ class Finding:
 
 
 @dataclass
-class Examination:
+class ExaminedCalls:
     """What a replay found. The first three lists have an item for each call that the model could follow."""
 
     observations: list[ObservedCall]
     paths: list[TreePath]
     outcomes: list[Outcome]
-    findings: list[Finding]  # the largest first
-    findings_of_readers: list[Finding]  # the edits that keep other routes from reading this one's entries
+    findings: list[CacheFinding]  # the largest first
+    findings_of_readers: list[CacheFinding]  # the edits that keep other routes from reading this one's entries
 
     @cached_property
     def _has_several_releases(self) -> bool:
         return len({each.call.release for each in self.observations if each.own}) > 1
 
-    def release_of(self, finding: Finding) -> str | None:
+    def release_of(self, finding: CacheFinding) -> str | None:
         """The release that nearly all of a finding's tokens belong to, where the route has others."""
         tokens: Counter[str | None] = Counter()
         for miss in finding.misses if self._has_several_releases else ():
             tokens[self.observations[miss.index].call.release] += miss.tokens
         return next((release for release, count in tokens.items() if count >= 0.9 * finding.tokens), None)
 
-    def is_occasional(self, finding: Finding) -> bool:
+    def is_occasional(self, finding: CacheFinding) -> bool:
         """A history must be cut some time. That is no fault if several turns then read what the cut wrote."""
         descendants = set(finding.edits)
         for index, path in enumerate(self.paths if finding.in_history else ()):
@@ -100,7 +100,7 @@ class Examination:
 
 def examine(
     records: Sequence[UnpackedCall], now: float | None, check_deadline: Callable[[], None] = lambda: None
-) -> Examination:
+) -> ExaminedCalls:
     check_deadline()
     observations = observe(records)
     check_deadline()
@@ -115,10 +115,10 @@ def examine(
             own += outcome.misses
         elif observation.in_window:
             of_readers += [miss for miss in outcome.misses if miss.edit and observations[miss.edit.earlier].own]
-    return Examination(observations, paths, outcomes, _findings(own, paths), _findings(of_readers, paths))
+    return ExaminedCalls(observations, paths, outcomes, _findings(own, paths), _findings(of_readers, paths))
 
 
-def _findings(misses: Iterable[Miss], paths: Sequence[TreePath]) -> list[Finding]:
+def _findings(misses: Iterable[Miss], paths: Sequence[TreePath]) -> list[CacheFinding]:
     findings = _merge_moving(_grouped((miss.cause, miss.block, [miss]) for miss in misses))
     findings = _grouped(
         ("first_use", None, each.misses) if _is_a_variant(each, paths) else (each.cause, each.block, each.misses)
@@ -135,18 +135,18 @@ def commonest(weighted: Iterable[tuple[T, float]]) -> T | None:
     return max(weights, key=weights.__getitem__, default=None)
 
 
-def _grouped(rows: Iterable[tuple[CauseName, str | None, list[Miss]]]) -> list[Finding]:
+def _grouped(rows: Iterable[tuple[CauseName, str | None, list[Miss]]]) -> list[CacheFinding]:
     groups: defaultdict[tuple[CauseName, str | None], list[Miss]] = defaultdict(list)
     for cause, block, misses in rows:
         groups[cause, block] += misses
-    findings = [Finding(cause, block, misses) for (cause, block), misses in groups.items()]
+    findings = [CacheFinding(cause, block, misses) for (cause, block), misses in groups.items()]
     return sorted(findings, key=lambda finding: -finding.tokens)
 
 
-def _merge_moving(findings: list[Finding]) -> list[Finding]:
+def _merge_moving(findings: list[CacheFinding]) -> list[CacheFinding]:
     """A fault that moves along the messages, or among the tools, is one finding, named for that list."""
 
-    def list_of(finding: Finding) -> str | None:
+    def list_of(finding: CacheFinding) -> str | None:
         field = (finding.block or "").partition("[")[0]
         return field if field in ("tools", "messages", "input", "contents") else None
 
@@ -154,14 +154,14 @@ def _merge_moving(findings: list[Finding]) -> list[Finding]:
     for finding in findings:
         calls[finding.cause, list_of(finding)] += finding.requests
 
-    def block(finding: Finding) -> str | None:
+    def block(finding: CacheFinding) -> str | None:
         field = list_of(finding)
         return field if field and 2 * finding.requests <= calls[finding.cause, field] else finding.block
 
     return _grouped((finding.cause, block(finding), finding.misses) for finding in findings)
 
 
-def _is_a_variant(finding: Finding, paths: Sequence[TreePath]) -> bool:
+def _is_a_variant(finding: CacheFinding, paths: Sequence[TreePath]) -> bool:
     """A deploy, or the arms of a test, make new entries once, and later conversations share them."""
     if finding.cause not in ("prefix_changed", "setting_changed", "unmarked") or finding.requests > MAX_VARIANTS:
         return False

@@ -20,21 +20,24 @@ class CacheUse(NamedTuple):
     hashes: bytes
     marked: bytes  # those up to its last marker
     largest: int | None  # the hash of the largest of those blocks
+    pieces: frozenset[int]  # the hashes of its pieces, or else its own
 
 
 def cache_uses(calls: Sequence[PricedCall]) -> list[CacheUse]:
     uses = []
     for call in calls:
         if (call.read or call.write) and not call.rates.automatic:
-            hashes, marked, largest = b"", b"", None
+            hashes, marked, largest, pieces = b"", b"", None, frozenset[int]()
             if call.prefix:
                 found = unpack(call.prefix)
                 end = found.markers[-1].block + 1 if found.markers and found.automatic_marker is None else None
                 start = len(found.kinds) - len(found.kinds.lstrip(bytes([BlockKind.IGNORED])))
                 hashes, marked = found.hashes[start:].tobytes(), found.hashes[start:end].tobytes()
                 if any(sizes := found.sizes[:end]):
-                    largest = found.hashes[sizes.index(max(sizes))]
-            uses.append(CacheUse(call, hashes, marked, largest))
+                    block = sizes.index(max(sizes))
+                    largest = found.hashes[block]
+                    pieces = frozenset(found.pieces[block].hashes if block in found.pieces else [largest])
+            uses.append(CacheUse(call, hashes, marked, largest, pieces))
     return uses
 
 
@@ -77,16 +80,16 @@ def unread_writes(uses: Sequence[CacheUse]) -> list[PricedCall]:
 
 
 def one_off_writes(uses: Sequence[CacheUse]) -> list[CacheUse]:
-    """The calls that wrote a document which no other one of these sent."""
-    times_sent = Counter(use.largest for use in uses)
-    return [use for use in uses if use.call.write and use.largest is not None and times_sent[use.largest] == 1]
+    """The calls that wrote a document, most of which no other one of these sent."""
+    times_sent = Counter(piece for use in uses for piece in use.pieces)
+    return [use for use in uses if use.call.write and 2 * sum(times_sent[p] == 1 for p in use.pieces) > len(use.pieces)]
 
 
 def write_the_same(ours: Sequence[CacheUse], theirs: Sequence[CacheUse]) -> bool:
-    """Whether two routes each write the same documents once."""
-    their_documents = {use.largest for use in one_off_writes(theirs)}
-    twice = sum(use.call.write for use in one_off_writes(ours) if use.largest in their_documents)
-    return twice > MIN_SHARE * sum(use.call.write for use in ours)
+    """Whether two routes each write the same documents once, behind something that differs."""
+    their_prefixes = {use.largest: use.marked for use in one_off_writes(theirs)}
+    twice = [use for use in one_off_writes(ours) if their_prefixes.get(use.largest, use.marked) != use.marked]
+    return sum(use.call.write for use in twice) > MIN_SHARE * sum(use.call.write for use in ours)
 
 
 def foreign_reads(uses: Sequence[CacheUse]) -> list[CacheUse]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cachemeter.cache.replay import Caches, cost
 from cachemeter.cache.tree import Lookup, Node, TreePath, place
-from cachemeter.diagnosis.findings import Examination
+from cachemeter.diagnosis.findings import ExaminedCalls
 from cachemeter.diagnosis.fixes import fixes_for
 from cachemeter.diagnosis.fixes.fix import Fix
 from cachemeter.diagnosis.report import WhatIf
@@ -30,7 +30,7 @@ class _Cost(NamedTuple):
 
 
 def what_ifs(
-    examination: Examination, actual: Figures, now: float | None, check_deadline: Callable[[], None]
+    examination: ExaminedCalls, actual: Figures, now: float | None, check_deadline: Callable[[], None]
 ) -> list[WhatIf]:
     """The best first. `off` and `ttl` are listed even where they would lose, since people ask about them."""
     replays = _Replays(examination, actual, check_deadline)
@@ -49,7 +49,7 @@ def what_ifs(
     return sorted([*best.values(), *replays.off(now), *replays.lifetimes(expires)], key=lambda change: -change.gain)
 
 
-def priced_fixes(fixes: Sequence[Fix], examination: Examination, actual: Figures) -> Iterator[WhatIf]:
+def priced_fixes(fixes: Sequence[Fix], examination: ExaminedCalls, actual: Figures) -> Iterator[WhatIf]:
     return map(_Replays(examination, actual, lambda: None).of_fix, fixes)
 
 
@@ -67,7 +67,7 @@ def _staggered(lookups: Sequence[Lookup]) -> list[Lookup]:
 class _Replays:
     """Replays of the examined calls, each with one change."""
 
-    def __init__(self, examination: Examination, actual: Figures, check_deadline: Callable[[], None]) -> None:
+    def __init__(self, examination: ExaminedCalls, actual: Figures, check_deadline: Callable[[], None]) -> None:
         self._examination, self._actual, self._check_deadline = examination, actual, check_deadline
         self._observations, self._paths = examination.observations, examination.paths
         self._own = [observation for observation in self._observations if observation.counts]

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from cachemeter.diagnosis.findings import Examination, Finding
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls
 from cachemeter.diagnosis.fixes import markers, prompts, traffic
 from cachemeter.diagnosis.fixes.fix import Fix
 from cachemeter.diagnosis.report import CauseName
 
-_PROPOSERS: dict[CauseName, list[Callable[[Finding, Examination], Iterator[Fix]]]] = {
+_PROPOSERS: dict[CauseName, list[Callable[[CacheFinding, ExaminedCalls], Iterator[Fix]]]] = {
     "prefix_changed": [prompts.for_an_edit, markers.for_wasted_writes],
     "setting_changed": [prompts.for_an_edit],
     "too_short": [prompts.for_a_short_prefix],
@@ -21,6 +21,6 @@ _PROPOSERS: dict[CauseName, list[Callable[[Finding, Examination], Iterator[Fix]]
 }
 
 
-def fixes_for(finding: Finding, examination: Examination) -> list[Fix]:
+def fixes_for(finding: CacheFinding, examination: ExaminedCalls) -> list[Fix]:
     """The likeliest first."""
     return [fix for propose in _PROPOSERS.get(finding.cause, ()) for fix in propose(finding, examination)]

@@ -12,7 +12,7 @@ from cachemeter.cache.layout import Breakpoint, Layout
 from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import rounded
 from cachemeter.diagnosis.causes import Miss
-from cachemeter.diagnosis.findings import Examination, Finding, commonest
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, commonest
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.observations import ObservedCall
 
@@ -27,7 +27,7 @@ class Position(NamedTuple):
     depth: Callable[[ObservedCall], int | None]
 
 
-def for_a_missing_marker(finding: Finding, examination: Examination) -> Iterator[Fix]:
+def for_a_missing_marker(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
     """A marker goes on a block that many calls share, or near the end of a conversation, or on both."""
     misses = [miss for each in examination.findings if each.cause == "unmarked" for miss in each.misses]
     before_messages: Counter[str] = Counter()
@@ -60,7 +60,7 @@ def for_a_missing_marker(finding: Finding, examination: Examination) -> Iterator
             yield Fix("move_breakpoint", "unmarked", detail, marked(positions, examination, as_the_last=True))
 
 
-def for_large_one_offs(finding: Finding, examination: Examination) -> Iterator[Fix]:
+def for_large_one_offs(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
     """Prompts that nothing reads can be told beforehand if they are far larger than any new prompt that is read."""
     wasted = {
         miss.index for miss in finding.misses if 2 * miss.tokens > examination.observations[miss.index].call.write
@@ -81,7 +81,7 @@ def for_large_one_offs(finding: Finding, examination: Examination) -> Iterator[F
         yield Fix("move_breakpoint", finding.cause, detail, relaid(edit_layout))
 
 
-def for_wasted_writes(finding: Finding, examination: Examination) -> Iterator[Fix]:
+def for_wasted_writes(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
     """Mark no more than the head that the calls which wasted their writes had in common with others."""
     heads = []
     for miss in finding.misses:
@@ -112,7 +112,7 @@ def for_wasted_writes(finding: Finding, examination: Examination) -> Iterator[Fi
     yield Fix("move_breakpoint", finding.cause, detail, marked([position], examination, as_the_last=True))
 
 
-def for_an_ignored_marker(finding: Finding, examination: Examination) -> Iterator[Fix]:
+def for_an_ignored_marker(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
     def rewrite(index: int, lookup: Lookup) -> Lookup:
         return replace(lookup, min_tokens=examination.observations[index].min_tokens)
 
@@ -121,7 +121,7 @@ def for_an_ignored_marker(finding: Finding, examination: Examination) -> Iterato
     )
 
 
-def for_a_long_turn(finding: Finding, examination: Examination) -> Iterator[Fix]:
+def for_a_long_turn(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
     entries = {miss.index: miss.node for miss in finding.misses if miss.node}
 
     def edit_layout(index: int, layout: Layout) -> Layout:
@@ -147,7 +147,7 @@ def behind_block(name: str, pieces: int | None = None) -> Position:
     return Position(name, depth)
 
 
-def _behind_shared_part(block: str, misses: list[Miss], examination: Examination) -> Position:
+def _behind_shared_part(block: str, misses: list[Miss], examination: ExaminedCalls) -> Position:
     """Where the calls part ways inside a text, behind as much of it as nearly all of them share."""
     shared: list[
         Sequence[int] | None
@@ -174,7 +174,7 @@ def before_the_end(parts: int) -> Position:
     return Position(words, lambda each: len(each.lookup.layout.hashes) - parts)
 
 
-def marked(positions: Iterable[Position], examination: Examination, as_the_last: bool = False) -> Rewrite:
+def marked(positions: Iterable[Position], examination: ExaminedCalls, as_the_last: bool = False) -> Rewrite:
     def rewrite(index: int, lookup: Lookup) -> Lookup:
         observation, layout = examination.observations[index], lookup.layout
         depths = [depth for position in positions if (depth := position.depth(observation)) and depth > 0]

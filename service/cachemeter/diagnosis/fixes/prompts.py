@@ -12,7 +12,7 @@ from cachemeter.cache.reading import Reading
 from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import line_words, rounded
 from cachemeter.diagnosis.edits import Edit, changed_setting, runs_of
-from cachemeter.diagnosis.findings import Examination, Finding, commonest
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, commonest
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.fixes.markers import before_the_end, behind_block, marked
 from cachemeter.diagnosis.observations import ObservedCall
@@ -25,7 +25,7 @@ MAX_PLACES = 3  # that one fix names
 _CUT_TEXT = re.compile(b".%c+" % LATER_PIECE, re.DOTALL)  # matches the kinds of its parts
 
 
-def for_an_edit(finding: Finding, examination: Examination) -> Iterator[Fix]:
+def for_an_edit(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
     """The change that undoes the edits, joined to any other without which it would be worthless."""
     if not finding.edits or examination.is_occasional(finding):
         return
@@ -58,7 +58,7 @@ def for_an_edit(finding: Finding, examination: Examination) -> Iterator[Fix]:
 
 
 def _undoing(
-    finding: Finding, examination: Examination, edit: Edit, example: ObservedCall
+    finding: CacheFinding, examination: ExaminedCalls, edit: Edit, example: ObservedCall
 ) -> tuple[Change, str, Rewrite]:
     """`edit` is one of the finding's, and `example` the call that has it."""
     block, edits = finding.block, finding.edits
@@ -95,7 +95,7 @@ def _behind(example: ObservedCall) -> str:
     return "to the end of the prompt" if example.call.rates.automatic else "behind the cache breakpoint"
 
 
-def _setting_that_varies_too(finding: Finding, examination: Examination) -> str | None:
+def _setting_that_varies_too(finding: CacheFinding, examination: ExaminedCalls) -> str | None:
     """Only one that stands in front of something that is cached matters."""
     changed = []
     for index, edit in finding.edits.items():
@@ -112,7 +112,7 @@ def _one_after_another(first: Rewrite, second: Rewrite) -> Rewrite:
     return lambda index, lookup: second(index, first(index, lookup))
 
 
-def _changing_places(example: ObservedCall, versions: set[int], finding: Finding | None = None) -> str:
+def _changing_places(example: ObservedCall, versions: set[int], finding: CacheFinding | None = None) -> str:
     """A finding knows the first place better than one example does."""
 
     def words(block: str | None, lines: tuple[int, int] | None) -> str:
@@ -126,7 +126,7 @@ def _changing_places(example: ObservedCall, versions: set[int], finding: Finding
     return " and ".join(dict.fromkeys(places))
 
 
-def _moving_behind(versions: set[int], examination: Examination) -> Rewrite:
+def _moving_behind(versions: set[int], examination: ExaminedCalls) -> Rewrite:
     def edit_layout(index: int, layout: Layout) -> Layout:
         reading = examination.observations[index].reading
         if reading is None:
@@ -167,7 +167,7 @@ def _with_repetitive_texts_whole(layout: Layout) -> Layout:
     return layout
 
 
-def _in_turns(edits: dict[int, Edit], examination: Examination) -> Callable[[int, Layout], Layout]:
+def _in_turns(edits: dict[int, Edit], examination: ExaminedCalls) -> Callable[[int, Layout], Layout]:
     """Makes each text end with the piece that the next turn has there, so that the next turn extends it."""
     next_turns = {edit.earlier: (index, edit) for index, edit in edits.items()}
 
@@ -200,7 +200,7 @@ def _sorted(layout: Layout, versions: set[int]) -> Layout:
     return replace(layout, hashes=hashes, sizes=sizes)
 
 
-def _with_the_same_tools(finding: Finding, examination: Examination) -> Callable[[int, Layout], Layout]:
+def _with_the_same_tools(finding: CacheFinding, examination: ExaminedCalls) -> Callable[[int, Layout], Layout]:
     """Tools that come and go must all be sent, so the prompt may grow."""
 
     def tools(layout: Layout) -> slice:
@@ -223,7 +223,7 @@ def _with_the_same_tools(finding: Finding, examination: Examination) -> Callable
 class _TrimmedInSteps:
     """Undoes each change of the history, by taking the history of the call before, until it is time for a step."""
 
-    def __init__(self, finding: Finding, examination: Examination) -> None:
+    def __init__(self, finding: CacheFinding, examination: ExaminedCalls) -> None:
         self._edits, self._examination = finding.edits, examination
         self._turns_since_step: dict[int, int] = {}
         self._rewritten: dict[int, tuple[Layout, int]] = {}  # the new layout, and where it begins to differ
@@ -247,7 +247,7 @@ class _TrimmedInSteps:
         return self._rewritten[index][0]
 
 
-def for_a_short_prefix(finding: Finding, examination: Examination) -> Iterator[Fix]:
+def for_a_short_prefix(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
     short = [miss for each in examination.findings if each.cause == "too_short" for miss in each.misses]
     example = examination.observations[short[0].index]
     minimum, shortest = example.call.rates.cache.min_tokens, min(miss.node.tokens for miss in short if miss.node)
