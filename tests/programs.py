@@ -162,6 +162,10 @@ class PostgreSQL:
         """A copy of a template, which is much quicker than running the migrations."""
         return self.new_database(f"TEMPLATE {self._template}")
 
+    def discard(self, url):
+        """Files that are removed before they reach the disk cost little. Thousands of them at the end take minutes."""
+        execute(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     @cached_property
     def _template(self):
         url = self.new_database()
@@ -192,6 +196,10 @@ class Citus(PostgreSQL):
 
     migrated_database = new_database  # a cluster cannot be copied, so the service migrates it
 
+    def discard(self, url):
+        for node in (super(), *self.workers):
+            node.discard(url)
+
     def remove(self):
         for node in (super(), *self.workers):
             node.remove()
@@ -209,6 +217,9 @@ class Schemas:
         return f"{self._url}{'&' if '?' in self._url else '?'}options=-csearch_path%3D{schema}"
 
     migrated_database = new_database  # a schema cannot be copied, so the service migrates it
+
+    def discard(self, url):
+        """The schemas all go in `remove`."""
 
     def remove(self):
         for schema in self._made:

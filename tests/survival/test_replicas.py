@@ -27,7 +27,8 @@ def shared_url(request, postgresql):
     port, config = free_port(), postgresql.folder / "pgbouncer.ini"
     config.write_text(
         f"[databases]\n* = host=127.0.0.1 port={postgresql.port} user=postgres\n[pgbouncer]\npool_mode = transaction\n"
-        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nauth_type = any\nunix_socket_dir =\ndefault_pool_size = 4\n"
+        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nauth_type = any\nunix_socket_dir =\ndefault_pool_size = 8\n"
+        "log_connections = 0\nlog_disconnections = 0\n"  # its log is a pipe, and it would stop once that is full
     )
     with running(find("pgbouncer"), config, stderr=-1, **UNPRIVILEGED) as bouncer:
         assert any(b"process up" in line for line in bouncer.stderr)
@@ -43,6 +44,10 @@ def test_three_replicas_act_as_one_and_carry_on_for_each_other(serve, shared_url
     def config(number):
         return f'evaluate_every = "300ms"\n[[notify]]\nkind = "webhook"\nurl = "{receiver.url}/{number}"'
 
+    def all_delivered(count):
+        """A delivery that is not yet recorded is rightly made again if its replica is killed or starved."""
+        return query(shared_url, "SELECT state FROM deliveries") == [("delivered",)] * count
+
     replicas = [serve(config(n), wait=False, database_url=shared_url) for n in range(3)]
     for replica in replicas:
         replica.wait()
@@ -55,7 +60,7 @@ def test_three_replicas_act_as_one_and_carry_on_for_each_other(serve, shared_url
         replies = list(pool.map(lambda r: r.http.post("/v1/usage", json=same[:: (-1) ** r.port]).json(), replicas))
     assert sorted(reply["accepted"] for reply in replies) == [0, 0, 2100]
 
-    until(lambda: receiver.taken)
+    until(lambda: all_delivered(1))
     scrapes = [samples(replica.http.get("/metrics").text) for replica in replicas]
     for gauge in ("cachemeter_window_requests", "cachemeter_net_saving_usd", "cachemeter_alert_firing"):
         assert scrapes[0][gauge] == scrapes[1][gauge] == scrapes[2][gauge]
@@ -66,7 +71,7 @@ def test_three_replicas_act_as_one_and_carry_on_for_each_other(serve, shared_url
     replicas.pop(int(receiver.attempts[1].path[1:])).kill()  # in mid-delivery
     until(lambda: len(receiver.taken) == 2)
 
-    until(lambda: query(shared_url, "SELECT count(*) FROM deliveries WHERE state = 'pending'") == [(0,)])
+    until(lambda: all_delivered(2))
     replicas.pop().kill()
     replicas[0].http.post("/v1/usage", json=losing("c"))
     until(lambda: len(receiver.taken) == 3)
