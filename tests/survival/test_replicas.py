@@ -42,7 +42,9 @@ def losing(route):
 @pytest.mark.parametrize("shared_url", ["pgbouncer"], indirect=True)  # the stricter of the two
 def test_three_replicas_act_as_one_and_carry_on_for_each_other(serve, shared_url, receiver):
     def config(number):
-        return f'evaluate_every = "300ms"\n[[notify]]\nkind = "webhook"\nurl = "{receiver.url}/{number}"'
+        """A notice's link shows who sent it. The address is the same for all, as a new one is told afresh."""
+        channel = f'[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"'
+        return f'evaluate_every = "300ms"\npublic_url = "http://replica/{number}"\n{channel}'
 
     def all_delivered(count):
         """A delivery that is not yet recorded is rightly made again if its replica is killed or starved."""
@@ -68,7 +70,7 @@ def test_three_replicas_act_as_one_and_carry_on_for_each_other(serve, shared_url
     receiver.answers = [HANG]
     replicas[0].http.post("/v1/usage", json=losing("b"))
     until(lambda: len(receiver.attempts) == 2)
-    replicas.pop(int(receiver.attempts[1].path[1:])).kill()  # in mid-delivery
+    replicas.pop(int(receiver.attempts[1].json["externalURL"].strip("/")[-1])).kill()  # in mid-delivery
     until(lambda: len(receiver.taken) == 2)
 
     until(lambda: all_delivered(2))
