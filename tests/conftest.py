@@ -30,8 +30,11 @@ def postgresql():
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
     if request.param == "sqlite":
-        return migrated_sqlite(tmp_path / "cachemeter.db")
-    return request.getfixturevalue("postgresql").migrated_database()
+        yield migrated_sqlite(tmp_path / "cachemeter.db")
+        return
+    postgresql = request.getfixturevalue("postgresql")
+    yield (url := postgresql.migrated_database())
+    postgresql.discard(url)
 
 
 @pytest.fixture
