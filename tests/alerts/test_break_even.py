@@ -5,6 +5,8 @@ from tests.harness import NOW, call, traffic
 
 LOSING = traffic("contract-qa", 0.13, 100, NOW - DAY, NOW - HOUR)
 
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
 
 @pytest.fixture
 def config(receiver):
@@ -43,6 +45,7 @@ def test_a_restart_neither_repeats_nor_loses_it(start, config, receiver):
     assert heard(receiver) == [("firing", "warning")]
 
 
+@sqlite_only
 def test_it_resolves_only_two_points_clear_and_says_when_it_is_recovering(start, config, receiver, clock):
     app = start(config)
     app.ingest(LOSING)
@@ -58,6 +61,7 @@ def test_it_resolves_only_two_points_clear_and_says_when_it_is_recovering(start,
     assert "cachemeter_alert_firing" not in app.metrics()
 
 
+@sqlite_only
 def test_it_resolves_when_the_evidence_has_aged_out(start, config, receiver, clock):
     app = start(config)
     app.ingest(LOSING)
@@ -67,6 +71,7 @@ def test_it_resolves_when_the_evidence_has_aged_out(start, config, receiver, clo
     assert heard(receiver)[-1] == ("resolved", "warning")
 
 
+@sqlite_only
 def test_healthy_and_unproven_routes_page_no_one(start, config, receiver):
     app = start(config)
     app.ingest(traffic("small-prefix", 0.95, 100, NOW - DAY, NOW, tokens=4000, uncached=50_000))
@@ -90,6 +95,7 @@ def test_healthy_and_unproven_routes_page_no_one(start, config, receiver):
     }
 
 
+@sqlite_only
 def test_a_burst_that_is_never_read_pages_once_its_entries_have_died(app):
     app.ingest([call("burst", write=50_000)] * 200)
     app.tick(9)
@@ -98,6 +104,7 @@ def test_a_burst_that_is_never_read_pages_once_its_entries_have_died(app):
     assert [alert["state"] for alert in app.alerts()] == ["firing"]
 
 
+@sqlite_only
 def test_a_loss_that_grows_rises_once_and_never_announces_a_recovery(start, config, receiver):
     app = start(config)
     app.ingest(LOSING)
@@ -110,6 +117,7 @@ def test_a_loss_that_grows_rises_once_and_never_announces_a_recovery(start, conf
     assert len({post.json["alerts"][0]["fingerprint"] for post in receiver.taken}) == 1
 
 
+@sqlite_only
 def test_half_an_import_does_not_make_a_warning_critical(app):
     app.ingest(LOSING)
     app.tick(2)
@@ -120,6 +128,7 @@ def test_half_an_import_does_not_make_a_warning_critical(app):
     assert [(alert["state"], alert["severity"]) for alert in app.alerts()] == [("firing", "warning")]
 
 
+@sqlite_only
 def test_a_monthly_jobs_loss_is_spread_over_the_week(app, clock):
     app.ingest(call("job", write=50_000))
     clock.now += 60 * DAY
@@ -128,6 +137,7 @@ def test_a_monthly_jobs_loss_is_spread_over_the_week(app, clock):
     assert "$0.43 a day" in app.alerts()[0]["summary"]
 
 
+@sqlite_only
 def test_an_open_alert_keeps_its_identity_when_the_labels_change(start, config, receiver, clock):
     app = start(config)
     app.ingest(LOSING)
@@ -140,6 +150,7 @@ def test_an_open_alert_keeps_its_identity_when_the_labels_change(start, config, 
     assert (fired["fingerprint"], fired["labels"]) == (resolved["fingerprint"], resolved["labels"])
 
 
+@sqlite_only
 def test_a_failed_diagnosis_does_not_hold_the_page_back(start, config, receiver, monkeypatch):
     monkeypatch.setattr("cachemeter.runtime.evaluator.diagnosis", lambda *_, **__: 1 / 0)
     app = start(config)

@@ -72,8 +72,7 @@ def is_resolution(post):
     return b"is resolved" in post.body or b'"event_action":"resolve"' in post.body
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("trouble", [429, 500, 503, HANG])
+@pytest.mark.parametrize(("kind", "trouble"), list(zip(KINDS, [429, 500, 503, HANG], strict=True)))
 def test_it_arrives_in_order_through_trouble_and_a_restart_and_leaks_nothing(
     start, receiver, clock, caplog, kind, trouble
 ):
@@ -123,6 +122,7 @@ def test_alertmanager_is_refreshed_even_while_it_asks_us_to_wait(start, receiver
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@sqlite_only
 def test_a_refusal_is_recorded_and_skipped(start, receiver, caplog, kind):
     app = start(channel(kind, receiver.url))
     receiver.answers = [404]

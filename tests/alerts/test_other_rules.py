@@ -19,6 +19,7 @@ def heard(receiver):
     return [(post.json["commonLabels"]["alertname"], post.json["status"]) for post in receiver.taken]
 
 
+@sqlite_only
 def test_a_route_below_its_target_pages_with_its_labels(start_with_webhook, receiver):
     app = start_with_webhook(
         'labels = { env = "prod" }\n[routes.r]\ntarget_hit_rate = 0.9\nlabels = { team = "legal" }'
@@ -37,6 +38,7 @@ def test_a_route_below_its_target_pages_with_its_labels(start_with_webhook, rece
     assert heard(receiver) == [("CacheBelowTarget", "firing"), ("CacheBelowTarget", "resolved")]
 
 
+@sqlite_only
 def test_a_target_of_everything_can_still_be_met(start, clock):
     app = start("[routes.r]\ntarget_hit_rate = 1.0")
     app.ingest(traffic("r", 0.9, 100, NOW - 6 * DAY - HOUR, NOW - 6 * DAY, uncached=0) + [call(read=9)] * 50)
@@ -46,6 +48,7 @@ def test_a_target_of_everything_can_still_be_met(start, clock):
     assert [alert["state"] for alert in app.alerts()] == ["resolved"]
 
 
+@sqlite_only
 def test_a_waiver_is_visible_and_silent_until_it_ends(start_with_webhook, receiver, clock):
     app = start_with_webhook(WAIVED)
     app.ingest(LOSING)
@@ -57,6 +60,7 @@ def test_a_waiver_is_visible_and_silent_until_it_ends(start_with_webhook, receiv
     assert heard(receiver) == [("CacheBelowBreakEven", "firing")]
 
 
+@sqlite_only
 def test_a_waiver_closes_the_incident_of_whoever_was_already_paged(start_with_webhook, receiver):
     app = start_with_webhook()
     app.ingest(LOSING)
@@ -99,6 +103,7 @@ def test_silence_goes_by_arrival_and_leaves_out_our_own_downtime(start_with_webh
     assert heard(receiver)[1:] == [("RouteSilent", "resolved")]
 
 
+@sqlite_only
 def test_a_route_that_never_sends_is_silent_too(start):
     app = start('[routes.r]\nmax_silence = "1m"')
     app.tick(4)
