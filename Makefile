@@ -19,6 +19,7 @@ demo: $(UV) ## serve a simulated week from a throwaway database
 	$(RUN) --no-dev cachemeter demo $(ARGS)
 
 test: $(UV) ## run the tests
+	$(RUN) python -m compileall -q service client # the tests start many processes
 	$(RUN) pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: $(UV) ## check style, types and the direction of imports

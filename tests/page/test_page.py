@@ -207,6 +207,7 @@ def test_a_chart_stays_still_while_it_is_pointed_at(page, odd):
     for width in (360, 420, 900):
         page.set_viewport_size(PHONE | {"width": width})
         page.goto(f"{odd}/?route=leaky&window=5h")
+        expect(card(page, "Why tokens miss")).to_contain_text("missed in")  # the diagnosis comes last, and takes room
         chart, tops = page.get_by_role("slider", name="Hit rates"), set()
         for key in (None, "Home", "PageUp", "PageUp", "End"):
             if key:

@@ -88,7 +88,8 @@ def test_a_released_database_still_opens_whole(release, database_url, start, clo
     clock.now = pinned["now"]
     with caplog.at_level("INFO", "cachemeter"):
         app = start(pinned["config"].replace("RECEIVER", receiver.url))
-    assert "migrated the database" in caplog.text
+    assert ("migrated the database" in caplog.text) == app.service.store.migrated
+    assert app.service.store.migrated or release.name != "0.1.0"
 
     assert_answers(app, pinned)
     assert app.ingest(pinned["stored_records"])["duplicates"] == len(pinned["stored_records"])

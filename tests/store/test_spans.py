@@ -74,7 +74,7 @@ def test_deleted_spans_can_be_sent_again(app):
 def test_a_span_is_compared_only_with_the_latest_of_its_group(app, monkeypatch):
     sizes = []
     monkeypatch.setattr(spans, "merge", lambda group: sizes.append(len(group)) or [])
-    ((span,), _) = two_spans(0, int(NOW - 60) * 10**9)
+    (_, (span,)) = two_spans(0, int(NOW - 60) * 10**9)  # with no response id
     for _ in range(12):
         send(app, [[span]] * 500)
     assert max(sizes) == spans.MAX_COMPARED + 2 * 500
@@ -87,3 +87,18 @@ def test_spans_are_kept_for_a_day(app, clock):
         app.prune()
         assert bool(query(app, "SELECT 1 FROM spans")) == is_kept
     assert send(app, some_spans()).accepted == 0
+
+
+def test_spans_with_different_response_ids_are_not_compared(app, monkeypatch):
+    """A busy prompt's spans all have one size, and comparing each with the rest would take quadratic time."""
+    end_ns = int(NOW - 600) * 10**9 // SLOT_NS * SLOT_NS + SLOT_NS // 2
+    pairs = [two_spans(number, end_ns + number * 10**9) for number in range(0, 30, 3)]
+    merged, merge = [], spans.merge
+    monkeypatch.setattr(spans, "merge", lambda group: merged.append(len(group)) or merge(group))
+    for inner, _ in pairs:
+        send(app, [inner])
+    assert max(merged) == 1
+
+    for _, outer in pairs:
+        send(app, [outer])
+    assert {route: row["requests"] for route, row in app.routes().items()} == {"agent": len(pairs)}

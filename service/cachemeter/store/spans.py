@@ -1,7 +1,7 @@
 """Keeps recent spans, so that a call counts once however many of them show it, and whenever they arrive."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +12,7 @@ from cachemeter.store.database import Database
 from cachemeter.store.schema import spans
 from cachemeter.usage.call import Call, Stage
 from cachemeter.usage.clusters import sighting_of
-from cachemeter.usage.sightings import facts, merge, withdrawn
+from cachemeter.usage.sightings import facts, merge, signs_of_a_match, unidentified_group, withdrawn
 
 MAX_COMPARED = 3000  # of a group's earlier spans, the latest; without a limit, equal calls would take quadratic time
 
@@ -40,6 +40,14 @@ _of_groups = (
 _LATEST = select(*_of_groups.c[_SpansRow.__struct_fields__]).where(
     _of_groups.c.position >= _of_groups.c.last - MAX_COMPARED
 )
+_ends = (
+    select(spans.c.group, func.max(spans.c.position).label("position"))
+    .join_from(_groups, spans, spans.c.group == _groups.c.group)
+    .group_by(spans.c.group)
+    .subquery()
+)
+_EXISTING = select(_ends.c.group)
+_LAST = select(spans).join_from(_ends, spans, (spans.c.group == _ends.c.group) & (spans.c.position == _ends.c.position))
 _INSERT = inserting(spans, _SpansRow)
 
 
@@ -68,11 +76,15 @@ def revise(database: Database, requests: Sequence[Sequence[Call]], now: float, l
                 new[group := sighting_of(span).group].append(span)
                 calls_of_group[group] = its_calls
 
-        earlier, ends = _kept(database, new if look_first else ())
-        had_spans |= bool(earlier)
+        unmatched = _unmatched(database, new) if look_first and stage is Stage.SIZE else set()
+        earlier, ends = _kept(database, new.keys() - unmatched if look_first else ())
+        ends |= _ends_of(database, unmatched)
+        had_spans |= bool(ends)
         for group, its_spans in new.items():
             its_calls = calls_of_group.get(group, calls[-1])
             rows.append(_SpansRow(group, ends.get(group, 0), now, _encode(its_spans)))
+            if stage is Stage.SIZE and not all(sighting_of(span).has_response_id for span in its_spans):
+                rows.append(_SpansRow(unidentified_group(group), ends.get(group, 0), now, _encode([])))
             if group not in earlier:
                 its_calls += merge(its_spans)
                 continue
@@ -90,6 +102,24 @@ def _take(calls: list[Call], stage: Stage) -> list[Call]:
     if taken:
         calls[:] = [call for call in calls if not call.sighting or call.sighting.stage is not stage]
     return taken
+
+
+def _unmatched(database: Database, new: Mapping[int, list[Call]]) -> set[int]:
+    """The groups in which no earlier span can show the call of a new one."""
+    signs = {}
+    for group, its_spans in new.items():
+        of_each = [signs_of_a_match(span) for span in its_spans]
+        if None not in of_each:
+            signs[group] = {sign for of_one in of_each for sign in of_one or ()}
+    wanted = [_Group(sign) for sign in set().union(*signs.values())]
+    existing = {row.group for row in database.look_up(_Group, _EXISTING, wanted)}
+    return {group for group, its_signs in signs.items() if existing.isdisjoint(its_signs)}
+
+
+def _ends_of(database: Database, groups: Iterable[int]) -> dict[int, int]:
+    """The position after the spans of each known group."""
+    rows = database.look_up(_SpansRow, _LAST, [_Group(group) for group in groups])
+    return {row.group: row.position + len(_decode(row.spans)) for row in rows}
 
 
 def _kept(database: Database, groups: Iterable[int]) -> tuple[dict[int, list[Call]], dict[int, int]]:

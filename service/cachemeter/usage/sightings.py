@@ -54,6 +54,22 @@ def merge(spans: list[Call]) -> list[Call]:
     return [_passed_on(call, first.stage) for call in calls]
 
 
+def unidentified_group(size_group: int) -> int:
+    """A group that holds nothing. It exists to show that a size's group has a span with no response id."""
+    return _group_named(str(size_group), Stage.SIZE)
+
+
+def signs_of_a_match(span: Call) -> list[int] | None:
+    """Unless one of these groups exists, no earlier span of its size shows its call. None if any of them might.
+
+    Spans with different response ids are never one call, so a busy prompt's spans need not be compared.
+    """
+    sighting = sighting_of(span)
+    if not sighting.has_response_id:
+        return None
+    return [unidentified_group(sighting.group), _group_named(str(span.id), Stage.RESPONSE)]
+
+
 def withdrawn(call: Call) -> Call:
     return replace(call, sighting=replace(sighting_of(call), withdrawn=True))
 
