@@ -231,7 +231,8 @@ def test_a_chart_has_gaps_and_can_be_read_by_key_and_pointer(page, odd):
     expect(chart).to_have_attribute("aria-valuetext", re.compile("1 call, Prefix 100%, Break-even 21.7%"))
 
     chart.hover(position={"x": 1, "y": 50})
-    expect(chart).to_have_attribute("aria-valuenow", "0")
+    # Late in the hour, the first step is narrower than a pixel.
+    expect(chart).to_have_attribute("aria-valuenow", re.compile("^[01]$"))
 
 
 def test_any_name_is_text_and_its_link_works(page, odd):

@@ -97,7 +97,9 @@ def test_a_released_database_still_opens_whole(release, database_url, start, clo
     assert [cause["block"] for cause in diagnosis["causes"]][:1] == ["system[0]"]
     assert {entry["release"]: entry["figures"]["requests"] for entry in diagnosis["releases"]} == {"2.0": 20, "2.1": 20}
     app.tick(3)
-    assert [post.json["commonLabels"]["route"] for post in receiver.taken] == ["still-due"]
+    # Since 0.2.0 an alert knows each channel's address. The receiver has a new one, so it also hears of the open alert.
+    redirected = [] if release.name == "0.1.0" else ["contract-qa"]
+    assert sorted(post.json["commonLabels"]["route"] for post in receiver.taken) == [*redirected, "still-due"]
 
     # A deletion takes each call out of its own release's totals, so it shows that they were split rightly.
     app.delete("/v1/calls", params={"route": "chat 💬", "from": floor(clock.now - 8 * DAY, DAY)}).raise_for_status()
