@@ -43,8 +43,7 @@ class PriceBook:
         self.changes = sorted({change for schedule in schedules.values() for change in schedule.changes})
 
     def rates(self, number: int, at: float) -> Rates:
-        changes, rates = self._schedules[number]
-        return rates[bisect_right(changes, at)]
+        return self._schedules[number].at(at)
 
 
 class _Band(NamedTuple):

@@ -77,8 +77,16 @@ def requests_in(usage: Usage) -> int:
     return sum(totals.requests for totals in usage.values())
 
 
+def combined(usages: Iterable[Usage]) -> Usage:
+    whole: Usage = {}
+    for usage in usages:
+        for rates, totals in usage.items():
+            whole[rates] = whole[rates] + totals if rates in whole else totals
+    return whole
+
+
 def plus(usage: Usage, more: Usage) -> Usage:
-    return usage | {rates: usage[rates] + totals if rates in usage else totals for rates, totals in more.items()}
+    return combined((usage, more))
 
 
 def minus(usage: Usage, part: Usage) -> Usage:

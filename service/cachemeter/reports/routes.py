@@ -11,9 +11,9 @@ from msgspec.structs import asdict
 from cachemeter import UserError
 from cachemeter.config import Settings
 from cachemeter.economics.figures import Figures
-from cachemeter.economics.totals import Usage
+from cachemeter.economics.totals import Usage, combined
 from cachemeter.reports.labels import Labels, having_labels, known_labels, label_values
-from cachemeter.reports.verdicts import Judge, WindowJudge, combined, judge_finished
+from cachemeter.reports.verdicts import Judge, WindowJudge, judge_finished
 from cachemeter.store import Snapshot
 
 _BEHIND = ("losing", "too_early")

@@ -6,8 +6,8 @@ from msgspec.structs import asdict, replace
 
 from cachemeter import UserError
 from cachemeter.economics.figures import Figures, judge
-from cachemeter.economics.totals import Usage
-from cachemeter.reports.verdicts import WindowJudge, combined
+from cachemeter.economics.totals import Usage, combined
+from cachemeter.reports.verdicts import WindowJudge
 from cachemeter.store import Snapshot
 from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, ceil, floor, format_duration, format_time
 

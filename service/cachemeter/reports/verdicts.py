@@ -1,13 +1,13 @@
 """One way to judge calls, so that a route, its models, its releases, its team and its alerts all agree."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import cache, cached_property
 
 from msgspec.structs import replace
 
 from cachemeter.config import AlertSettings, Settings
 from cachemeter.economics.figures import Figures, figures, judge
-from cachemeter.economics.totals import Usage
+from cachemeter.economics.totals import Usage, combined
 from cachemeter.reports.alerts import routes_with_cost_alerts
 from cachemeter.store import Snapshot
 from cachemeter.times import DAY, HOUR, ceil, floor
@@ -17,14 +17,6 @@ WRITE_SEARCHES = (DAY, 30 * DAY)
 
 # Gives the figures of some calls of the named routes.
 Judge = Callable[[Usage, Collection[str]], Figures]
-
-
-def combined(usages: Iterable[Usage]) -> Usage:
-    whole: Usage = {}
-    for usage in usages:
-        for rates, totals in usage.items():
-            whole[rates] = whole[rates] + totals if rates in whole else totals
-    return whole
 
 
 def evidence_rules(settings: Settings, finished: bool) -> AlertSettings:
