@@ -1,6 +1,6 @@
 import os
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +18,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _outside_the_checkout(tmp_path_factory):
+    """On PostgreSQL, a service with no token keeps its key in the working directory."""
+    with chdir(tmp_path_factory.mktemp("working-directory")):
+        yield
 
 
 @pytest.fixture(scope="session")

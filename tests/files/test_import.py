@@ -120,7 +120,7 @@ def test_a_busy_service_is_tried_again_for_a_while(write, send, monkeypatch):
     assert send(write("a.jsonl", [call("busy", 1)])).out.startswith("1 call stored")
 
     refusals[0] = 1
-    monkeypatch.setattr(upload, "PATIENCE", 0)
+    monkeypatch.setattr(upload, "TIME_LIMIT", 0)
     result = send("a.jsonl")
     assert result.status == 2
     assert "the queue is full" in result.err

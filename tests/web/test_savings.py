@@ -275,7 +275,7 @@ def test_the_work_keeps_to_its_share_however_often_it_is_asked_for(app, monkeypa
         elapsed[0] += wait
     assert 10 / elapsed[0] == approx(SHARE, rel=0.2)
     for _ in range(20):
-        app.portal.call(refresher.hurry, 4)
+        app.portal.call(refresher.catch_up, 4)
     assert RESERVE <= next(worked) - 10 <= RESERVE / (1 - SHARE) + 1
 
 

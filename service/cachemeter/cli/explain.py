@@ -6,7 +6,7 @@ import typer
 
 from cachemeter.cli import file_options
 from cachemeter.cli.file_options import AnyFiles, Dates, DecimalComma, Encoding, FileOptions, Length, Month, Route
-from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, To, Token, Url
+from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, ServiceToken, ServiceUrl, To
 
 
 def explain(
@@ -18,8 +18,8 @@ def explain(
     month: Month = None,
     as_json: AsJson = False,
     route: Route = None,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
+    url: ServiceUrl = DEFAULT_URL,
+    token: ServiceToken = None,
     config: Config = None,
     dates: Dates = None,
     decimal_comma: DecimalComma = False,
@@ -29,8 +29,9 @@ def explain(
     from cachemeter.cli import output
     from cachemeter.cli.source import choose
     from cachemeter.diagnosis import text
+    from cachemeter.reports.labels import read_route
 
-    name, window = file_options.route_name(name, "ROUTE"), file_options.window(length, start, end, month)
+    name, window = read_route(name, "ROUTE"), file_options.window(length, start, end, month)
     source = choose(FileOptions(files, route, config, dates, decimal_comma, encoding), url, token, window)
     diagnosis = source.diagnosis(name)
     if as_json:

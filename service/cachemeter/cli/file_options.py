@@ -61,8 +61,9 @@ class FileOptions:
     def reader(self, settings: "Settings", route_by_file: bool = True) -> "Reader":
         from cachemeter.files.options import ReadOptions
         from cachemeter.files.reader import Reader
+        from cachemeter.reports.labels import read_route
 
-        route = None if self.route is None else route_name(self.route, "--route")
+        route = None if self.route is None else read_route(self.route, "--route")
         notation = Notation(self.dates, self.decimal_comma, self._checked_encoding())
         return Reader(
             self.paths or (), ReadOptions(time.time(), settings.route_attributes, route, route_by_file, notation)
@@ -81,16 +82,6 @@ def offline_settings(config: Path | None) -> "Settings":
     from cachemeter.config import load
 
     return load(config, ignoring=("notify", "database_url", "token", "ingest_token", "read_token", "salt"))
-
-
-def route_name(text: str, what: str) -> str:
-    from cachemeter.usage.call import Refused
-    from cachemeter.usage.records import read_name
-
-    try:
-        return read_name(text, what)
-    except Refused as refusal:
-        raise UserError(str(refusal)) from None
 
 
 def window(length: str | None, start: str | None, end: str | None, month: str | None = None) -> "Window":

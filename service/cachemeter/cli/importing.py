@@ -3,14 +3,14 @@
 import typer
 
 from cachemeter.cli.file_options import Dates, DecimalComma, Encoding, FileOptions, Files, Route, offline_settings
-from cachemeter.cli.options import DEFAULT_URL, Config, Token, Url
+from cachemeter.cli.options import DEFAULT_URL, Config, ServiceToken, ServiceUrl
 
 
 def import_files(
     files: Files,
     route: Route = None,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
+    url: ServiceUrl = DEFAULT_URL,
+    token: ServiceToken = None,
     config: Config = None,
     dates: Dates = None,
     decimal_comma: DecimalComma = False,

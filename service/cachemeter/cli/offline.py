@@ -19,7 +19,7 @@ from cachemeter.files.exports.base import PeriodTotal
 from cachemeter.files.row import FileRow
 from cachemeter.files.totals import ExportedTotals, covered, models_of_unstated_tier, usage_by_key
 from cachemeter.reports.diagnosis import diagnosis
-from cachemeter.reports.labels import Labels
+from cachemeter.reports.labels import LabelFilter
 from cachemeter.reports.routes import routes, table
 from cachemeter.reports.savings import Savings, savings
 from cachemeter.reports.window import Window
@@ -44,7 +44,7 @@ class FileSource:
     def refused(self) -> int:
         return self._reader.remarks.refused
 
-    def routes(self, by: str | None, labels: Labels) -> RouteReport:
+    def routes(self, by: str | None, labels: LabelFilter) -> RouteReport:
         totals = ExportedTotals()
         with self.history(totals=totals) as history:
             if totals.files:
@@ -63,7 +63,7 @@ class FileSource:
             raise no_calls(route, first_calls.keys() - {route})
         return found
 
-    def savings(self, labels: Labels) -> Savings:
+    def savings(self, labels: LabelFilter) -> Savings:
         with self.history(lead=DAY) as history:
             start = max(min(history.first_calls(0).values(), default=0), self._start)
             return savings(history, start, max(history.now, start) + 1, labels=labels, finished=True)
@@ -129,7 +129,7 @@ class FileSource:
             if number:
                 typer.echo(f"Left out: {counted(number, 'row')} {why}.", err=True)
 
-    def _report_of_totals(self, totals: list[PeriodTotal], by: str, labels: Labels) -> RouteReport:
+    def _report_of_totals(self, totals: list[PeriodTotal], by: str, labels: LabelFilter) -> RouteReport:
         prices = Prices(self.settings)
         usage = usage_by_key(totals, prices)
         # A period's totals are settled, and cannot show how many of their calls used the cache.

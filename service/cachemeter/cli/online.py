@@ -11,12 +11,12 @@ from cachemeter.cli.remote import Remote
 from cachemeter.cli.source import RouteReport
 from cachemeter.diagnosis import Diagnosis
 from cachemeter.files.remarks import Remarks
-from cachemeter.reports.labels import Labels
+from cachemeter.reports.labels import LabelFilter
 from cachemeter.reports.routes import RouteTable
 from cachemeter.reports.savings import Savings
 from cachemeter.reports.window import Window
 
-PATIENCE = 10  # seconds to wait for the service to examine routes with new calls
+TIME_LIMIT = 10  # seconds to wait for the service to examine routes with new calls
 PAUSE = 0.5
 
 T = TypeVar("T")
@@ -31,8 +31,8 @@ class ServiceSource:
         self._window = window
         self._only_route = only_route
 
-    def routes(self, by: str | None, labels: Labels) -> RouteReport:
-        window = Window(self._window.bounds(time.time())[0], self._window.end)
+    def routes(self, by: str | None, labels: LabelFilter) -> RouteReport:
+        window = Window(self._window.bounds(time.time()).start, self._window.end)
         table = self._ask("/v1/routes", RouteTable, window, route=self._only_route, by=by, label=_listed(labels))
         if self._only_route and not table.routes:
             raise no_calls(self._only_route, self._route_names())
@@ -46,8 +46,8 @@ class ServiceSource:
             raise no_calls(route, self._route_names())
         return found
 
-    def savings(self, labels: Labels) -> Savings:
-        give_up = time.monotonic() + PATIENCE
+    def savings(self, labels: LabelFilter) -> Savings:
+        give_up = time.monotonic() + TIME_LIMIT
         while True:
             found = self._ask("/v1/savings", Savings, self._window, route=self._only_route, label=_listed(labels))
             # Only the list without a window is kept fresh in the background, so only that gains by waiting.
@@ -66,5 +66,5 @@ class ServiceSource:
             raise UserError(f"{self._service.address} runs another version of cachemeter than this command") from None
 
 
-def _listed(labels: Labels) -> list[str]:
+def _listed(labels: LabelFilter) -> list[str]:
     return [f"{name}={value}" for name, value in labels.items()]

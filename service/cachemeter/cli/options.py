@@ -12,8 +12,10 @@ DatabaseUrl = Annotated[
     str | None,
     typer.Option(metavar="URL", help="sqlite:///FILE or postgresql://...  [default: ./cachemeter.db]"),
 ]
-Url = Annotated[str, typer.Option("--url", envvar="CACHEMETER_URL", metavar="URL", help="The running service.")]
-Token = Annotated[str | None, typer.Option("--token", envvar="CACHEMETER_TOKEN", metavar="TOKEN", help="Its token.")]
+ServiceUrl = Annotated[str, typer.Option("--url", envvar="CACHEMETER_URL", metavar="URL", help="The running service.")]
+ServiceToken = Annotated[
+    str | None, typer.Option("--token", envvar="CACHEMETER_TOKEN", metavar="TOKEN", help="Its token.")
+]
 From = Annotated[str | None, typer.Option("--from", metavar="TIME", help="A date or time, in UTC unless it says.")]
 To = Annotated[str | None, typer.Option("--to", metavar="TIME", help="Up to, but not including, this date or time.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

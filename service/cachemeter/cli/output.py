@@ -36,11 +36,12 @@ def printable(text: str) -> str:
 
 
 def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:MAX_NAMES]) + " and others" * (len(names) > MAX_NAMES)
+    return ", ".join(names[:MAX_NAMES]) + (" and others" if len(names) > MAX_NAMES else "")
 
 
 def explain_command(route: str) -> str:
-    return f"cachemeter explain {'-- ' * route.startswith('-')}{shlex.quote(route)}"
+    end_of_options = ["--"] if route.startswith("-") else []
+    return shlex.join(["cachemeter", "explain", *end_of_options, route])
 
 
 def check_one_format(as_json: bool, as_csv: bool) -> None:

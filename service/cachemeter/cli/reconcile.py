@@ -8,7 +8,7 @@ import typer
 from cachemeter import UserError
 from cachemeter.cli import file_options
 from cachemeter.cli.file_options import AsCsv, Dates, DecimalComma, Encoding, FileOptions, Month
-from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, To, Token, Url
+from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, ServiceToken, ServiceUrl, To
 
 
 def reconcile(
@@ -18,8 +18,8 @@ def reconcile(
     month: Month = None,
     as_json: AsJson = False,
     as_csv: AsCsv = False,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
+    url: ServiceUrl = DEFAULT_URL,
+    token: ServiceToken = None,
     config: Config = None,
     dates: Dates = None,
     decimal_comma: DecimalComma = False,

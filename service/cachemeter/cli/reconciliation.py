@@ -127,7 +127,11 @@ def as_text(found: Reconciliation) -> str:
     header = ("MODEL", "DAY", "BILLED TOKENS", "SEEN TOKENS", "SEEN", "OF WRITES", "OF READS")
     rows = [
         (
-            *(row.model, row.day, f"{row.billed_tokens:,}", f"{row.seen_tokens:,}", percent(row.seen_share)),
+            row.model,
+            row.day,
+            f"{row.billed_tokens:,}",
+            f"{row.seen_tokens:,}",
+            percent(row.seen_share),
             _share(row.seen_cache_creation_tokens, row.billed_cache_creation_tokens),
             _share(row.seen_cache_read_tokens, row.billed_cache_read_tokens),
         )

@@ -18,7 +18,7 @@ from cachemeter.cli.file_options import (
     Month,
     RouteOrFilter,
 )
-from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, To, Token, Url
+from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, ServiceToken, ServiceUrl, To
 
 
 def report(
@@ -35,8 +35,8 @@ def report(
     as_csv: AsCsv = False,
     fail_on: Annotated[Literal["losing"] | None, typer.Option(help="Exit with 1 if a row has this verdict.")] = None,
     route: RouteOrFilter = None,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
+    url: ServiceUrl = DEFAULT_URL,
+    token: ServiceToken = None,
     config: Config = None,
     dates: Dates = None,
     decimal_comma: DecimalComma = False,

@@ -12,10 +12,23 @@ from cachemeter.words import counted, dollars, percent
 
 _FIGURES = ("VERDICT", "CALLS", "TOKEN HIT", "PREFIX HIT", "BREAK-EVEN", "INPUT COST", "NET SAVING")
 _CSV_FIGURES = (
-    *("verdict", "requests", "input_cost_usd", "net_saving_usd", "miss_cost_usd"),
-    *("uncached_tokens", "cache_creation_tokens", "cache_read_tokens", "effective_tokens", "net_saving_tokens"),
-    *("token_hit_rate", "prefix_hit_rate", "break_even_hit_rate", "request_hit_rate", "cost_ratio"),
-    *("unpriced_requests", "assumed_models"),
+    "verdict",
+    "requests",
+    "input_cost_usd",
+    "net_saving_usd",
+    "miss_cost_usd",
+    "uncached_tokens",
+    "cache_creation_tokens",
+    "cache_read_tokens",
+    "effective_tokens",
+    "net_saving_tokens",
+    "token_hit_rate",
+    "prefix_hit_rate",
+    "break_even_hit_rate",
+    "request_hit_rate",
+    "cost_ratio",
+    "unpriced_requests",
+    "assumed_models",
 )
 MAX_REASONS = 10
 ROOM_FOR_MODELS = 32
@@ -25,10 +38,9 @@ def as_text(report: RouteReport, source: Source) -> str:
     rows, total = report.table.routes, report.table.total
     if not rows:
         return paragraph(f"There are no calls {report.window}".strip() + ". Look further back with --window or --from.")
-    title = report.by if _is_by_label(report) else "key" if report.of_totals else "route"
     cells = [_cells(_name(row), row, report) for row in rows] + [_cells("Total", total, report)]
-    width = WIDTH + ROOM_FOR_MODELS * (report.by == "model")
-    table = "\n".join(tables.lay_out((title.upper(), *_FIGURES), cells, text_columns=2, width=width))
+    width = WIDTH + ROOM_FOR_MODELS if report.by == "model" else WIDTH
+    table = "\n".join(tables.lay_out((_row_noun(report).upper(), *_FIGURES), cells, text_columns=2, width=width))
     notes = "\n".join(map(paragraph, _notes(report)))
     return f"{table}\n\n{notes}\n\n{_next_step(report, source)}"
 
@@ -36,17 +48,25 @@ def as_text(report: RouteReport, source: Source) -> str:
 def show_csv(report: RouteReport) -> None:
     rows = report.as_json()["routes"]
     names = [report.by, "routes"] if _is_by_label(report) else ["route", "model"] if report.by == "model" else ["route"]
-    header = [*names, *_CSV_FIGURES, "verdict_reason", "from", "to"]
-    labels = {} if _is_by_label(report) else tables.label_columns((row["labels"] for row in rows), header)
-    edges = [format_time(at) if at else "" for at in (report.window.start, report.window.end)]
+    columns = [*names, *_CSV_FIGURES, "verdict_reason"]
+    edges = {"from": report.window.start, "to": report.window.end}
+    labelled = [] if _is_by_label(report) else [row["labels"] for row in rows]
+    labels = tables.label_columns(labelled, [*columns, *edges])
+    times = [format_time(at) if at else "" for at in edges.values()]
     tables.show_csv(
-        [*header[:-2], *labels.values(), *header[-2:]],
-        ([*map(row.get, header[:-2]), *map(row["labels"].get, labels), *edges] for row in rows),
+        [*columns, *labels.values(), *edges],
+        ([*map(row.get, columns), *map(row["labels"].get, labels), *times] for row in rows),
     )
 
 
 def _is_by_label(report: RouteReport) -> bool:
     return report.by not in ("route", "model")
+
+
+def _row_noun(report: RouteReport) -> str:
+    if _is_by_label(report):
+        return report.by
+    return "key" if report.of_totals else "route"
 
 
 def _name(row: RouteFigures) -> str:
@@ -90,7 +110,7 @@ def _notes(report: RouteReport) -> Iterator[str]:
 
 
 def _next_step(report: RouteReport, source: Source) -> str:
-    noun = report.by if _is_by_label(report) else "key" if report.of_totals else "route"
+    noun = _row_noun(report)
 
     def having(verdict: str) -> list[str]:
         return list(dict.fromkeys(row.route or _name(row) for row in report.table.routes if row.verdict == verdict))

@@ -5,15 +5,15 @@ from typing import Annotated
 import typer
 
 from cachemeter import UserError
-from cachemeter.cli.options import DEFAULT_URL, From, To, Token, Url
+from cachemeter.cli.options import DEFAULT_URL, From, ServiceToken, ServiceUrl, To
 from cachemeter.words import counted
 
 
 def rebaseline(
     route: str,
     reason: Annotated[str, typer.Option(help="What was fixed or changed. It is kept.")],
-    url: Url = DEFAULT_URL,
-    token: Token = None,
+    url: ServiceUrl = DEFAULT_URL,
+    token: ServiceToken = None,
 ) -> None:
     """Say that a route was fixed or changed on purpose.
 
@@ -31,8 +31,8 @@ def silence(
     length: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="How long, such as 8h.")] = None,
     reason: Annotated[str | None, typer.Option(help="Why. It is shown with the alerts.")] = None,
     end: Annotated[bool, typer.Option("--end", help="End the route's silence now.")] = False,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
+    url: ServiceUrl = DEFAULT_URL,
+    token: ServiceToken = None,
 ) -> None:
     """Send none of a route's alerts for a time.
 
@@ -55,8 +55,8 @@ def delete(
     start: From = None,
     end: To = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
+    url: ServiceUrl = DEFAULT_URL,
+    token: ServiceToken = None,
 ) -> None:
     """Delete a route's calls, with their totals and alerts."""
     from cachemeter.cli.remote import Remote

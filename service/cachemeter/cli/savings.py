@@ -15,7 +15,7 @@ from cachemeter.cli.file_options import (
     Month,
     RouteOrFilter,
 )
-from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, To, Token, Url
+from cachemeter.cli.options import DEFAULT_URL, AsJson, Config, From, ServiceToken, ServiceUrl, To
 
 
 def savings(
@@ -28,8 +28,8 @@ def savings(
     as_json: AsJson = False,
     as_csv: AsCsv = False,
     route: RouteOrFilter = None,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
+    url: ServiceUrl = DEFAULT_URL,
+    token: ServiceToken = None,
     config: Config = None,
     dates: Dates = None,
     decimal_comma: DecimalComma = False,

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from cachemeter.cli.file_options import FileOptions
 from cachemeter.diagnosis import Diagnosis
-from cachemeter.reports.labels import Labels
+from cachemeter.reports.labels import LabelFilter
 from cachemeter.reports.routes import RouteTable, as_json
 from cachemeter.reports.savings import Savings
 from cachemeter.reports.window import Window
@@ -32,7 +32,7 @@ class RouteReport:
 
 
 class Source(Protocol):
-    """It covers one window, and answers one question."""
+    """The calls of one window. It may be asked only once, since a pipe can be read only once."""
 
     arguments: str  # what a further command needs, to ask the same source
 
@@ -40,11 +40,11 @@ class Source(Protocol):
     def refused(self) -> int:
         """The rows that the answer leaves out, since they could not be read."""
 
-    def routes(self, by: str | None, labels: Labels) -> RouteReport: ...
+    def routes(self, by: str | None, labels: LabelFilter) -> RouteReport: ...
 
     def diagnosis(self, route: str) -> Diagnosis: ...
 
-    def savings(self, labels: Labels) -> Savings: ...
+    def savings(self, labels: LabelFilter) -> Savings: ...
 
 
 def choose(files: FileOptions, url: str, token: str | None, window: Window) -> Source:

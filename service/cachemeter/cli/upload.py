@@ -12,7 +12,7 @@ from cachemeter.usage.call import Code
 from cachemeter.usage.paths import Json
 from cachemeter.words import counted
 
-PATIENCE = 60  # seconds for which one batch is tried again
+TIME_LIMIT = 60  # seconds for which one batch is tried again
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5
 PREFIX_BYTES = 2**18  # of packed fingerprints in one post; they are some thirty times as long in JSON
 
@@ -34,7 +34,7 @@ class Upload:
 
     def _post(self, rows: list[FileRow]) -> Answers:
         body = msgspec.json.encode([row.as_record() for row in rows])
-        give_up, pause = time.monotonic() + PATIENCE, FIRST_PAUSE
+        give_up, pause = time.monotonic() + TIME_LIMIT, FIRST_PAUSE
         while True:
             try:
                 return [(rows, self._service.ask("POST", "/v1/usage", body))]

@@ -13,7 +13,7 @@ Loss = Literal["everything", "system", "messages", "nothing"]
 class CacheSettings(BaseModel):
     """Each key is a field of `economics.caches.CacheRules`. One that is left out keeps the shipped rule."""
 
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, defer_build=True)
 
     min_tokens: int | None = Field(None, ge=0)
     lookback: int | None = Field(None, ge=0)

@@ -56,4 +56,4 @@ SecretUrl = Annotated[SecretStr, AfterValidator(lambda url: SecretStr(_http_url(
 class Section(BaseModel):
     """A table of the configuration file."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True, defer_build=True)

@@ -114,7 +114,7 @@ def figures(usage: Usage) -> Figures:
         break_even_hit_rate=hit_rate if tied else break_even,
         effective_tokens=round(prompt - net_tokens, 4),
         cost_ratio=(prompt - net_tokens) / prompt if prompt else None,
-        net_saving_tokens=round(net_tokens, 4) + 0.0,
+        net_saving_tokens=round(net_tokens, 4) + 0.0,  # adding 0.0 turns -0.0 into it
         net_saving_usd=round(net_usd, 12) + 0.0 if priced else None,
         input_cost_usd=round(cost_usd, 12) if priced else None,
         miss_cost_usd=round(miss_usd, 12) if priced else None,

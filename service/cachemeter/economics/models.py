@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, date, datetime
+from typing import NamedTuple
 
 from cachemeter.config import ModelSettings
 from cachemeter.economics.caches import rules_for
@@ -9,6 +10,13 @@ from cachemeter.economics.catalogue import Catalogue
 from cachemeter.economics.families import FAMILIES
 from cachemeter.economics.rates import WRITES_HIDDEN, Rates, Tariff
 from cachemeter.times import HOUR
+
+
+class _ListedRates(NamedTuple):
+    standard_price: float | None  # of a million input tokens
+    scale: float  # the tariff's input price, as a multiple of the standard one
+    read: float | None
+    writes: dict[int, float]
 
 
 class Model:
@@ -32,8 +40,7 @@ class Model:
             listing.id if listing else "",
             ModelSettings().model_copy(update=overrides),
         )
-        # Whether only its calls can tell if its cache is automatic.
-        self.told_by_calls = not (known or self._family.needs_marker or any(table.write for table in named))
+        self._may_be_automatic = not (known or self._family.needs_marker or any(table.write for table in named))
 
     @property
     def change_days(self) -> set[date]:
@@ -52,7 +59,7 @@ class Model:
                 writes |= {int(lifetime): multiplier for lifetime, multiplier in own.write.items()}
 
         hidden, free_writes = tariff.writes == WRITES_HIDDEN, writes[min(writes)] == 1
-        never_writes = self.told_by_calls and not has_written and not hidden
+        never_writes = self._may_be_automatic and not has_written and not hidden
         return Rates(
             tariff.model,
             usd_per_mtok=None if price is None else price * scale,
@@ -65,12 +72,11 @@ class Model:
             cache=self._cache,
         )
 
-    def _listed(self, tariff: Tariff, at: float) -> tuple[float | None, float, float | None, dict[int, float]]:
-        """The standard input price, this tariff's as a multiple of it, and the read and write multipliers."""
+    def _listed(self, tariff: Tariff, at: float) -> _ListedRates:
         writes, scale = self._family.writes, FAMILIES.factors.get(tariff.geo, 1)
         tier_factor = FAMILIES.factors.get(tariff.tier, 1)
         if not self.listing or not (standard := self.listing.price(at).input):
-            return None, scale * tier_factor, None, writes
+            return _ListedRates(None, scale * tier_factor, None, writes)
 
         listed = self.listing.price(at, tariff.tier, tariff.context)
         price = listed.input or standard
@@ -80,4 +86,5 @@ class Model:
         for lifetime, write in ((min(writes), listed.write), (HOUR, listed.write_1h)):
             if write is not None:
                 writes[lifetime] = max(round(write / price, 9), 1)  # below 1 is a storage fee
-        return standard, scale, None if listed.read is None else min(round(listed.read / price, 9), 1), writes
+        read = None if listed.read is None else min(round(listed.read / price, 9), 1)
+        return _ListedRates(standard, scale, read, writes)

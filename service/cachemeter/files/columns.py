@@ -82,7 +82,7 @@ class Columns:
     def __init__(self, header: list[str], notation: Notation) -> None:
         paths = [key_path(title) for title in header]
         self.width = max(place for place, path in enumerate(paths, 1) if path[-1])
-        _refuse_twins([path for path in paths if path[-1] in _KNOWN])
+        _refuse_duplicates([path for path in paths if path[-1] in _KNOWN])
 
         self._date_and_time = None
         if _TIMES.isdisjoint(path[-1] for path in paths):
@@ -96,7 +96,7 @@ class Columns:
         # A count beside columns of its parts, as `cache_creation` can be, gives way to them.
         parents = {path[:depth] for path in paths for depth in range(1, len(path))}
         self._columns = [
-            _Column(place, path[:-1], path[-1], *_reading(path[-1], notation))
+            _Column(place, path[:-1], path[-1], *_cell_reader(path[-1], notation))
             for place, path in enumerate(paths)
             if path[-1] and path not in parents
         ]
@@ -108,10 +108,10 @@ class Columns:
         record: Json = {}
         for place, parents, key, read, blanks in self._columns:
             if (cell := cells[place].strip()) not in blanks:
-                home = record
+                table = record
                 for parent in parents:
-                    home = home.setdefault(parent, {})
-                home[key] = read(cell)
+                    table = table.setdefault(parent, {})
+                table[key] = read(cell)
         for key in self._call_counts:
             if record.get(key, "1") not in ("0", "1", "1.0"):
                 # A day's total would be priced as one very long prompt, and count as one call of evidence.
@@ -139,27 +139,27 @@ class ExportColumns:
                 key, read, blanks = field
                 *parents, key = key, *filter(None, parts)
                 self._columns.append(_Column(place, tuple(parents), key, read, blanks))
-        _refuse_twins([(*column.parents, column.key) for column in self._columns])
+        _refuse_duplicates([(*column.parents, column.key) for column in self._columns])
         nested = {column.parents[:depth] for column in self._columns for depth in range(1, len(column.parents) + 1)}
         self._columns = [column for column in self._columns if (*column.parents, column.key) not in nested]
 
     def record(self, cells: list[str]) -> Json:
         record: Json = {}
         for place, parents, key, read, blanks in self._columns:
-            home = record
+            table = record
             for parent in parents:
-                home = home.setdefault(parent, {})
-            home[key] = None if (cell := cells[place].strip()) in blanks else read(cell)
+                table = table.setdefault(parent, {})
+            table[key] = None if (cell := cells[place].strip()) in blanks else read(cell)
         return record
 
 
-def _refuse_twins(paths: list[tuple[str, ...]]) -> None:
+def _refuse_duplicates(paths: list[tuple[str, ...]]) -> None:
     for path, times in Counter(paths).items():
         if times > 1:
             raise Ambiguous(f"two columns are called {'.'.join(path)}. Remove or rename one")
 
 
-def _reading(key: str, notation: Notation) -> tuple[Callable[[str], Any], set[str]]:
+def _cell_reader(key: str, notation: Notation) -> tuple[Callable[[str], Any], set[str]]:
     if key in _OBJECTS:
         return lambda cell: decode_line(cell.encode(errors="surrogateescape")) if cell[0] in "{[" else cell, _NO_TEXT
     if key in _COUNTS:

@@ -10,7 +10,7 @@ from cachemeter.files.row import FileRow
 from cachemeter.store.staging import Staging
 from cachemeter.usage.paths import Json
 
-AT_A_TIME = 2500
+BATCH = 2500
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -29,18 +29,18 @@ class Ids:
     def __init__(self, file: Path, staging: Staging) -> None:
         staging.forget_occurrences()
         self._staging = staging
-        self._place = 0 if file == sources.STDIN else xxh3_64_intdigest(bytes(file.resolve()))
+        self._path_hash = 0 if file == sources.STDIN else xxh3_64_intdigest(bytes(file.resolve()))
         self._rows: list[FileRow] = []
         self._digests: list[int] = []
 
-    def wait(self, row: FileRow, record: Json) -> list[FileRow]:
-        """Rows get their ids many at a time. Returns those that just have."""
+    def add(self, row: FileRow, record: Json) -> list[FileRow]:
+        """Ids are given in batches. Returns the batch that this row completes, if any."""
         # Without a time, the same counts in another file are another call.
-        self._digests.append(digest(record, 0 if row.call.timed else self._place))
+        self._digests.append(digest(record, 0 if row.call.timed else self._path_hash))
         self._rows.append(row)
-        return self.give() if len(self._rows) == AT_A_TIME else []
+        return self.flush() if len(self._rows) == BATCH else []
 
-    def give(self) -> list[FileRow]:
+    def flush(self) -> list[FileRow]:
         rows, digests, self._rows, self._digests = self._rows, self._digests, [], []
         for row, digest, number in zip(rows, digests, self._staging.occurrences(digests), strict=True):
             row.call.id = f"row-{digest:x}-{number}"

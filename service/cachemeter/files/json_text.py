@@ -58,9 +58,9 @@ def rows_of_pages(records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any
 def _in_lines(lines: Iterable[str], first: int) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, first):
         try:
-            value = _decode_strictly(line) if len(line) <= MAX_VALUES else _decode_with_care(line)
+            value = _decode_strictly(line) if len(line) <= MAX_VALUES else _decode_or_refuse(line)
         except (ValueError, RecursionError):
-            value = _decode_with_care(line)
+            value = _decode_or_refuse(line)
         if type(value) is dict:
             yield number, value
         elif type(value) is list:
@@ -71,7 +71,7 @@ def _in_lines(lines: Iterable[str], first: int) -> Iterator[tuple[int, Any]]:
             yield number, value
 
 
-def _decode_with_care(line: str) -> Any:
+def _decode_or_refuse(line: str) -> Any:
     try:
         return decode_line(line.rstrip("\n").encode(errors="surrogateescape"))
     except TooLarge:

@@ -54,7 +54,7 @@ class FileReader:
                     if row.call.id:
                         yield row
                     else:
-                        yield from self._ids.wait(row, record)
+                        yield from self._ids.add(row, record)
             except TotalsNotWanted as refusal:
                 remarks.line = 0
                 remarks.refuse(str(refusal))
@@ -64,10 +64,10 @@ class FileReader:
                 remarks.refuse(str(refusal))
             except (Refused, Undecodable) as refusal:
                 remarks.refuse(str(refusal))
-        yield from self._ids.give()
+        yield from self._ids.flush()
         self.counter.finish()
 
-    def say_why_nothing(self) -> None:
+    def warn_of_no_calls(self) -> None:
         """For a file that gave neither a call nor a refusal."""
         self.remarks.line = 0
         if self._last_export:

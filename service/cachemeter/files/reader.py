@@ -66,9 +66,9 @@ class Reader:
                 if file.in_folder and among_transcripts:  # a session in which nothing was asked is no surprise
                     idle_session = idle_session or reader
                 else:
-                    reader.say_why_nothing()
+                    reader.warn_of_no_calls()
         if idle_session and not found:
-            idle_session.say_why_nothing()
+            idle_session.warn_of_no_calls()
         if pages == {PageEnd(has_more=True)}:
             self.remarks.warn("", 0, "the last page of the report is missing, since every page says has_more")
 

@@ -1,11 +1,20 @@
-"""Choosing routes by the labels that the configuration gives them."""
+"""Choosing routes: by name, or by the labels that the configuration gives them."""
 
 from collections.abc import Iterable, Mapping
 
 from cachemeter import UserError
 from cachemeter.config import Settings
+from cachemeter.usage.call import Refused
+from cachemeter.usage.records import read_name
 
-Labels = Mapping[str, str]
+LabelFilter = Mapping[str, str]
+
+
+def read_route(text: str, option: str = "route") -> str:
+    try:
+        return read_name(text, option)
+    except Refused as refusal:
+        raise UserError(str(refusal)) from None
 
 
 def read_labels(texts: Iterable[str]) -> dict[str, str]:
@@ -35,7 +44,7 @@ def known_labels(settings: Settings) -> str:
     return f"the routes' labels are {names}" if names else "the configuration gives no route a label"
 
 
-def having_labels(routes: Iterable[str], settings: Settings, wanted: Labels | None) -> list[str]:
+def having_labels(routes: Iterable[str], settings: Settings, wanted: LabelFilter | None) -> list[str]:
     """A filter that no route could pass is an error, since its empty answer would read as good news."""
     if not wanted:
         return list(routes)

@@ -44,11 +44,8 @@ class RouteDetails(Struct):
 
 
 def route_details(snapshot: Snapshot, route: str, start: float, end: float) -> RouteDetails:
-    own, arrival, last_call = (
-        snapshot.settings.route(route),
-        snapshot.last_arrivals.get(route),
-        snapshot.last_call(route),
-    )
+    own = snapshot.settings.route(route)
+    arrival, last_call = snapshot.last_arrivals.get(route), snapshot.last_call(route)
     shown = next(iter(routes(snapshot, start, end, route=route).routes), None)
     rebaselines = incidents.load_rebaselines(snapshot.transaction, route)
     return RouteDetails(

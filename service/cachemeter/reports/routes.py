@@ -12,7 +12,7 @@ from cachemeter import UserError
 from cachemeter.config import Settings
 from cachemeter.economics.figures import Figures
 from cachemeter.economics.totals import Usage, combined
-from cachemeter.reports.labels import Labels, having_labels, known_labels, label_values
+from cachemeter.reports.labels import LabelFilter, having_labels, known_labels, label_values
 from cachemeter.reports.verdicts import Judge, WindowJudge, judge_finished
 from cachemeter.store import Snapshot
 
@@ -51,7 +51,7 @@ def routes(
     *,
     route: str | None = None,
     by: str = "route",
-    labels: Labels | None = None,
+    labels: LabelFilter | None = None,
     finished: bool = False,
 ) -> RouteTable:
     judge = WindowJudge(snapshot, start, end, route, finished)
@@ -62,7 +62,7 @@ def table(
     usage: Mapping[str, Usage],
     settings: Settings,
     by: str = "route",
-    labels: Labels | None = None,
+    labels: LabelFilter | None = None,
     judge: Judge | None = None,
 ) -> RouteTable:
     """`by` is `route`, `model` or a label. The rows that are behind come first, worst first, then the rest by cost."""

@@ -11,7 +11,7 @@ from cachemeter.diagnosis.report import CauseName, Change, Diagnosis, Evidence, 
 from cachemeter.economics.figures import Figures, figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.reports.diagnosis import diagnosis
-from cachemeter.reports.labels import Labels, having_labels
+from cachemeter.reports.labels import LabelFilter, having_labels
 from cachemeter.store import Snapshot
 from cachemeter.times import DAY, HOUR, MINUTE, WEEK, format_time
 from cachemeter.usage.call import OTHER
@@ -93,12 +93,12 @@ def savings(
     end: float,
     *,
     route: str | None = None,
-    labels: Labels | None = None,
+    labels: LabelFilter | None = None,
     finished: bool = False,
-    patience: float = math.inf,
+    time_limit: float = math.inf,
 ) -> Savings:
-    """Examine the routes now, dearest first. Those that are left after `patience` seconds are pending."""
-    spending, stop_at = spend_by_route(snapshot, start, end, route, labels), time.monotonic() + patience
+    """Examine the routes now, dearest first. Those that are left after `time_limit` seconds are pending."""
+    spending, stop_at = spend_by_route(snapshot, start, end, route, labels), time.monotonic() + time_limit
     examined = {
         name: examine(snapshot, name, start, end, finished)
         for name in spending
@@ -108,7 +108,7 @@ def savings(
 
 
 def spend_by_route(
-    snapshot: Snapshot, start: float, end: float, only_route: str | None = None, labels: Labels | None = None
+    snapshot: Snapshot, start: float, end: float, only_route: str | None = None, labels: LabelFilter | None = None
 ) -> dict[str, Figures]:
     """Dearest first."""
     usage = snapshot.usage(start, end, only_route)

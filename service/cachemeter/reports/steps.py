@@ -36,6 +36,7 @@ def steps(
     length = _step_length(step, latest - start, finest, most)
     first = floor(start, min(length, DAY) if DAY % length == 0 or length % DAY == 0 else finest)
 
+    # The first and the last step may be cut by the window, so they are read by themselves.
     usage = snapshot.steps(route, first + length, closing, length) if first + length < closing else {}
     usage[first] = combined(snapshot.usage(start, min(first + length, end), route).values())
     if end < closing and (last := first + floor(closing - 1 - first, length)) > first:
@@ -50,14 +51,14 @@ def steps(
         return combined(part for at, part in buckets_within(age).items() if begin <= at < begin + length)
 
     rows = []
-    line = _first_break_even(snapshot, route, start, end, usage)
+    break_even = _first_break_even(snapshot, route, start, end, usage)
     for begin in range(first, ceil(latest, 1), length):
         snapshot.check_deadline()
         shown = judge(usage.get(begin, {}), cache(partial(younger_than, begin)), snapshot.settings.alerts)
         if shown.cache_creation_tokens:
-            line = shown.break_even_hit_rate
-        elif shown.prefix_hit_rate == 1 and line is not None:  # reads do not say which lifetime was bought
-            shown = replace(shown, break_even_hit_rate=line)
+            break_even = shown.break_even_hit_rate
+        elif shown.prefix_hit_rate == 1 and break_even is not None:  # reads do not say which lifetime was bought
+            shown = replace(shown, break_even_hit_rate=break_even)
         since, until = format_time(max(begin, opening)), format_time(min(begin + length, closing))
         rows.append(StepFigures(**asdict(shown), start=since, end=until))
     return rows
@@ -79,6 +80,6 @@ def _step_length(asked: float | None, window: float, finest: int, most: int) -> 
 def _first_break_even(
     snapshot: Snapshot, route: str | None, start: float, end: float, usage: dict[int, Usage]
 ) -> float | None:
-    """The line for the steps in front of the first write: the whole window's."""
+    """The break-even of the steps in front of the first write: the whole window's."""
     routes = [route] if route else snapshot.routes
     return WindowJudge(snapshot, start, end, route)(combined(usage.values()), routes).break_even_hit_rate

@@ -6,7 +6,7 @@ import msgspec
 
 from cachemeter import __version__
 from cachemeter.economics.figures import figures
-from cachemeter.reports.labels import Labels
+from cachemeter.reports.labels import LabelFilter
 from cachemeter.reports.savings import RouteExamination, Savings, examine, rank, spend_by_route
 from cachemeter.store import Snapshot
 from cachemeter.store import savings as stored
@@ -64,7 +64,7 @@ class StoredSavings:
     def routes(self) -> int:
         return len(self._snapshot.usage(self._start))
 
-    def ranked(self, only_route: str | None = None, labels: Labels | None = None) -> Savings:
+    def ranked(self, only_route: str | None = None, labels: LabelFilter | None = None) -> Savings:
         spending = spend_by_route(self._snapshot, self._start, FOREVER, only_route, labels)
         examined = {
             route: found.examination
@@ -79,11 +79,12 @@ class StoredSavings:
         The wait is weighted by the root of the spend, so that dear routes come round sooner and none starves.
         """
         spending = spend_by_route(self._snapshot, self._start, FOREVER)
+        spending.pop(OTHER, None)
         pending, changed = [], {}
         for route, spent in spending.items():
             found = self._stored.get(route)
             if not (found and self._still_holds(route, found)):
-                pending += [route] if route != OTHER else []
+                pending.append(route)
             elif self._is_due(route, found):
                 changed[route] = (self._snapshot.now - found.examination.examined_at) * spent.effective_tokens**0.5
         return pending + sorted(changed, key=changed.__getitem__, reverse=True)

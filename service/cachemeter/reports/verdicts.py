@@ -54,7 +54,7 @@ class WindowJudge:
         return not self._alerting.isdisjoint(routes)
 
     def with_usual_break_even(self, shown: Figures, usage: Usage, routes: Collection[str]) -> Figures:
-        """Calls that only read cannot tell which lifetime their route buys, so its last writes set the line."""
+        """Calls that only read do not show which lifetime their route buys, so its last writes decide."""
         if shown.cache_creation_tokens or shown.prefix_hit_rate != 1:
             return shown
         if all(rates.write_12h == rates.write for rates in usage):

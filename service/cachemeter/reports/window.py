@@ -1,14 +1,19 @@
 """The stretch of time that a report covers. The commands and the API read it by the same rules."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cachemeter import UserError
 from cachemeter.store.snapshot import FOREVER
 from cachemeter.times import WEEK, format_time, parse_duration, parse_time
 
 _EARLIEST = parse_time("2000-01-01")
+
+
+class Bounds(NamedTuple):
+    start: float
+    end: float
 
 
 @dataclass(frozen=True)
@@ -22,10 +27,11 @@ class Window:
     def is_open(self) -> bool:
         return self.start is None and self.end is None
 
-    def bounds(self, now: float, default_length: float | None = WEEK) -> tuple[float, float]:
+    def bounds(self, now: float, default_length: float | None = WEEK) -> Bounds:
         """Both edges. Without a start, it goes back `default_length`, or to the beginning if that is None."""
         end = self.end or FOREVER
-        return self.start or (_back_from(min(end, now), default_length) if default_length else 0), end
+        default_start = _back_from(min(end, now), default_length) if default_length else 0
+        return Bounds(self.start or default_start, end)
 
     def __str__(self) -> str:
         edges = ("from", self.start), ("up to", self.end)
@@ -47,23 +53,30 @@ def read_window(
         raise UserError(f"give either {prefix}window or {prefix}from, not both")
 
     hint = "" if prefix else "; in a URL, write + as %2B"
-    first, last = _parsed(parse_time, start, f"{prefix}from", hint), _parsed(parse_time, end, f"{prefix}to", hint)
-    seconds = _parsed(parse_duration, length or None, f"{prefix}window")
-    if seconds == 0:
-        raise UserError(f"{prefix}window must be longer than 0")
-    if seconds:
-        first = _back_from(min(last or now, now), seconds)
+    first, last = _read_time(start, f"{prefix}from", hint), _read_time(end, f"{prefix}to", hint)
+    if length:
+        first = _back_from(min(last or now, now), read_duration(length, f"{prefix}window"))
     if first and last and first >= last:
         raise UserError(f"{prefix}from must be before {prefix}to, which is not included")
     return Window(first, last)
+
+
+def read_duration(text: str, option: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise UserError(f"{option} {error}") from None
+    if seconds <= 0:
+        raise UserError(f"{option} must be longer than 0")
+    return seconds
 
 
 def _back_from(moment: float, length: float) -> float:
     return max(moment - length, _EARLIEST)
 
 
-def _parsed(parse: Callable[[str], float], text: str | None, name: str, hint: str = "") -> float | None:
+def _read_time(text: str | None, option: str, hint: str) -> float | None:
     try:
-        return None if text is None else parse(text)
+        return None if text is None else parse_time(text)
     except ValueError as error:
-        raise UserError(f"{name} {error}{hint}") from None
+        raise UserError(f"{option} {error}{hint}") from None

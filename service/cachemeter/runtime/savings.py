@@ -22,7 +22,7 @@ PLAN_LASTS = MINUTE
 log = logging.getLogger(__name__)
 
 
-class Allowance:
+class CpuBudget:
     """A token bucket of processor time."""
 
     def __init__(self, stopwatch: Clock) -> None:
@@ -56,7 +56,7 @@ class SavingsRefresher:
         self._look_every = look_every
         self._stopwatch = stopwatch
         self._processor = processor
-        self._allowance = Allowance(stopwatch)
+        self._budget = CpuBudget(stopwatch)
         self._working = asyncio.Lock()
         self._due: deque[str] = deque()
         self._planned_at = -math.inf
@@ -64,25 +64,25 @@ class SavingsRefresher:
     async def take_turn(self) -> float:
         """A slice of work in the background. Returns how long to wait before the next."""
         more_is_due = await self._work()
-        return max(self._allowance.time_until(RESERVE), 0 if more_is_due else self._look_every)
+        return max(self._budget.time_until(RESERVE), 0 if more_is_due else self._look_every)
 
-    async def hurry(self, patience: float) -> None:
-        """Work with no pause for a reader, until nothing is due, or the reserve or `patience` runs out."""
-        stop_at, first = self._stopwatch() + patience, True
+    async def catch_up(self, time_limit: float) -> None:
+        """Work with no pause for a reader, until nothing is due, or the reserve or `time_limit` runs out."""
+        stop_at, first = self._stopwatch() + time_limit, True
         with suppress(Unavailable):  # a database that cannot be written can still give the stored list
-            while not self._allowance.time_until(0) and self._stopwatch() < stop_at and await self._work(first):
+            while not self._budget.time_until(0) and self._stopwatch() < stop_at and await self._work(first):
                 first = False
 
     async def _work(self, plan_again: bool = False) -> bool:
         async with self._working:
-            return await in_thread(self._work_and_pay, plan_again, timeout=MINUTE)
+            return await in_thread(self._work_on_budget, plan_again, timeout=MINUTE)
 
-    def _work_and_pay(self, plan_again: bool) -> bool:
+    def _work_on_budget(self, plan_again: bool) -> bool:
         started = self._processor()
         try:
             return self._examine_some(plan_again)
         finally:
-            self._allowance.spend(self._processor() - started)
+            self._budget.spend(self._processor() - started)
 
     def _examine_some(self, plan_again: bool) -> bool:
         """Returns whether this replica has more to examine."""

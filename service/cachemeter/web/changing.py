@@ -8,12 +8,13 @@ from msgspec import Struct
 from cachemeter import UserError
 from cachemeter.alerts.alert import Silence
 from cachemeter.reports import alerts as reports
+from cachemeter.reports.window import read_duration
 from cachemeter.runtime.service import Service
 from cachemeter.store import incidents, removal, silences
 from cachemeter.store.threads import in_thread
 from cachemeter.times import DAY, format_duration
 from cachemeter.web.openapi import returns
-from cachemeter.web.parameters import Route, Span, duration
+from cachemeter.web.parameters import FromAndTo, RouteName
 from cachemeter.web.replies import json_reply
 
 LONGEST_SILENCE = 90 * DAY
@@ -40,7 +41,7 @@ def router(service: Service) -> APIRouter:
         return route
 
     @api.post("/rebaseline", responses=returns(Rebaselined))
-    async def rebaseline(route: Route, reason: Annotated[str, Query(max_length=500)]) -> Response:
+    async def rebaseline(route: RouteName, reason: Annotated[str, Query(max_length=500)]) -> Response:
         """Say that a route was fixed or changed on purpose: its alerts resolve, and the rules see only newer calls."""
         reason, route = _one_line(reason, "what changed"), await in_thread(known, route)
         ended = await in_thread(incidents.rebaseline, store.database, settings, route, reason, service.clock())
@@ -48,12 +49,12 @@ def router(service: Service) -> APIRouter:
 
     @api.post("/silence", responses=returns(reports.SilenceReport))
     async def silence(
-        route: Route,
+        route: RouteName,
         length: Annotated[str, Query(alias="for", description="How long, such as 8h.")],
         reason: Annotated[str, Query(max_length=500)],
     ) -> Response:
         """Send none of a route's alerts for a time. Those that still hold at its end are sent then."""
-        seconds, now = duration(length, "for"), service.clock()
+        seconds, now = read_duration(length, "for"), service.clock()
         if seconds > LONGEST_SILENCE:
             raise UserError(f"for must be at most {format_duration(LONGEST_SILENCE)}; a waiver can last longer")
         begun = Silence(await in_thread(known, route), now, now + seconds, _one_line(reason, "why"))
@@ -61,7 +62,7 @@ def router(service: Service) -> APIRouter:
         return json_reply(reports.silence(begun))
 
     @api.delete("/silence", responses=returns(reports.SilenceReport))
-    async def end_silence(route: Route) -> Response:
+    async def end_silence(route: RouteName) -> Response:
         """End a route's silence now."""
         ended = await in_thread(silences.end, store.database, await in_thread(known, route), service.clock())
         if ended is None:
@@ -69,7 +70,7 @@ def router(service: Service) -> APIRouter:
         return json_reply(reports.silence(ended))
 
     @api.delete("/calls", responses=returns(Deleted))
-    async def delete_calls(request: Request, route: Route, span: Span, dry_run: bool = False) -> Response:
+    async def delete_calls(request: Request, route: RouteName, span: FromAndTo, dry_run: bool = False) -> Response:
         """Take a route's calls, or those between two times, out of the calls, the totals and the alerts."""
         if not request.query_params.keys() <= {"route", "from", "to", "dry_run"}:  # a typo must not delete more
             raise UserError("deleting takes only route, from, to and dry_run")

@@ -9,11 +9,12 @@ from cachemeter.reports.labels import label_values
 from cachemeter.reports.route import RouteDetails, route_details
 from cachemeter.reports.routes import RouteTable, as_json, routes
 from cachemeter.reports.steps import StepFigures, steps
+from cachemeter.reports.window import read_duration
 from cachemeter.runtime.service import Service
 from cachemeter.store import Snapshot
 from cachemeter.times import DAY
 from cachemeter.web.openapi import returns
-from cachemeter.web.parameters import AnyRoute, Labels, Route, Window, duration
+from cachemeter.web.parameters import AnyRoute, ChosenLabels, RouteName, WindowBounds
 from cachemeter.web.reads import Reads
 
 LONGEST_LIGHT_WINDOW = 35 * DAY  # for all routes at once
@@ -33,31 +34,31 @@ def router(service: Service, reads: Reads) -> APIRouter:
 
     @api.get("/routes", responses=returns(RouteTable))
     async def get_routes(
-        window: Window,
+        window: WindowBounds,
         route: AnyRoute,
-        labels: Labels,
+        labels: ChosenLabels,
         by: Annotated[str, Query(description="route, model, or a label such as team.")] = "route",
     ) -> Response:
         """Each route's figures and verdict, and their total. Losing routes come first, then the rest by cost."""
-        start, end = window
 
         def read(snapshot: Snapshot) -> object:
-            return as_json(routes(snapshot, start, end, route=route, by=by, labels=labels), by)
+            return as_json(routes(snapshot, *window, route=route, by=by, labels=labels), by)
 
-        return await reads.answer(read, heavy=not route and min(end, service.clock()) - start > LONGEST_LIGHT_WINDOW)
+        length = min(window.end, service.clock()) - window.start
+        return await reads.answer(read, heavy=not route and length > LONGEST_LIGHT_WINDOW)
 
     @api.get("/history", responses=returns(Steps))
     async def get_history(
-        window: Window,
+        window: WindowBounds,
         route: AnyRoute,
         step: Annotated[str | None, Query(description="A multiple of 5m; by default, to suit the window.")] = None,
     ) -> Response:
         """The same figures, step by step."""
-        seconds = duration(step, "step") if step else None
+        seconds = read_duration(step, "step") if step else None
         return await reads.answer(lambda snapshot: Steps(steps(snapshot, route, *window, seconds)), heavy=not route)
 
     @api.get("/route", responses=returns(RouteDetails))
-    async def get_route(route: Route, window: Window) -> Response:
+    async def get_route(route: RouteName, window: WindowBounds) -> Response:
         """One route: what has been decided about it, and its figures by model, step and release."""
         current = service.settings.current_name(route)
         return await reads.answer(lambda snapshot: route_details(snapshot, current, *window))

@@ -24,10 +24,27 @@ from cachemeter.files.exports.vertex import VertexLog
 
 # The first to claim a record reads it. Other agents imitate Claude Code's lines, so it comes last.
 EXPORTS: tuple[type[LogFormat], ...] = (
-    *(SpendLog, BedrockLog, VertexLog, AnthropicBatch, OpenAIBatch, BatchRequests, OtlpFile),
-    *(Langfuse, LangSmith, Helicone, OpenRouterActivity),
-    *(ConsoleExport, AdminReport, OpenAIUsage, CursorExport),
-    *(Codex, GeminiCli, OpenCode, Pi, QwenCode, ClaudeCode),
+    SpendLog,
+    BedrockLog,
+    VertexLog,
+    AnthropicBatch,
+    OpenAIBatch,
+    BatchRequests,
+    OtlpFile,
+    Langfuse,
+    LangSmith,
+    Helicone,
+    OpenRouterActivity,
+    ConsoleExport,
+    AdminReport,
+    OpenAIUsage,
+    CursorExport,
+    Codex,
+    GeminiCli,
+    OpenCode,
+    Pi,
+    QwenCode,
+    ClaudeCode,
 )
 
 SIGNATURE_KEYS = frozenset(key for export in EXPORTS for keys in export.signatures for key in keys.split())

@@ -1,4 +1,4 @@
-const PATIENCE = 30_000; // milliseconds
+const TIME_LIMIT = 30_000; // milliseconds
 
 /** Relative to the page, which may sit behind a path prefix, and free of any password typed into its address. */
 export const address = (path) => new URL(path, location.origin + location.pathname);
@@ -13,7 +13,7 @@ export const asQuery = (values) =>
 export async function get(path, query = {}) {
   const url = address(`v1/${path}`);
   url.search = asQuery(query);
-  const reply = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE) }).catch(() => null);
+  const reply = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(TIME_LIMIT) }).catch(() => null);
   if (!reply) throw new Error("cachemeter cannot be reached");
   const body = await reply.json().catch(() => null);
   if (reply.ok && body) return body;

@@ -111,7 +111,7 @@ function routeList(rows, by, labels) {
       ? { title: by, cell: (row) => labelCell(row, by), key: (row) => row.labels[by] }
       : { title: "Route", cell: routeCell, key: (row) => row.route },
     ...FIGURES,
-    flags: { title: "Alerts", cell: flags, key: (row) => Math.max(0, ...row.alerts.map(urgency)), falls: true },
+    flags: { title: "Alerts", cell: flags, key: (row) => Math.max(0, ...row.alerts.map(urgency)), descending: true },
   };
   const [shown, more] = paged("routes", sorted(columns, rows.filter(matches)), 50, 200);
   const choices = { "": "By route", ...Object.fromEntries(labels.map((label) => [label, `By ${label}`])) };

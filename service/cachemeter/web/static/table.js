@@ -7,7 +7,7 @@ import { dollars, percent, whole } from "./words.js";
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-// A column sorts by its `key`. The first press of its heading puts the worst on top or, if it `falls`, the largest.
+// A column sorts by its `key`. The first press of its heading puts the worst on top or, if `descending`, the largest.
 export const FIGURES = {
   verdict: { title: "Verdict", cell: verdict, key: (row) => Object.keys(VERDICTS).indexOf(row.verdict) },
   rate: {
@@ -20,9 +20,9 @@ export const FIGURES = {
     title: "Input cost",
     cell: (row) => dollars(row.input_cost_usd),
     key: (row) => row.input_cost_usd,
-    falls: true,
+    descending: true,
   },
-  calls: { title: "Calls", cell: (row) => whole(row.requests), key: (row) => row.requests, falls: true },
+  calls: { title: "Calls", cell: (row) => whole(row.requests), key: (row) => row.requests, descending: true },
 };
 
 export function table(columns, rows, { sortable = false } = {}) {
@@ -41,7 +41,7 @@ export function table(columns, rows, { sortable = false } = {}) {
   );
 }
 
-/** `state.sort` is a column, with a minus if it falls. Without one, the service's own order stands. */
+/** `state.sort` is a column, with a minus for descending. Without one, the service's own order stands. */
 export function sorted(columns, rows) {
   const key = columns[state.sort.replace("-", "")]?.key;
   if (!key) return rows;
@@ -59,8 +59,8 @@ function netSortKey(row) {
   return Math.sign(usd) === direction(row) || !row.unpriced_requests ? usd : direction(row) * Number.MIN_VALUE;
 }
 
-function sortingHeading(id, { title, falls }) {
-  const cycle = falls ? [`-${id}`, id] : [id, `-${id}`];
+function sortingHeading(id, { title, descending }) {
+  const cycle = descending ? [`-${id}`, id] : [id, `-${id}`];
   const sort = cycle[cycle.indexOf(state.sort) + 1] ?? "";
   const order = state.sort === id ? "ascending" : state.sort === `-${id}` ? "descending" : null;
   return h(`th.${id}`, { scope: "col", "aria-sort": order }, h("button", { onclick: () => choose({ sort }) }, title));
