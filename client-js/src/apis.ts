@@ -1,8 +1,9 @@
 /** What the providers' HTTP APIs show beside their bodies: addresses, headers, and the course of their streams. */
 
 import { unescape as unescapePath } from "node:querystring";
-import data from "./formats/data/requests.json";
-import { type Fields, fieldsOf, isSet, valueAt } from "./formats/json";
+import replies from "./formats/data/replies.json";
+import requests from "./formats/data/requests.json";
+import type { Fields } from "./formats/json";
 import type { StreamFormat } from "./formats/sendable";
 
 export interface Endpoint {
@@ -12,49 +13,24 @@ export interface Endpoint {
   model: string | undefined;
 }
 
+/** Patterns for the JSON text of a stream's events. `replies.json` says what each means. */
 export interface StreamRules {
   format: StreamFormat;
-  /** Whether an event holds something that the model wrote. */
-  isToken(event: Fields): boolean;
-  /** Matches the text of the event after which no counts can come. */
-  closing?: RegExp;
+  first: RegExp | undefined;
+  counts: RegExp | undefined;
+  token: RegExp | undefined;
+  closing: RegExp | undefined;
 }
 
-const ANTHROPIC: StreamRules = {
-  format: "anthropic",
-  isToken: (event) => event.type === "content_block_delta",
-  closing: /"type"\s*:\s*"message_stop"/,
-};
+const { about: _, ...STREAMS } = replies.streams;
+const STREAM_RULES = Object.entries<Record<string, string>>(STREAMS).map(([format, stream]): StreamRules => {
+  const [first, counts, token, closing] = [stream.first, stream.counts, stream.token, stream.closing].map((pattern) =>
+    pattern === undefined ? undefined : new RegExp(pattern),
+  );
+  return { format: format as StreamFormat, first, counts, token, closing };
+});
 
-const CONVERSE: StreamRules = {
-  format: "bedrock",
-  isToken: (event) => "contentBlockDelta" in event,
-  closing: /^\{"metadata"/,
-};
-
-const CHAT: StreamRules = {
-  format: "openai-chat",
-  isToken: ({ choices }) => Array.isArray(choices) && choices.some((choice) => saysSomething(valueAt(choice, "delta"))),
-  closing: /^\s*\[DONE\]/,
-};
-
-const RESPONSES: StreamRules = {
-  format: "openai-responses",
-  isToken: ({ type }) => typeof type === "string" && type.endsWith(".delta"),
-  closing: /"type"\s*:\s*"response\.(completed|incomplete|failed)"/,
-};
-
-const GEMINI: StreamRules = { format: "gemini", isToken: (event) => isSet(event.candidates) };
-
-const STREAM_RULES: Record<string, StreamRules> = {
-  anthropic: ANTHROPIC,
-  "bedrock-converse": CONVERSE,
-  "openai-chat": CHAT,
-  "openai-responses": RESPONSES,
-  gemini: GEMINI,
-};
-
-const ENDPOINTS = data.endpoints.map(({ api, path }) => ({ api, path: new RegExp(path) }));
+const ENDPOINTS = requests.endpoints.map(({ api, path }) => ({ api, path: new RegExp(path) }));
 
 /** The API that answers at a URL, or undefined if a call to it reads no prompt. */
 export function endpointAt({ pathname }: URL): Endpoint | undefined {
@@ -73,14 +49,9 @@ export function hasPrompt(api: string, body: string): boolean {
   return api !== "bedrock-invoke" || body.includes('"messages"');
 }
 
-/** InvokeModel streams each model's own events, so there the first one tells the format. */
-export function streamRulesFor(api: string, firstEvent: Fields): StreamRules {
-  return STREAM_RULES[api] ?? ("type" in firstEvent ? ANTHROPIC : "choices" in firstEvent ? CHAT : CONVERSE);
-}
-
-/** A quick test of an event's text, which spares most events from being parsed. */
-export function mayHoldUsage(json: string): boolean {
-  return /"usage\w*"\s*:\s*\{/.test(json);
+/** Bedrock's streams are told apart by their first event. */
+export function streamRulesFor(api: string, firstEvent: string): StreamRules | undefined {
+  return STREAM_RULES.find(({ format }) => format === api) ?? STREAM_RULES.find(({ first }) => first?.test(firstEvent));
 }
 
 /** Bedrock gives these in headers alone. */
@@ -89,8 +60,4 @@ export function fieldsInHeaders(api: string, headers: Headers): Fields {
     id: api === "bedrock-converse" ? headers.get("x-amzn-requestid") : null,
     service_tier: headers.get("x-amzn-bedrock-service-tier"),
   };
-}
-
-function saysSomething(delta: unknown): boolean {
-  return Object.entries(fieldsOf(delta)).some(([key, value]) => key !== "role" && isSet(value));
 }

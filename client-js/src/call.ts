@@ -1,7 +1,7 @@
-/** One answered request, until it is recorded or dropped. It holds hashes and counts, and never text. */
+/** One answered request, until it is recorded or dropped. It keeps the counts of the reply, and never its text. */
 
-import { mayHoldUsage, type StreamRules, streamRulesFor } from "./apis";
-import { type Fields, fieldsOf, parsed } from "./formats/json";
+import { type StreamRules, streamRulesFor } from "./apis";
+import { type Fields, parsed } from "./formats/json";
 import { fold, hasCounts, sendable } from "./formats/sendable";
 import { recordOf } from "./record";
 import type { Recorder } from "./recorder";
@@ -9,8 +9,8 @@ import type { Recorder } from "./recorder";
 export interface SentRequest {
   api: string;
   tags: Fields;
-  /** The fingerprint, and what else the request shows. */
-  evidence: Fields | Promise<Fields>;
+  /** As JSON, or empty if it could not be read. */
+  body: string;
   /** When it was sent, by `performance.now()`. */
   startedMs: number;
 }
@@ -37,21 +37,22 @@ export class Call {
   /** Takes in an event of the stream. */
   seeEvent(json: string): void {
     const { api, startedMs } = this.#request;
-    this.#rules ??= streamRulesFor(api, fieldsOf(parsed(json)));
-    if (this.#ttftMs === undefined && this.#rules.isToken(fieldsOf(parsed(json)))) {
+    this.#rules ??= streamRulesFor(api, json);
+    if (this.#ttftMs === undefined && this.#rules?.token?.test(json)) {
       this.#ttftMs = Math.round((performance.now() - startedMs) * 10) / 10;
     }
-    if (mayHoldUsage(json)) this.#reply = fold(this.#rules.format, this.#reply, parsed(json));
-    if (this.#rules.closing?.test(json)) this.end();
+    if (this.#rules?.counts?.test(json)) this.#reply = fold(this.#rules.format, this.#reply, parsed(json));
+    if (this.#reply && this.#rules?.closing?.test(json)) this.end(); // an app may well stop reading here
   }
 
   /** Nothing more will be seen: the body is finished, broken or abandoned. */
   end(): void {
     if (this.#ended) return;
     this.#ended = true;
-    const { tags, evidence } = this.#request;
-    if (this.#reply) this.#recorder.add(recordOf(this.#reply, { ttft_ms: this.#ttftMs, ...tags }), evidence);
+    const { tags, body } = this.#request;
+    if (this.#reply) this.#recorder.add(recordOf(this.#reply, { ttft_ms: this.#ttftMs, ...tags }), body);
     else this.#recorder.log.drop("the reply ended, or was left unread, before its usage arrived");
+    this.#request.body = ""; // the app may keep the response for long
     this.#recorder.ended(this);
   }
 }

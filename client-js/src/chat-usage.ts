@@ -4,7 +4,6 @@
  * A quote inside a JSON string is escaped, so the searches here find keys alone, without the cost of parsing the body.
  */
 
-import { mayHoldUsage } from "./apis";
 import { fieldsOf, isObject, isSet, parsed } from "./formats/json";
 
 export function asksForStream(json: string): boolean {
@@ -44,6 +43,6 @@ export function serverOf(url: URL, json: string): string {
 }
 
 export function isUsageEvent(json: string): boolean {
-  const { usage, choices, error } = mayHoldUsage(json) ? fieldsOf(parsed(json)) : {};
+  const { usage, choices, error } = json.includes("_tokens") ? fieldsOf(parsed(json)) : {};
   return isSet(usage) && !isSet(choices) && !error;
 }

@@ -3,7 +3,6 @@
 import { endpointAt, fieldsInHeaders, hasPrompt } from "./apis";
 import { Call } from "./call";
 import { asksForStream, joinAsBytes, mayBeRefusal, serverOf, withUsageAsked } from "./chat-usage";
-import type { Fingerprinter } from "./fingerprinter";
 import type { Fields } from "./formats/json";
 import { AmazonEventStream, type Framer, ServerSentEvents, WholeBody } from "./framing";
 import { givenTags } from "./record";
@@ -13,17 +12,10 @@ import { Relay, relayed } from "./relay";
 type Fetch = typeof fetch;
 type Input = Parameters<Fetch>[0];
 
-export interface Metering {
-  recorder: Recorder;
-  fingerprinter: Fingerprinter;
-  /** The tags of a call that starts now. */
-  currentTags(): Fields;
-}
-
 /** What each metered `fetch` wraps, so that wrapping one again does not count its calls twice. */
 const unmetered = new WeakMap<Fetch, Fetch>();
 
-export function meteredFetch(given: Fetch, { recorder, fingerprinter, currentTags }: Metering): Fetch {
+export function meteredFetch(given: Fetch, recorder: Recorder, currentTags: () => Fields): Fetch {
   const send = unmetered.get(given) ?? given;
   const refusingServers = new Set<string>();
 
@@ -37,7 +29,6 @@ export function meteredFetch(given: Fetch, { recorder, fingerprinter, currentTag
     const startedMs = performance.now();
     const body = await bodyText(input, init);
     if (!hasPrompt(api, body)) return send(input, init);
-    const evidence = body ? fingerprinter.describe(body) : {};
 
     const { response, askedForUsage } =
       api === "openai-chat"
@@ -50,7 +41,7 @@ export function meteredFetch(given: Fetch, { recorder, fingerprinter, currentTag
     }
 
     const tags = { ...givenTags(fieldsInHeaders(api, response.headers)), ...requestTags };
-    const call = new Call({ api, tags, evidence, startedMs }, recorder);
+    const call = new Call({ api, tags, body, startedMs }, recorder);
     const framer = askedForUsage ? new ServerSentEvents() : framerFor(response, body);
     return relayed(response, new Relay(response.body, framer, call, { hidesUsageEvent: askedForUsage }));
   }

@@ -20,10 +20,6 @@ export class Log {
     this.warn(`cachemeter dropped ${calls} call(s), ${this.dropped} in all: ${reason}`, reason);
   }
 
-  dropForError(error: unknown): void {
-    this.drop(`reading the call failed with ${errorName(error)}`);
-  }
-
   /** Logs each reason at most once a minute. */
   warn(message: string, reason = message): void {
     const key = this.#quietUntil.has(reason) || this.#quietUntil.size < MAX_REASONS ? reason : "other reasons";

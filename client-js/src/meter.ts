@@ -2,9 +2,8 @@
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { meteredFetch } from "./fetch";
-import { Fingerprinter } from "./fingerprinter";
 import type { Fields } from "./formats/json";
-import { Log } from "./log";
+import { errorName, Log } from "./log";
 import type { FetchOptions, MeterOptions, RecordOptions, Tags } from "./options";
 import { Outbox } from "./outbox";
 import { givenTags, recordOf } from "./record";
@@ -17,7 +16,6 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 /** Reports LLM calls to a cachemeter service in the background. Make one, and share it. */
 export class Meter {
   readonly #recorder: Recorder;
-  readonly #fingerprinter: Fingerprinter;
   readonly #scopedTags = new AsyncLocalStorage<Fields>();
 
   constructor(options: MeterOptions = {}) {
@@ -26,27 +24,24 @@ export class Meter {
     const token = (options.token || process.env.CACHEMETER_TOKEN || "").trim();
     const log = new Log(options.logger ?? console);
     const outbox = new Outbox(new Service(url, token, timerMs(timeoutMs)), log, maxQueueBytes, timerMs(sendEveryMs));
-    this.#recorder = new Recorder(outbox, log, timerMs(exitTimeoutMs));
-    this.#fingerprinter = new Fingerprinter(options.salt || process.env.CACHEMETER_SALT || "", log);
+    const salt = options.salt || process.env.CACHEMETER_SALT || "";
+    this.#recorder = new Recorder(outbox, log, salt, timerMs(exitTimeoutMs));
   }
 
   /** A `fetch` to hand to an SDK. It records the LLM calls that go through it, and leaves other requests alone. */
   fetch(options: FetchOptions = {}): typeof fetch {
     const defaults = givenTags(options);
-    return meteredFetch(options.fetch ?? globalThis.fetch, {
-      recorder: this.#recorder,
-      fingerprinter: this.#fingerprinter,
-      currentTags: () => ({ ...defaults, ...this.#scopedTags.getStore() }),
-    });
+    const currentTags = () => ({ ...defaults, ...this.#scopedTags.getStore() });
+    return meteredFetch(options.fetch ?? globalThis.fetch, this.#recorder, currentTags);
   }
 
   /** Queues the usage of a finished call: a provider's or a framework's whole reply, or its usage. */
   record(reply: object, options: RecordOptions = {}): void {
     try {
       const record = recordOf(reply, { ...this.#scopedTags.getStore(), ...givenTags(options) });
-      this.#recorder.add(record, options.request ? this.#fingerprinter.describe(options.request) : {});
+      this.#recorder.add(record, this.#asJson(options.request));
     } catch (error) {
-      this.#recorder.log.dropForError(error);
+      this.#recorder.log.drop(`reading the call failed with ${errorName(error)}`);
     }
   }
 
@@ -68,6 +63,15 @@ export class Meter {
   /** How many calls will never reach the service. The log says why. */
   get dropped(): number {
     return this.#recorder.log.dropped;
+  }
+
+  #asJson(request: RecordOptions["request"]): string {
+    try {
+      return typeof request === "string" ? request : request ? JSON.stringify(request) : "";
+    } catch (error) {
+      this.#recorder.warnOfUnreadableRequest(errorName(error));
+      return "";
+    }
   }
 }
 

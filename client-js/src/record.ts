@@ -2,8 +2,11 @@
 
 import { randomUUID } from "node:crypto";
 import data from "./formats/data/replies.json";
+import { prefixOf } from "./formats/fingerprint";
 import { type Fields, firstAt } from "./formats/json";
+import { Prompt } from "./formats/prompt";
 import { label, sendable } from "./formats/sendable";
+import { errorName } from "./log";
 
 // LangChain makes up the `id` of its messages, and keeps the provider's elsewhere.
 const ID_PATHS = [...data.fields.langchain_id, ...data.fields.id, ...data.litellm.fields.id];
@@ -27,8 +30,29 @@ export function recordOf(reply: unknown, tags: Fields): Fields {
   return record;
 }
 
-/** One line of JSON. What the request showed fills in only what the record does not say. */
-export function encode(record: Fields, { model, ...evidence }: Fields): string {
-  const namesModel = firstAt(record, data.fields.model) !== undefined;
-  return `${JSON.stringify({ ...evidence, ...record, ...(!namesModel && { model: label(model) }) })}\n`;
+/** All that is needed to finish a record, on any thread. */
+export interface Job {
+  record: Fields;
+  /** The request's body, as JSON, or empty. */
+  request: string;
+  salt: string;
+}
+
+export interface Encoded {
+  line: string;
+  /** The name of the error that kept the request from being fingerprinted. */
+  failure?: string;
+}
+
+/** One line of JSON. What the request shows fills in only what the record does not say. */
+export function encode({ record, request, salt }: Job): Encoded {
+  const asLine = (fields: Fields) => `${JSON.stringify(fields)}\n`;
+  try {
+    if (!request) return { line: asLine(record) };
+    const prompt = new Prompt(request);
+    const model = firstAt(record, data.fields.model) ? record.model : label(prompt.model);
+    return { line: asLine({ prefix: prefixOf(prompt, salt), cache_ttl: prompt.cacheTtl, ...record, model }) };
+  } catch (error) {
+    return { line: asLine(record), failure: errorName(error) };
+  }
 }

@@ -1,25 +1,38 @@
 /** Holds a meter's calls from their reply to their delivery, and sees to them when the process ends. */
 
-import { addExitHooks, type ExitHooks, removeExitHooks } from "./exit";
 import type { Fields } from "./formats/json";
 import type { Log } from "./log";
 import type { Outbox } from "./outbox";
-import { encode } from "./record";
+import { type Encoded, encode } from "./record";
+import { encodeOnThread, isForThread } from "./thread";
 
 /** A call whose reply is still being read. */
 interface OpenCall {
   end(): void;
 }
 
-export class Recorder implements ExitHooks {
+/** Those that have calls in hand. An idle one leaves nothing on the process, so that it can be garbage collected. */
+const busy = new Set<Recorder>();
+
+function beforeExit(): void {
+  for (const recorder of busy) recorder.beforeExit();
+}
+
+function exit(): void {
+  for (const recorder of busy) recorder.exit();
+}
+
+export class Recorder {
   readonly log: Log;
   readonly #outbox: Outbox;
+  readonly #salt: string;
   readonly #exitTimeoutMs: number;
   readonly #openCalls = new Set<OpenCall>();
   /** Records that wait for their fingerprint. */
   readonly #unfinished = new Set<Promise<void>>();
 
-  constructor(outbox: Outbox, log: Log, exitTimeoutMs: number) {
+  constructor(outbox: Outbox, log: Log, salt: string, exitTimeoutMs: number) {
+    this.#salt = salt;
     this.#outbox = outbox;
     this.log = log;
     this.#exitTimeoutMs = exitTimeoutMs;
@@ -36,18 +49,23 @@ export class Recorder implements ExitHooks {
     this.#updateExitHooks();
   }
 
-  /** Queues a record, with what its request showed. */
-  add(record: Fields, evidence: Fields | Promise<Fields>): void {
-    if (evidence instanceof Promise) {
-      const unfinished = evidence.then((fields) => {
+  /** Queues a record, with the fingerprint of its request, which is JSON or empty. */
+  add(record: Fields, request: string): void {
+    const job = { record, request, salt: this.#salt };
+    if (isForThread(job)) {
+      const unfinished = encodeOnThread(job).then((encoded) => {
         this.#unfinished.delete(unfinished);
-        this.add(record, fields);
+        this.#put(encoded);
       });
       this.#unfinished.add(unfinished);
+      this.#updateExitHooks();
     } else {
-      this.#outbox.put(encode(record, evidence));
+      this.#put(encode(job));
     }
-    this.#updateExitHooks();
+  }
+
+  warnOfUnreadableRequest(error: string): void {
+    this.log.warn(`cachemeter could not fingerprint a request (${error}); its counts are still sent`);
   }
 
   async flush(timeoutMs: number): Promise<boolean> {
@@ -65,19 +83,30 @@ export class Recorder implements ExitHooks {
     if (!(await this.flush(timeoutMs))) this.#outbox.discard("the service had not taken them when the meter closed");
   }
 
+  /** The app has nothing left to do. The process lives on for whatever this starts. */
   beforeExit(): void {
     for (const call of this.#openCalls) call.end();
     void this.close(this.#exitTimeoutMs);
   }
 
+  /** The process ends now, as after `process.exit()`. */
   exit(): void {
     const lost = this.#unfinished.size + this.#outbox.length;
     if (lost > 0) this.log.drop("the process ended first; `await meter.flush()` before process.exit()", lost);
   }
 
-  /** An idle meter leaves nothing on the process, so that it can be garbage collected. */
+  #put({ line, failure }: Encoded): void {
+    if (failure) this.warnOfUnreadableRequest(failure);
+    this.#outbox.put(line);
+    this.#updateExitHooks();
+  }
+
   #updateExitHooks(): void {
-    if (this.#openCalls.size + this.#unfinished.size + this.#outbox.length > 0) addExitHooks(this);
-    else removeExitHooks(this);
+    if (this.#openCalls.size + this.#unfinished.size + this.#outbox.length > 0) {
+      if (busy.size === 0) process.on("beforeExit", beforeExit).on("exit", exit);
+      busy.add(this);
+    } else if (busy.delete(this) && busy.size === 0) {
+      process.off("beforeExit", beforeExit).off("exit", exit);
+    }
   }
 }

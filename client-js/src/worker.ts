@@ -1,17 +1,6 @@
-/** The thread that fingerprints large requests. It answers each job in order, with undefined if it cannot be done. */
+/** The thread that fingerprints large requests. It answers each job in order. */
 
 import { parentPort } from "node:worker_threads";
-import { describeRequest } from "./formats/fingerprint";
+import { encode } from "./record";
 
-export interface Job {
-  json: string;
-  salt: string;
-}
-
-parentPort?.on("message", (job: Job) => {
-  try {
-    parentPort?.postMessage(describeRequest(job.json, job.salt));
-  } catch {
-    parentPort?.postMessage(undefined);
-  }
-});
+parentPort?.on("message", (job) => parentPort?.postMessage(encode(job)));

@@ -1,13 +1,22 @@
 """One request of a wrapped client, from the moment it is sent until it is recorded or dropped."""
 
+import json
+import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from cachemeter_client._events import STREAMS, Event, api_of
 from cachemeter_client._record import Recorder
-from cachemeter_client.formats.replies import USAGE, first_at
+from cachemeter_client.formats.replies import DATA, USAGE, first_at
 from cachemeter_client.formats.sendable import Record, fold, sendable
+
+_EVENT_PATTERNS = {
+    api: {name: re.compile(stream[name]) for name in ("first", "counts", "token", "closing") if name in stream}
+    for api, stream in DATA["streams"].items()
+    if api != "about"
+}
 
 
 @dataclass(frozen=True)
@@ -19,17 +28,17 @@ class Hooks:
 
 
 class WatchedCall:
-    """Holds hashes and counts only, never the request or the reply's text. No method raises."""
+    """It keeps the counts of the reply, and never its text. No method raises."""
 
     def __init__(self, api: str | None, request: object, hooks: Hooks) -> None:
-        """`api` is a key of `STREAMS`, or None if only the events can tell."""
+        """`api` names the stream's format in `replies.json`. It is None if only the events can tell."""
         self._api = api
         self._recorder = hooks.recorder
         self._tags = {"timestamp": time.time(), **hooks.tags()}
-        self._request = hooks.recorder.describe(request, may_be_empty=True)  # the provider may hold it all
+        self._request = hooks.recorder.hold(request, may_be_empty=True)  # the provider may hold it all
         self._started = time.perf_counter()
-        self._streamed_reply: Record | None = None
-        self._finished = False
+        self._reply: Record | None = None
+        self._ended = False
 
     def add_tags(self, **tags: object) -> None:
         """Say what the reply's body does not. The app's own tags win."""
@@ -38,35 +47,46 @@ class WatchedCall:
     def see_reply(self, reply: object) -> None:
         try:
             record = sendable(reply)
-            self._finish(record if first_at(record, USAGE) else None, "the reply had no usage")
         except Exception as error:
-            self._finish(None, f"reading the call failed with {type(error).__name__}")
-
-    def see_event(self, event: Event) -> bool:
-        """Take in an event of the stream, and return whether it closed the call."""
-        try:
-            api = self._api or api_of(event)
-            rules = STREAMS[api]
-            if "ttft_ms" not in self._tags and rules.is_token(event):
-                self._tags["ttft_ms"] = round((time.perf_counter() - self._started) * 1000, 1)
-            if rules.has_counts(event):
-                self._streamed_reply = fold(api, self._streamed_reply, event)
-            closing = rules.is_closing(event)
-        except Exception:
-            return False  # gateways add events of their own; if the usage is lost, `end` says so
-        if closing:
-            self.end()
-        return closing
-
-    def end(self) -> None:
-        """Nothing more will be seen: the stream is finished, broken or abandoned, or was never read."""
-        self._finish(self._streamed_reply, "the reply ended, or was left unread, before its usage arrived")
-
-    def _finish(self, reply: Record | None, reason_if_none: str) -> None:
-        if self._finished:
-            return
-        self._finished = True
-        if reply is None:
-            self._recorder.drops.add(reason_if_none)
+            self.end(f"reading the call failed with {type(error).__name__}")
         else:
-            self._recorder.queue(reply, self._tags, self._request)
+            self._reply = record if first_at(record, USAGE) else None
+            self.end("the reply had no usage")
+
+    def see_token(self) -> None:
+        self._tags.setdefault("ttft_ms", round((time.perf_counter() - self._started) * 1000, 1))
+
+    def see_event(self, event: str) -> None:
+        """Take in an event of the stream, as JSON text. Few events have counts, and only those are parsed."""
+        api = self._api = self._api or next(api for api in _EVENT_PATTERNS if _matches(api, "first", event))
+        if "ttft_ms" not in self._tags and _matches(api, "token", event):
+            self.see_token()
+        if _matches(api, "counts", event):
+            with suppress(Exception):  # gateways add events of their own; if the usage is lost, `end` says so
+                self._reply = fold(api, self._reply, parsed(event))
+        if self._reply and _matches(api, "closing", event):  # an app may well stop reading here
+            self.end()
+
+    def end(self, reason_if_lost: str = "the reply ended, or was left unread, before its usage arrived") -> None:
+        """Nothing more will be seen: the reply is finished, broken or abandoned."""
+        if self._ended:
+            return
+        self._ended = True
+        if self._reply is None:
+            self._recorder.drops.add(reason_if_lost)
+        else:
+            self._recorder.queue(self._reply, self._tags, self._request)
+        self._request = None
+
+
+def parsed(text: str | bytes | bytearray) -> Any:
+    """The value of a JSON text, or None if it is not one."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _matches(api: str, name: str, event: str) -> bool:
+    pattern = _EVENT_PATTERNS[api].get(name)
+    return bool(pattern and pattern.search(event))

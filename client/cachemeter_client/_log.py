@@ -3,6 +3,8 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("cachemeter_client")
 
@@ -32,9 +34,13 @@ class Drops:
         if self._is_due(message):
             log.warning("%s", message)
 
-    def add_error(self, error: Exception) -> None:
-        # The type alone, as the message could quote a prompt.
-        self.add(f"reading the call failed with {type(error).__name__}")
+    @contextmanager
+    def on_error(self) -> Iterator[None]:
+        """An error inside the block costs the call, and does not reach the app."""
+        try:
+            yield
+        except Exception as error:  # the type alone, as the message could quote a prompt
+            self.add(f"reading the call failed with {type(error).__name__}")
 
     def _is_due(self, reason: str) -> bool:
         now = time.monotonic()

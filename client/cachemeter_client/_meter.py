@@ -69,7 +69,7 @@ class Meter:
             send_every=send_every,
             exit_timeout=exit_timeout,
         )
-        self._recorder = Recorder(self._outbox.put, self._drops, salt or os.environ.get("CACHEMETER_SALT", ""))
+        self._recorder = Recorder(self._outbox, self._drops, salt or os.environ.get("CACHEMETER_SALT", ""))
         self._scoped_tags: ContextVar[dict[str, object]] = ContextVar("cachemeter_tags")
         weakref.finalize(self, self._outbox.retire).atexit = False
 
@@ -80,16 +80,14 @@ class Meter:
         of its replies.
         """
         all_tags = self._tags_in_scope() | _given(tags)
-        try:
+        with self._drops.on_error():
             if pydantic_ai.is_run(response):
                 all_tags.pop("id", None)  # it would make the run's calls count as one
                 exchanges = pydantic_ai.exchanges(response)
             else:
                 exchanges = [(request or request_of(fields_of(response)), response)]
             for sent, reply in exchanges:
-                self._recorder.queue(reply, all_tags, self._recorder.describe(sent))
-        except Exception as error:
-            self._drops.add_error(error)
+                self._recorder.queue(reply, all_tags, self._recorder.hold(sent))
 
     def wrap(self, client: Client, **tags: Unpack[Tags]) -> Client:
         """Return a copy that records its calls. The original does not.

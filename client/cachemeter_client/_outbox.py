@@ -14,6 +14,7 @@ from cachemeter_client._log import Drops, log
 from cachemeter_client._service import Unavailable
 
 BATCH_BYTES = 512 * 2**10  # under the 1 MB that proxies commonly allow a body
+MAX_POSTPONED = 64 * 2**20  # characters of prompts that may wait to be fingerprinted
 FIRST_BACKOFF = 0.25
 MAX_BACKOFF = 30.0
 
@@ -44,6 +45,9 @@ class Outbox:
         self._waiting: deque[bytes] = deque()  # a record stays here until the service has answered for it
         self._waiting_bytes = 0
         self._settled = 0  # how many records have ever left the queue
+        self._postponed: list[Callable[[], None]] = []
+        self._postponed_size = 0
+        self._catching_up = threading.RLock()
         self._hurry = False
         self._retiring = False
         self._sender: threading.Thread | None = None
@@ -51,8 +55,7 @@ class Outbox:
     def put(self, record: bytes) -> None:
         with self._lock:
             if self._waiting_bytes + len(record) <= self._max_bytes:
-                if self._sender is None:
-                    self._start_sender()
+                self._start_sender()
                 self._waiting.append(record)
                 self._waiting_bytes += len(record)
                 if self._waiting_bytes - len(record) < BATCH_BYTES <= self._waiting_bytes:
@@ -60,7 +63,20 @@ class Outbox:
                 return
         self._drops.add("the queue is full")
 
+    def postpone(self, put_record: Callable[[], None], size: int) -> bool:
+        """Leave the making of a record, from a prompt of `size`, to the next send. False if too much waits."""
+        with self._lock:
+            if self._postponed_size + size > MAX_POSTPONED:
+                return False
+            self._start_sender()
+            self._postponed.append(put_record)
+            self._postponed_size += size
+            if self._postponed_size > MAX_POSTPONED / 2:
+                self._wake_sender()
+            return True
+
     def flush(self, timeout: float) -> bool:
+        self._catch_up()
         with self._lock:
             goal = self._settled + len(self._waiting)
             if self._waiting:
@@ -81,11 +97,23 @@ class Outbox:
             self._retiring = True
             self._wake_sender()
 
+    def _catch_up(self) -> None:
+        """Make the postponed records, and wait for those that another thread is making."""
+        with self._catching_up:
+            with self._lock:
+                postponed, size = self._postponed, self._postponed_size
+                self._postponed = []
+            for put_record in postponed:
+                put_record()
+            with self._lock:
+                self._postponed_size -= size
+
     def _start_sender(self) -> None:
-        _close_at_worker_exit(os.getpid())
-        sender = threading.Thread(target=self._send_until_retired, name="cachemeter", daemon=True)
-        sender.start()
-        self._sender = sender
+        if self._sender is None:
+            _close_at_worker_exit(os.getpid())
+            sender = threading.Thread(target=self._send_until_retired, name="cachemeter", daemon=True)
+            sender.start()
+            self._sender = sender
 
     def _wake_sender(self) -> None:
         self._hurry = True
@@ -97,9 +125,10 @@ class Outbox:
             with self._lock:
                 self._changed.wait_for(lambda: self._hurry, pause)
                 self._hurry = False
-                if self._retiring and not self._waiting:
+                if self._retiring and not self._waiting and not self._postponed:
                     self._sender, self._retiring = None, False
                     return
+            self._catch_up()
             try:
                 self._send_waiting()
             except Unavailable as outage:

@@ -3,14 +3,19 @@
 import json
 import os
 import time
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple
 
 from cachemeter_client._log import Drops
+from cachemeter_client._outbox import Outbox
 from cachemeter_client.formats.fingerprints import Fingerprinter
 from cachemeter_client.formats.replies import FIELDS, LITELLM_FIELDS, first_at
-from cachemeter_client.formats.requests import EmptyRequest, UnreadableRequest, read_prompt
+from cachemeter_client.formats.requests import EmptyRequest, Prompt, UnreadableRequest, read_prompt
 from cachemeter_client.formats.sendable import Record, fields_of, label, sendable
+
+LARGE_REQUEST = 64 * 2**10  # characters; from here on, the sender's thread makes the fingerprint
 
 _ID = FIELDS["langchain_id"] + FIELDS["id"] + LITELLM_FIELDS["id"]  # LangChain makes up the `id` of its messages
 _TIME = FIELDS["timestamp"] + LITELLM_FIELDS["started"]
@@ -20,64 +25,75 @@ _BLOCK_FIELDS = ("name", "hash", "bytes")
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
-class RequestSummary(NamedTuple):
-    """All of a request that may leave the app."""
+class HeldRequest(NamedTuple):
+    """A request that the app can no longer change."""
 
-    prefix: Record | None = None
-    model: str | None = None
-    cache_ttl: str | None = None
+    content: object  # a `Prompt`, or what `read_prompt` makes one of
+    size: int  # in characters
 
 
 class Recorder:
     """No method raises: what goes wrong is logged."""
 
-    def __init__(self, put: Callable[[bytes], None], drops: Drops, salt: str) -> None:
+    def __init__(self, outbox: Outbox, drops: Drops, salt: str) -> None:
         self.drops = drops
-        self._put = put
+        self._outbox = outbox
         self._fingerprinter = Fingerprinter(salt)
 
-    def describe(self, request: object, *, may_be_empty: bool = False) -> RequestSummary:
-        if request is None:
-            return RequestSummary()
+    def hold(self, request: Any, *, may_be_empty: bool = False) -> HeldRequest | None:
+        """Do no more with a request than must be done before the app goes on. JSON text can be parsed later."""
+        is_invoke_model = type(request) is dict and "modelId" in request
+        body = request.get("body") if is_invoke_model else request
+        if isinstance(body, str | bytes):
+            return HeldRequest(copy(request), len(body))
+        if request is None or not (prompt := self._read(request, may_be_empty)):
+            return None
+        return HeldRequest(prompt, sum([len(block.spelling) for block in prompt.blocks]))
+
+    def queue(self, reply: object, tags: Mapping[str, object], request: HeldRequest | None) -> None:
+        with self.drops.on_error():
+            own_prefix = tags.get("prefix") or (None if request else fields_of(reply).get("prefix"))
+            put_record = partial(self._put, _record_of(reply, tags, own_prefix), request)
+            if not (request and request.size >= LARGE_REQUEST and self._outbox.postpone(put_record, request.size)):
+                put_record()
+
+    def _put(self, record: Record, request: HeldRequest | None) -> None:
+        """What the request shows fills in only what the record does not say."""
+        with self.drops.on_error():
+            if request and (prompt := self._read(request.content)):
+                if prompt.model and not first_at(record, FIELDS["model"]):
+                    record["model"] = label(prompt.model)
+                if cache_ttl := prompt.cache_ttl:
+                    record.setdefault("cache_ttl", cache_ttl)
+                record.setdefault("prefix", self._fingerprinter.prefix(prompt))
+            self._outbox.put(_to_json(record).encode() + b"\n")
+
+    def _read(self, request: object, may_be_empty: bool = False) -> Prompt | None:
         try:
-            prompt = read_prompt(request)
-            return RequestSummary(self._fingerprinter.prefix(prompt), prompt.model, prompt.cache_ttl)
+            return request if isinstance(request, Prompt) else read_prompt(request)
         except Exception as error:  # the counts are still worth having
             reason = str(error) if isinstance(error, UnreadableRequest) else type(error).__name__
             if not (may_be_empty and isinstance(error, EmptyRequest)):
                 self.drops.warn(f"cachemeter sends a call without its fingerprint: {reason}")
-            return RequestSummary()
-
-    def queue(self, reply: object, tags: Mapping[str, object], request: RequestSummary) -> None:
-        try:
-            self._put(encode_record(reply, tags, request))
-        except Exception as error:
-            self.drops.add_error(error)
+            return None
 
 
-def encode_record(reply: object, tags: Mapping[str, object], request: RequestSummary) -> bytes:
-    """One line of JSON, with an id and a time, so that a late or repeated send counts once and on time."""
+def _record_of(reply: object, tags: Mapping[str, object], own_prefix: object) -> Record:
+    """What may be sent of a reply. It has an id and a time, so that a late or repeated send counts once and on time."""
     record = sendable(reply)
     if reply_id := first_at(record, _ID):
         record["id"] = reply_id
-    if request.model and not first_at(record, FIELDS["model"]):
-        record["model"] = label(request.model)
-    if request.cache_ttl:
-        record.setdefault("cache_ttl", request.cache_ttl)
     for name, value in tags.items():
         if name in _TAGS and (kept := label(value)) is not None:
             record[name] = kept
-    if prefix := _listed(tags.get("prefix")) or request.prefix or _listed(fields_of(reply).get("prefix")):
-        record["prefix"] = prefix
+    if own_prefix and isinstance(own_prefix, list | tuple):  # blocks that the app hashed itself
+        record["prefix"] = list(map(_listed_block, own_prefix))
     if not record.get("id"):
         record["id"] = os.urandom(16).hex()
     if not first_at(record, _TIME):
         record["timestamp"] = time.time()
-    return _to_json(record).encode() + b"\n"
+    return record
 
 
-def _listed(blocks: object) -> list[Record] | None:
-    """A list of blocks that the app hashed itself."""
-    if not isinstance(blocks, list | tuple):
-        return None
-    return [{key: label(value) for key, value in fields_of(block).items() if key in _BLOCK_FIELDS} for block in blocks]
+def _listed_block(block: object) -> Record:
+    return {key: label(value) for key, value in fields_of(block).items() if key in _BLOCK_FIELDS}

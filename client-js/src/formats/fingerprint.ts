@@ -1,57 +1,54 @@
-/** Turns a request into its `prefix`: names, sizes and hashes, and none of its text. */
+/** Turns a prompt into its `prefix`: names, sizes and hashes, and none of its text. */
 
-import { createHash } from "node:crypto";
+import { hash as digest } from "node:crypto";
 import { crc32 } from "node:zlib";
 import data from "./data/requests.json";
 import type { Fields } from "./json";
 import { countLines, cutIntoPieces } from "./pieces";
-import { lifetimeSeconds, Prompt, type PromptBlock } from "./prompt";
+import { lifetimeSeconds, type Prompt } from "./prompt";
 
 const TEXT_KINDS = ["system", "user", "assistant"];
 
 type Hash = (bytes: Buffer, speaker?: string) => string;
 
-/** The fields that a request adds to its record. Fingerprints match only if they were made with the same salt. */
-export function describeRequest(json: string, salt: string): Fields {
-  const prompt = new Prompt(json);
-  return { prefix: prefixOf(prompt, keyedHash(salt)), cache_ttl: prompt.cacheTtl, model: prompt.model };
-}
+/** Fingerprints match only if they were made with the same salt. What is undefined here is left out of the JSON. */
+export function prefixOf(prompt: Prompt, salt: string): Fields {
+  const key = digest("sha256", salt, "buffer");
+  // A checksum reads a text several times faster than a digest would, and the keyed digest then hides it.
+  const hash: Hash = (bytes, speaker = "") =>
+    digest("sha256", Buffer.concat([key, Buffer.from(`${speaker} ${bytes.length} ${crc32(bytes)}`)])).slice(0, 8);
 
-/** A checksum reads the text several times faster than a digest would, and the digest then hides it. */
-function keyedHash(salt: string): Hash {
-  const key = createHash("sha256").update(salt).digest();
-  return (bytes, speaker = "") =>
-    createHash("sha256")
-      .update(key)
-      .update(`${speaker} ${bytes.length} ${crc32(bytes)}`)
-      .digest("hex")
-      .slice(0, 8);
-}
-
-/** What is undefined here is left out of the JSON. */
-function prefixOf(prompt: Prompt, hash: Hash): Fields {
-  const { automaticMarker, cacheOptions } = prompt;
-  const toCut = textsToCut(prompt.blocks);
-  const blocks = prompt.blocks.map((block) => {
-    const marker = block.markers.at(-1);
+  const { automaticMarker, blocks, cacheOptions } = prompt;
+  const sizes = blocks.map(({ spelling, sizeCorrection }) => Buffer.byteLength(spelling) + sizeCorrection);
+  const toCut = textsToCut(prompt, sizes);
+  const rows = blocks.map(({ name, kind, speaker, spelling, markers }, index) => {
+    const [spelled, marker] = [borrowedUtf8(spelling), markers.at(-1)];
     return {
-      name: block.name,
-      kind: block.kind,
-      hash: hash(block.spelled, block.speaker),
-      bytes: block.size,
+      name,
+      kind,
+      hash: hash(spelled, speaker),
+      bytes: sizes[index],
       marker: marker && lifetimeSeconds(marker.ttl || cacheOptions.ttl),
-      pieces: toCut.includes(block) ? piecesOf(block.spelled, hash) : undefined,
+      pieces: toCut.includes(index) ? piecesOf(spelled, hash) : undefined,
     };
   });
-  const settings = [...prompt.settings].map(([name, spelled]) => [name, hash(spelled)]);
+  const settings = [...prompt.settings].map(([name, spelling]) => [name, hash(borrowedUtf8(spelling))]);
   return {
     key: hash(Buffer.alloc(0)),
-    blocks,
+    blocks: rows,
     settings: settings.length > 0 ? Object.fromEntries(settings.sort()) : undefined,
     automatic_marker: automaticMarker && lifetimeSeconds(automaticMarker.ttl),
     explicit: cacheOptions.mode === "explicit" || undefined,
     server_state: prompt.serverState || undefined,
   };
+}
+
+let scratch: Buffer | undefined;
+
+/** A text's bytes, good until the next call. Fresh memory for each text would cost more than hashing it. */
+function borrowedUtf8(text: string): Buffer {
+  scratch ??= Buffer.allocUnsafeSlow(4 * 2 ** 20);
+  return 3 * text.length > scratch.length ? Buffer.from(text) : scratch.subarray(0, scratch.write(text));
 }
 
 function piecesOf(text: Buffer, hash: Hash): Fields | undefined {
@@ -65,11 +62,14 @@ function piecesOf(text: Buffer, hash: Hash): Fields | undefined {
 }
 
 /** The first long texts, where a change loses the most, and any other that is much of the request. */
-function textsToCut(blocks: PromptBlock[]): PromptBlock[] {
+function textsToCut({ blocks }: Prompt, sizes: number[]): number[] {
   const { min_text_bytes, first_texts, one_text_above_blocks, min_share_of_request } = data.pieces;
   const first = blocks.length > one_text_above_blocks ? 1 : first_texts;
-  const large = min_share_of_request * blocks.reduce((sum, block) => sum + block.size, 0);
-  return blocks
-    .filter((block) => block.isText && block.size >= min_text_bytes && TEXT_KINDS.includes(block.kind))
-    .filter((block, index) => index < first || block.size >= large);
+  const large = Math.max(min_text_bytes, min_share_of_request * sizes.reduce((sum, size) => sum + size));
+  const chosen: number[] = [];
+  for (const [index, { isText, kind }] of blocks.entries()) {
+    const isLong = (sizes[index] ?? 0) >= (chosen.length < first ? min_text_bytes : large);
+    if (isLong && isText && TEXT_KINDS.includes(kind)) chosen.push(index);
+  }
+  return chosen;
 }

@@ -16,14 +16,15 @@ interface Part {
 export function cutIntoPieces(text: Buffer): Buffer[] {
   const lineCuts =
     text.length > RULES.sampled_above_bytes
-      ? sampledCuts(text, "\n", RULES.strides_in_text, RULES.sample_bytes)
+      ? sampledCuts(text, "\n", powerOfTwo(text.length / RULES.strides_between_lines), RULES.sample_bytes)
       : winnowedCuts(text);
   const long = Math.max(RULES.long_line_bytes, RULES.long_line_share_of_text * text.length);
+  const wordStride = powerOfTwo(text.length / RULES.strides_between_words);
   const starts = startsOf(text, lineCuts)
     .flatMap((start, index, all) => {
       const piece = text.subarray(start, all[index + 1]);
       const isLongLine = piece.length > long && !piece.subarray(0, -1).includes(NEWLINE);
-      const wordCuts = isLongLine ? sampledCuts(piece, " ", RULES.strides_in_line, RULES.line_sample_bytes) : [];
+      const wordCuts = isLongLine ? sampledCuts(piece, " ", wordStride, RULES.line_sample_bytes) : [];
       return startsOf(piece, wordCuts).map((offset) => start + offset);
     })
     .slice(0, RULES.max_pieces);
@@ -66,8 +67,7 @@ function winnowedCuts(text: Buffer): number[] {
 }
 
 /** Skips a stride, and cuts after the line or word with the highest checksum among the few that follow. */
-function sampledCuts(text: Buffer, separator: string, strides: number, sampleBytes: number): number[] {
-  const stride = powerOfTwo(text.length / strides);
+function sampledCuts(text: Buffer, separator: string, stride: number, sampleBytes: number): number[] {
   const cuts = [];
   for (let cut = text.indexOf(separator, stride) + 1; cut > 0; cut = text.indexOf(separator, cut + stride) + 1) {
     const wholeParts = partsBetween(text, separator, cut, cut + sampleBytes).slice(0, -1);

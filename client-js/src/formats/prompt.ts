@@ -10,6 +10,7 @@ import { type Fields, fieldsOf, isObject, isSet, valueAt } from "./json";
 import { markersOn, Spelling, textOf } from "./spelling";
 
 const ROLE_KINDS = new Map(Object.entries(data.role_kinds));
+const MESSAGE_FIELDS = Object.entries(data.message_fields);
 const PART_KINDS = Object.entries(data.part_kinds).map(([kind, pattern]) => ({ kind, pattern: new RegExp(pattern) }));
 const WEB_SEARCH_TOOL = new RegExp(data.web_search_tool_type);
 const MAX_TYPE_LENGTH = 60;
@@ -24,9 +25,9 @@ export interface PromptBlock {
   speaker: string;
   isText: boolean;
   /** Equal for two blocks that the cache takes as equal. */
-  spelled: Buffer;
-  /** In bytes, with a nominal size for media. */
-  size: number;
+  spelling: string;
+  /** What its size has more than its spelling. */
+  sizeCorrection: number;
   markers: Fields[];
 }
 
@@ -35,7 +36,7 @@ export class Prompt {
   /** In the order that the cache reads them. */
   readonly blocks: PromptBlock[] = [];
   /** Spelled, and only those that differ from the default. */
-  readonly settings = new Map<string, Buffer>();
+  readonly settings = new Map<string, string>();
   readonly model: string | undefined;
   /** The request's own marker, which the provider puts on the last block. */
   readonly automaticMarker: Fields | undefined;
@@ -87,7 +88,7 @@ export class Prompt {
       // Claude's web search is a passage of the system prompt, though it is listed with the tools.
       const searches = typeof fields.type === "string" && WEB_SEARCH_TOOL.test(fields.type);
       this.#add(`tools[${index}]`, tool, "", searches || fields[data.deferred_tool_key] ? "ignored" : "tool");
-      if (searches) this.settings.set("web_search", new Spelling(tool).bytes);
+      if (searches) this.settings.set("web_search", new Spelling(tool).text);
     }
   }
 
@@ -115,7 +116,8 @@ export class Prompt {
     const names = data.speaker_fields.map((field) => message[field]).filter((value) => typeof value === "string");
     const speaker = [role, ...names].join(" ");
     const before = this.blocks.length;
-    for (const [field, fieldKind] of Object.entries(data.message_fields)) {
+    for (const [field, fieldKind] of MESSAGE_FIELDS) {
+      if (!(field in message)) continue;
       const kind = fieldKind ?? (roleKind === "system" || roleKind === "tool_result" ? roleKind : undefined);
       for (const [index, part] of asList(message[field]).entries()) {
         this.#add(`${name}.${field}[${index}]`, part, speaker, kind, roleKind);
@@ -129,7 +131,7 @@ export class Prompt {
     for (const [name, { paths, defaults }] of Object.entries(data.settings)) {
       const value = this.#first(paths);
       if (value === undefined || defaults.some((usual) => isDeepStrictEqual(value, usual))) continue;
-      this.settings.set(name, new Spelling(value).bytes);
+      this.settings.set(name, new Spelling(value).text);
     }
   }
 
@@ -138,22 +140,17 @@ export class Prompt {
     if (this.blocks.length >= data.max_blocks) throw new RangeError("The request has too many blocks");
     const text = textOf(part);
     if (text !== undefined) {
-      this.#addText(name, text, speaker, kind ?? textKind);
+      const isIgnored = kind === "system" && data.ignored_system_prefixes.some((start) => text.startsWith(start));
+      kind = isIgnored ? "ignored" : (kind ?? textKind);
+      this.blocks.push({ name, kind, speaker, isText: true, spelling: text, sizeCorrection: 0, markers: [] });
       this.#markLastBlock(part);
     } else if (isObject(part) && data.standalone_marker_key in part && Object.keys(part).length === 1) {
       this.#markLastBlock(part);
     } else {
-      const { bytes, size, markers, features } = new Spelling(part);
-      this.blocks.push({ name, kind: kind ?? kindOf(part), speaker, isText: false, spelled: bytes, size, markers });
-      for (const feature of features) this.settings.set(feature, Buffer.from("true"));
+      const { text: spelling, sizeCorrection, markers, features } = new Spelling(part);
+      this.blocks.push({ name, kind: kind ?? kindOf(part), speaker, isText: false, spelling, sizeCorrection, markers });
+      for (const feature of features) this.settings.set(feature, "true");
     }
-  }
-
-  #addText(name: string, text: string, speaker: string, givenKind: string): void {
-    const isIgnored = givenKind === "system" && data.ignored_system_prefixes.some((start) => text.startsWith(start));
-    const kind = isIgnored ? "ignored" : givenKind;
-    const spelled = Buffer.from(text);
-    this.blocks.push({ name, kind, speaker, isText: true, spelled, size: spelled.length, markers: [] });
   }
 
   #markLastBlock(carrier: unknown): void {

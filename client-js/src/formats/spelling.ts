@@ -1,4 +1,4 @@
-/** Spells a part of a request as bytes, so that parts which a cache takes as equal are equal in every language. */
+/** Spells a part of a request as one text. Parts that a cache takes as equal get the same, in every language. */
 
 import data from "./data/requests.json";
 import { type Fields, isObject, isSet } from "./json";
@@ -13,19 +13,18 @@ const QUOTES = 2; // what JSON would add to a word, so that sizes are close to t
  * such as a tool's schema or input, is spelled verbatim, because the model reads it that way.
  */
 export class Spelling {
-  readonly bytes: Buffer;
-  /** About how many bytes the model reads. Media have a nominal size, and signatures none. */
-  readonly size: number;
+  readonly text: string;
+  /** Media have a nominal size, and signatures none. */
+  sizeCorrection = 0;
   readonly markers: Fields[] = [];
   /** `images` and `citations`, which act as settings of the whole request. */
   readonly features = new Set<string>();
   readonly #words: string[] = [];
-  #sizeCorrection = 0;
 
   constructor(value: unknown) {
     this.#spell(value);
-    this.bytes = Buffer.from(this.#words.join("\0"));
-    this.size = this.bytes.length + QUOTES * this.#words.length + this.#sizeCorrection;
+    this.sizeCorrection += QUOTES * this.#words.length;
+    this.text = this.#words.join("\0");
   }
 
   #spell(value: unknown): void {
@@ -43,7 +42,7 @@ export class Spelling {
   }
 
   #spellFields(fields: Fields): void {
-    if (isOneOf(fields.type, data.image_types) || isSet(fields.image)) this.features.add("images");
+    if (data.image_types.includes(fields.type as string) || isSet(fields.image)) this.features.add("images");
     for (const key of Object.keys(fields).sort()) {
       const value = fields[key];
       if (value === null || value === false) continue;
@@ -59,9 +58,9 @@ export class Spelling {
       this.#spell(value);
       if (typeof value === "string") {
         if (data.signature_keys.includes(key)) {
-          this.#sizeCorrection -= Buffer.byteLength(value);
+          this.sizeCorrection -= Buffer.byteLength(value);
         } else if (data.media_keys.includes(key) && fields.type !== "text") {
-          this.#sizeCorrection += data.media_bytes - Buffer.byteLength(value);
+          this.sizeCorrection += data.media_bytes - Buffer.byteLength(value);
         }
       } else if (key === "citations" && isObject(value) && value.enabled) {
         this.features.add("citations");
@@ -81,7 +80,7 @@ export class Spelling {
       this.#spellVerbatim(item);
     }
     this.#words.push(isList ? "]" : "}");
-    this.#sizeCorrection -= 2 * QUOTES;
+    this.sizeCorrection -= 2 * QUOTES;
   }
 }
 
@@ -89,16 +88,12 @@ export class Spelling {
 export function textOf(part: unknown): string | undefined {
   if (typeof part === "string") return part;
   if (!isObject(part) || typeof part.text !== "string" || part.thought) return undefined;
-  return isOneOf(part.type ?? "text", data.text_types) ? part.text : undefined;
+  return data.text_types.includes((part.type ?? "text") as string) ? part.text : undefined;
 }
 
 /** The cache markers that a part or a message carries itself. */
 export function markersOn(value: unknown): Fields[] {
   return isObject(value) ? data.marker_keys.map((key) => value[key]).filter(isObject) : [];
-}
-
-function isOneOf(value: unknown, words: readonly unknown[]): boolean {
-  return words.includes(value);
 }
 
 /** Languages print fractions differently, so those are spelled as their bits. */

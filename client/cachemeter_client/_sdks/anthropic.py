@@ -7,7 +7,7 @@ from typing import Any
 
 from cachemeter_client._call import Hooks, WatchedCall
 from cachemeter_client._sdks.bedrock import tag_call
-from cachemeter_client._sdks.responses import watch_response
+from cachemeter_client._sdks.httpx import watch_response
 from cachemeter_client.formats.requests import endpoint_at
 
 
@@ -26,26 +26,21 @@ class _Middleware:
         self._hooks = hooks
 
     def _start(self, request: Any) -> WatchedCall | None:
-        try:
-            if request.method.lower() == "post" and endpoint_at(request.url.partition("?")[0]):
+        with self._hooks.recorder.drops.on_error():
+            if request.method.lower() == "post" and endpoint_at(request.url):
                 return WatchedCall("anthropic", request.json, self._hooks)
-        except Exception as error:
-            self._hooks.recorder.drops.add_error(error)
         return None
 
     def _watch(self, call: WatchedCall, request: Any, response: Any) -> bool:
         """Returns whether a stream is now being watched."""
-        try:
-            if not (http_response := response.http_response).is_success:
-                return False
-            endpoint = endpoint_at(http_response.url.path)
-            if endpoint and endpoint.api == "bedrock-invoke":
-                tag_call(call, endpoint.model, http_response.headers)
-            watch_response(http_response, call, streamed=request.stream)
-            return bool(request.stream)
-        except Exception as error:
-            self._hooks.recorder.drops.add_error(error)
-            return False
+        with self._hooks.recorder.drops.on_error():
+            if (http_response := response.http_response).is_success:
+                endpoint = endpoint_at(http_response.url.path)
+                if endpoint and endpoint.api == "bedrock-invoke":
+                    tag_call(call, endpoint.model, http_response.headers)
+                watch_response(http_response, call, streamed=request.stream)
+                return bool(request.stream)
+        return False
 
 
 class _SyncMiddleware(_Middleware):

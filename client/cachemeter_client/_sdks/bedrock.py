@@ -1,32 +1,30 @@
-"""boto3's `bedrock-runtime` client has four methods that read a prompt."""
+"""boto3's `bedrock-runtime` client is metered through two of botocore's events, before and after each call."""
 
+import inspect
 import io
 import json
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from functools import wraps
+from collections.abc import Iterator, Mapping
+from copy import copy
+from importlib import import_module
 from typing import Any
 
-from cachemeter_client._call import Hooks, WatchedCall
-from cachemeter_client._events import Event
+from cachemeter_client._call import Hooks, WatchedCall, parsed
+from cachemeter_client._sdks.copies import original_of, sharing_copy
 
-Reply = dict[str, Any]
+_OPERATIONS = ("Converse", "ConverseStream", "InvokeModel", "InvokeModelWithResponseStream")
 
 
-def is_client(client: object) -> bool:
-    return hasattr(type(client), "invoke_model")
+def is_client(client: Any) -> bool:
+    """aiobotocore's clients look the same, but their bodies must be awaited."""
+    return hasattr(type(client), "invoke_model") and not inspect.iscoroutinefunction(client.close)
 
 
 def metered_copy(client: Any, hooks: Hooks) -> Any:
-    # botocore's events would do, but they belong to the original too, and so could not tell two routes apart.
-    sdk = type(client)
-    metered = object.__new__(sdk)  # a botocore client has no `copy`
-    vars(metered).update(vars(client))
-    for name, watch in _WATCHERS.items():
-        if hasattr(sdk, name):
-            setattr(metered, name, _metered_method(getattr(sdk, name), client, watch, hooks))
-    return metered
+    client = original_of(client)
+    meta = copy(client.meta)
+    meta.events = _MeteredEvents(client.meta.events, hooks)
+    return sharing_copy(client, meta=meta)
 
 
 def tag_call(call: WatchedCall, model_id: str | None, headers: Mapping[str, str]) -> None:
@@ -35,22 +33,28 @@ def tag_call(call: WatchedCall, model_id: str | None, headers: Mapping[str, str]
     call.add_tags(model=None if hides_model else model_id, service_tier=headers.get("x-amzn-bedrock-service-tier"))
 
 
-def _metered_method(
-    method: Callable[..., Reply], client: Any, watch: Callable[[Reply, WatchedCall], None], hooks: Hooks
-) -> Callable[..., Reply]:
-    @wraps(method)
-    def metered(*positional: Any, **request: Any) -> Reply:
-        if "body" in request and not _may_hold_messages(request["body"]):
-            return method(client, *positional, **request)
-        call = WatchedCall(None, request, hooks)
-        reply = method(client, *positional, **request)
-        metadata = reply.get("ResponseMetadata", {})
-        tag_call(call, request.get("modelId"), metadata.get("HTTPHeaders", {}))
-        call.add_tags(id=metadata.get("RequestId"))
-        watch(reply, call)
-        return reply
+class _MeteredEvents:
+    """The client's own emitter, with the meter as one more listener. Registering would meter the original too."""
 
-    return metered
+    def __init__(self, events: Any, hooks: Hooks) -> None:
+        self._events = events
+        self._hooks = hooks
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._events, name)
+
+    def emit(self, event_name: str, **event: Any) -> Any:
+        answers = self._events.emit(event_name, **event)
+        match event_name.split("."):
+            case ["before-parameter-build", _, operation] if operation in _OPERATIONS:
+                if _may_hold_messages(event["params"].get("body")):
+                    call = WatchedCall(None, event["params"], self._hooks)
+                    event["context"]["cachemeter"] = (call, event["params"].get("modelId"))
+            case ["after-call", _, operation] if "cachemeter" in event["context"]:
+                call, model_id = event["context"].pop("cachemeter")
+                if event["http_response"].status_code < 300:
+                    _watch(call, operation, model_id, event["parsed"])
+        return answers
 
 
 def _may_hold_messages(body: object) -> bool:
@@ -60,49 +64,34 @@ def _may_hold_messages(body: object) -> bool:
     return b'"messages"' in body if isinstance(body, bytes | bytearray) else True
 
 
-def _watch_converse(reply: Reply, call: WatchedCall) -> None:
-    call.see_reply(reply)
-
-
-def _watch_converse_stream(reply: Reply, call: WatchedCall) -> None:
-    reply["stream"] = _WatchedStream(reply["stream"], call, lambda event: event)
-
-
-def _watch_invoke(reply: Reply, call: WatchedCall) -> None:
-    """The body can be read only once, so the app gets a new one with the same bytes."""
-    body = reply["body"].read()
-    reply["body"] = type(reply["body"])(io.BytesIO(body), len(body))
-    with suppress(ValueError):
-        call.see_reply(json.loads(body))
-    call.end()
-
-
-def _watch_invoke_stream(reply: Reply, call: WatchedCall) -> None:
-    reply["body"] = _WatchedStream(reply["body"], call, lambda event: json.loads(event["chunk"]["bytes"]))
-
-
-_WATCHERS = {
-    "converse": _watch_converse,
-    "converse_stream": _watch_converse_stream,
-    "invoke_model": _watch_invoke,
-    "invoke_model_with_response_stream": _watch_invoke_stream,
-}
+def _watch(call: WatchedCall, operation: str, model_id: str | None, reply: dict[str, Any]) -> None:
+    metadata = reply.get("ResponseMetadata", {})
+    tag_call(call, model_id, metadata.get("HTTPHeaders", {}))
+    call.add_tags(id=metadata.get("RequestId"))
+    if operation == "Converse":
+        call.see_reply(reply)
+    elif operation == "InvokeModel":  # the body can be read only once, so the app gets a new one
+        body = reply["body"].read()
+        reply["body"] = import_module("botocore.response").StreamingBody(io.BytesIO(body), len(body))
+        call.see_reply(parsed(body))
+    else:
+        field = "stream" if operation == "ConverseStream" else "body"
+        reply[field] = _WatchedStream(reply[field], call)
 
 
 class _WatchedStream:
     """Stands in for botocore's `EventStream`. As there, a second loop goes on where the first one stopped."""
 
-    def __init__(self, stream: Any, call: WatchedCall, unwrap: Callable[[Event], Event]) -> None:
+    def __init__(self, stream: Any, call: WatchedCall) -> None:
         self._stream = stream
         self._call = call
-        self._unwrap = unwrap
         weakref.finalize(self, call.end)
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[dict[str, Any]]:
         try:
             for event in self._stream:
-                with suppress(KeyError, ValueError):
-                    self._call.see_event(self._unwrap(event))
+                makers_event = event.get("chunk", {}).get("bytes", b"").decode(errors="replace")
+                self._call.see_event(makers_event or json.dumps(event, default=str))
                 yield event
         except Exception:
             self._call.end()

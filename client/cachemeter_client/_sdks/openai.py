@@ -1,13 +1,18 @@
-"""OpenAI's clients, and others of that design, make every call through their public `post`."""
+"""OpenAI's clients, and others of that design, make every call through their documented `post`.
+
+It gets the body as plain data. An HTTP hook would have to parse it, and could not see that the app omitted a field.
+"""
 
 import inspect
 import re
+import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from cachemeter_client._call import Hooks, WatchedCall
-from cachemeter_client._sdks.responses import watch_response
+from cachemeter_client._call import Hooks, WatchedCall, parsed
+from cachemeter_client._sdks.httpx import watch_response
 from cachemeter_client.formats.requests import endpoint_at
 
 _RAW_HEADER = "X-Stainless-Raw-Response"  # "stream" under `with_streaming_response`
@@ -22,66 +27,81 @@ def metered_copy(client: Any, hooks: Hooks, **options: Any) -> Any:
     # Methods are taken from the class, past any hooks, so wrapping twice does not count twice.
     sdk = type(client)
     metered = sdk.copy(client, **options)
+    is_async = inspect.iscoroutinefunction(sdk.post)
+    raw_response = _exported(sdk, "AsyncAPIResponse" if is_async else "APIResponse")
     without_usage: set[str] = set()  # the models whose gateway refused to be asked for usage
 
     def post(path: str, **arguments: Any) -> Any:
-        request = _Request(path, arguments, hooks, without_usage)
+        request = _Request(path, arguments, hooks, raw_response, without_usage)
         try:
             result = sdk.post(metered, path, **request.arguments)
         except Exception as error:
             if not request.withdraw_question(error):
                 raise
             result = sdk.post(metered, path, **arguments)
-        return request.watch(result)
+        if not request.must_be_parsed:
+            return request.watch(result)
+        with request.parsing(result):
+            return request.watch(result.parse())
 
     async def post_async(path: str, **arguments: Any) -> Any:
-        request = _Request(path, arguments, hooks, without_usage)
+        request = _Request(path, arguments, hooks, raw_response, without_usage)
         try:
             result = await sdk.post(metered, path, **request.arguments)
         except Exception as error:
             if not request.withdraw_question(error):
                 raise
             result = await sdk.post(metered, path, **arguments)
-        return request.watch(result)
+        if not request.must_be_parsed:
+            return request.watch(result)
+        with request.parsing(result):
+            return request.watch(await result.parse())
 
     def copy(**options: Any) -> Any:
         return metered_copy(metered, hooks, **options)
 
-    metered.post = post_async if inspect.iscoroutinefunction(sdk.post) else post
+    metered.post = post_async if is_async else post
     metered.copy = metered.with_options = copy
     return metered
 
 
-class _Request:
-    """One call of `post`. No method raises."""
+def _exported(sdk: type, name: str) -> Any:
+    """A public name of the package that the client's class, or one of its bases, comes from."""
+    packages = (sys.modules.get(base.__module__.partition(".")[0]) for base in reversed(sdk.__mro__))
+    return next(getattr(package, name) for package in packages if hasattr(package, name))
 
-    def __init__(self, path: str, arguments: dict[str, Any], hooks: Hooks, without_usage: set[str]) -> None:
+
+class _Request:
+    """One call of `post`. No method raises an error of its own."""
+
+    def __init__(
+        self, path: str, arguments: dict[str, Any], hooks: Hooks, raw_response: Any, without_usage: set[str]
+    ) -> None:
         self.arguments = arguments  # what to send
+        self.must_be_parsed = False  # the meter asked for the raw response, and the app did not
         self._drops = hooks.recorder.drops
         self._without_usage = without_usage
         self._streamed = bool(arguments.get("stream"))
         self._asks_for_usage = False
         self._call: WatchedCall | None = None
-        try:
-            if endpoint := endpoint_at(path.partition("?")[0]):
-                self._start(endpoint.api, hooks)
-        except Exception as error:
-            self._drops.add_error(error)
+        with self._drops.on_error():
+            if endpoint := endpoint_at(path):
+                self._start(endpoint.api, hooks, raw_response)
 
-    def _start(self, api: str, hooks: Hooks) -> None:
-        options = dict(self.arguments.get("options") or {})
-        extra = options.get("extra_json") or {}
+    def _start(self, api: str, hooks: Hooks, raw_response: Any) -> None:
+        options = self.arguments.get("options") or {}
+        extra, raw = options.get("extra_json") or {}, (options.get("headers") or {}).get(_RAW_HEADER)
         body = {**(self.arguments.get("body") or {}), **extra}
         self._model = str(body.get("model"))
         self._call = WatchedCall(api, body, hooks)
-        if not self._streamed and options.get("post_parser"):
-            options["post_parser"] = _seen_first(self._call, options["post_parser"])
-        may_ask = self._streamed and api == "openai-chat" and self._model not in self._without_usage
-        if may_ask and _should_ask_for_usage(body, options):
-            stream_options = {**(body.get("stream_options") or {}), "include_usage": True}
-            options["extra_json"] = {**extra, "stream_options": stream_options}
+        if not self._streamed and not raw:
+            self.arguments = {**self.arguments, "cast_to": raw_response[self.arguments["cast_to"]]}
+            self.must_be_parsed = True
+        may_ask = self._streamed and api == "openai-chat" and raw != "stream" and self._model not in self._without_usage
+        if may_ask and _is_silent_on_usage(body, extra):
+            extra = {**extra, "stream_options": {**(body.get("stream_options") or {}), "include_usage": True}}
+            self.arguments = {**self.arguments, "options": {**options, "extra_json": extra}}
             self._asks_for_usage = True
-        self.arguments = {**self.arguments, "options": options}
 
     def withdraw_question(self, error: Exception) -> bool:
         """Whether the request was refused for asking for usage, so that the app's own should be sent."""
@@ -92,10 +112,20 @@ class _Request:
         self._asks_for_usage = False
         return True
 
+    @contextmanager
+    def parsing(self, response: Any) -> Iterator[None]:
+        """The SDK's parser of structured output can raise on a call that was billed."""
+        try:
+            yield
+        except Exception:
+            if self._call:
+                self._call.see_reply(parsed(response.http_response.content))
+            raise
+
     def watch(self, result: Any) -> Any:
         if (call := self._call) is None:
             return result
-        try:
+        with self._drops.on_error():
             if hasattr(result, "http_response"):  # the app asked for the raw response
                 response = result.http_response
             elif self._streamed:
@@ -104,26 +134,13 @@ class _Request:
             else:
                 call.see_reply(result)
                 return result
-            watch_response(response, call, streamed=self._streamed, hide_closing_event=self._asks_for_usage)
-        except Exception as error:
-            self._drops.add_error(error)
+            watch_response(response, call, streamed=self._streamed, hide_usage_event=self._asks_for_usage)
         return result
 
 
-def _should_ask_for_usage(body: dict[str, Any], options: dict[str, Any]) -> bool:
-    """A Chat stream reports its usage only if it is asked to."""
-    forced = (options.get("extra_json") or {}).get("stream_options", {})
-    reads_bytes = (options.get("headers") or {}).get(_RAW_HEADER) == "stream"
-    if reads_bytes or not isinstance(forced, dict) or "include_usage" in forced:
+def _is_silent_on_usage(body: dict[str, Any], extra_body: dict[str, Any]) -> bool:
+    """A Chat stream reports its usage only if it is asked to. The app can forbid that in `extra_body`."""
+    forced = extra_body.get("stream_options", {})
+    if not isinstance(forced, dict) or "include_usage" in forced:
         return False
     return not (body.get("stream_options") or {}).get("include_usage")
-
-
-def _seen_first(call: WatchedCall, parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The SDK's parser of structured output can raise on a call that was billed."""
-
-    def see_and_parse(reply: Any) -> Any:
-        call.see_reply(reply)
-        return parse(reply)
-
-    return see_and_parse

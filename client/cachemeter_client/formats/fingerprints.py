@@ -1,6 +1,5 @@
 """Turns a prompt into its `prefix`: names, sizes and hashes, and none of its text."""
 
-from functools import lru_cache, partial
 from hashlib import sha256
 from itertools import pairwise
 from zlib import crc32
@@ -12,36 +11,34 @@ from .spelling import REQUESTS, utf8
 _PIECE_RULES = REQUESTS["pieces"]
 _TEXT_KINDS = ("system", "user", "assistant")
 
-# Prompts repeat themselves, so what was worked out is remembered, by checksum and never by text.
+# Prompts repeat themselves, so the pieces of a text are remembered, by hash and never by text.
 _REMEMBERED_TEXTS = 256
-_REMEMBERED_HASHES = 8192
 
 
 class Fingerprinter:
     """Fingerprints match only if they were made with the same salt."""
 
     def __init__(self, salt: str = "") -> None:
-        self._digest = lru_cache(_REMEMBERED_HASHES)(partial(_keyed_digest, sha256(utf8(salt)).digest()))
+        self._key = sha256(utf8(salt)).digest()
         self._known_pieces: dict[tuple[int, str], Json | None] = {}  # by the size and hash of their block
-        self._known_lines: dict[tuple[int, str], int] = {}  # by the size and hash of their piece
 
     def prefix(self, prompt: Prompt) -> Json:
         """The value of a record's `prefix` field."""
         default_ttl = prompt.cache_options.get("ttl")
-        digest = self._digest
         rows: list[Json] = []
         for block in prompt.blocks:
-            block_hash = digest(block.speaker, len(block.spelled), crc32(block.spelled))
-            rows.append({"name": block.name, "kind": block.kind, "hash": block_hash, "bytes": block.size})
+            spelled = utf8(block.spelling)
+            block_hash, size = self._hash(spelled, block.speaker), len(spelled) + block.size_correction
+            rows.append({"name": block.name, "kind": block.kind, "hash": block_hash, "bytes": size})
             if block.markers:
                 rows[-1]["marker"] = lifetime_seconds(block.markers[-1].get("ttl") or default_ttl)
-        for index in _texts_to_cut(prompt.blocks):
-            if pieces := self._pieces(prompt.blocks[index].spelled, rows[index]["hash"]):
+        for index in _texts_to_cut(prompt.blocks, [row["bytes"] for row in rows]):
+            if pieces := self._pieces(prompt.blocks[index], rows[index]):
                 rows[index]["pieces"] = pieces
 
         prefix: Json = {"key": self._hash(b""), "blocks": rows}
         if prompt.settings:
-            prefix["settings"] = {name: self._hash(value) for name, value in sorted(prompt.settings.items())}
+            prefix["settings"] = {name: self._hash(utf8(value)) for name, value in sorted(prompt.settings.items())}
         if prompt.automatic_marker:
             prefix["automatic_marker"] = lifetime_seconds(prompt.automatic_marker.get("ttl"))
         if prompt.cache_options.get("mode") == "explicit":
@@ -50,53 +47,41 @@ class Fingerprinter:
             prefix["server_state"] = True
         return prefix
 
-    def _hash(self, data: bytes) -> str:
-        return self._digest("", len(data), crc32(data))
+    def _hash(self, data: bytes, speaker: str = "") -> str:
+        """A checksum reads a text several times faster than a digest would, and the keyed digest then hides it."""
+        return sha256(self._key + utf8(f"{speaker} {len(data)} {crc32(data)}")).hexdigest()[:8]
 
-    def _pieces(self, text: bytes, block_hash: str) -> Json | None:
-        identity = (len(text), block_hash)
+    def _pieces(self, block: PromptBlock, row: Json) -> Json | None:
+        identity = (row["bytes"], row["hash"])
         try:
             return self._known_pieces[identity]
         except KeyError:
             if len(self._known_pieces) >= _REMEMBERED_TEXTS:
                 self._known_pieces.clear()
-        pieces = self._known_pieces[identity] = self._cut(text)
+        pieces = self._known_pieces[identity] = self._cut(block.spelled)
         return pieces
 
     def _cut(self, text: bytes) -> Json | None:
-        ends = piece_ends(text)
-        if len(ends) == 1:
-            return None
-        if len(self._known_lines) >= _REMEMBERED_HASHES:
-            self._known_lines.clear()
-        view, hashes, sizes, lines = memoryview(text), [], [], []
-        for start, end in pairwise([0, *ends]):
-            piece_hash = self._digest("", end - start, crc32(view[start:end]))
-            count = self._known_lines.get((end - start, piece_hash))
-            if count is None:
-                count = self._known_lines[end - start, piece_hash] = text.count(b"\n", start, end)
-            hashes.append(piece_hash)
-            sizes.append(end - start)
-            lines.append(count)
+        hashes, sizes, lines = [], [], []
+        for start, end in pairwise([0, *piece_ends(text)]):
+            piece = text[start:end]
+            hashes.append(self._hash(piece))
+            sizes.append(len(piece))
+            lines.append(len(piece) - len(piece.replace(b"\n", b"")))  # twice as fast as `count`
         if not text.endswith(b"\n"):
             lines[-1] += 1  # the end of the text ends a line too
-        return {"hashes": hashes, "bytes": sizes, "lines": lines}
+        return {"hashes": hashes, "bytes": sizes, "lines": lines} if len(hashes) > 1 else None
 
 
-def _keyed_digest(key: bytes, speaker: str, length: int, checksum: int) -> str:
-    """A checksum reads a text several times faster than a digest would, and the digest then hides it."""
-    return sha256(key + utf8(f"{speaker} {length} {checksum}")).hexdigest()[:8]
-
-
-def _texts_to_cut(blocks: list[PromptBlock]) -> list[int]:
+def _texts_to_cut(blocks: list[PromptBlock], sizes: list[int]) -> list[int]:
     """The first long texts, where a change loses the most, and any other that is much of the request."""
     shortest = _PIECE_RULES["min_text_bytes"]
     # The service has no room for more in a long conversation.
     first = 1 if len(blocks) > _PIECE_RULES["one_text_above_blocks"] else _PIECE_RULES["first_texts"]
-    large = max(shortest, _PIECE_RULES["min_share_of_request"] * sum([block.size for block in blocks]))
+    large = max(shortest, _PIECE_RULES["min_share_of_request"] * sum(sizes))
     chosen: list[int] = []
-    for index, block in enumerate(blocks):
-        is_long = block.size >= (shortest if len(chosen) < first else large)
-        if is_long and block.kind in _TEXT_KINDS and type(block.value) is str:
+    for index, size in enumerate(sizes):
+        is_long = size >= (shortest if len(chosen) < first else large)
+        if is_long and blocks[index].kind in _TEXT_KINDS and type(blocks[index].value) is str:
             chosen.append(index)
     return chosen

@@ -11,14 +11,16 @@ _RULES = REQUESTS["pieces"]
 def piece_ends(text: bytes) -> list[int]:
     """The offset at which each piece ends. The last is the end of the text."""
     if len(text) > _RULES["sampled_above_bytes"]:
-        line_ends = _sampled_ends(text, b"\n", _RULES["strides_in_text"], _RULES["sample_bytes"])
+        line_stride = _power_of_two(len(text) // _RULES["strides_between_lines"])
+        line_ends = _sampled_ends(text, b"\n", line_stride, _RULES["sample_bytes"])
     else:
         line_ends = _winnowed_ends(text)
     long = max(_RULES["long_line_bytes"], _RULES["long_line_share_of_text"] * len(text))
+    word_stride = _power_of_two(len(text) // _RULES["strides_between_words"])
     ends = []
     for start, end in pairwise([0, *[end for end in line_ends if end < len(text)], len(text)]):
         if end - start > long and text.find(b"\n", start, end - 1) < 0:  # one line, so it is cut between words
-            word_ends = _sampled_ends(text[start:end], b" ", _RULES["strides_in_line"], _RULES["line_sample_bytes"])
+            word_ends = _sampled_ends(text[start:end], b" ", word_stride, _RULES["line_sample_bytes"])
             ends += [start + offset for offset in word_ends if start + offset < end]
         ends.append(end)
     return [*ends[:-1][: _RULES["max_pieces"] - 1], len(text)]
@@ -45,12 +47,11 @@ def _winnowed_ends(text: bytes) -> list[int]:
     return [lengths[line] + line + 1 for line in cuts]
 
 
-def _sampled_ends(text: bytes, separator: bytes, strides: int, sample_bytes: int) -> list[int]:
+def _sampled_ends(text: bytes, separator: bytes, stride: int, sample_bytes: int) -> list[int]:
     """Skip a stride, and cut after the line or word with the highest checksum among the few that follow.
 
     Ranking all of them would cost more than sending the text.
     """
-    stride = _power_of_two(len(text) // strides)
     end, ends = 0, []
     while end := text.find(separator, end + stride) + 1:
         if parts := text[end : end + sample_bytes].split(separator)[:-1]:

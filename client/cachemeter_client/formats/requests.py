@@ -41,7 +41,7 @@ class Endpoint(NamedTuple):
 def endpoint_at(path: str) -> Endpoint | None:
     """The API that answers at a URL's path, or None if a call to it reads no prompt."""
     for api, pattern in _ENDPOINTS:
-        if match := pattern.search(path):
+        if match := pattern.search(path.partition("?")[0]):
             return Endpoint(api, unquote(match[1]) if match.lastindex else None)
     return None
 
@@ -54,9 +54,18 @@ class PromptBlock:
     kind: str  # tool, system, user, assistant, tool_use, tool_result, thinking, media, ignored or other
     speaker: str  # the role of its message, with the speaker's name or the id of the tool call
     value: Any  # a string for a text, else the part as it was given
-    spelled: bytes  # equal for two blocks that the cache takes as equal
-    size: int  # in bytes, with a nominal size for media
-    markers: tuple[Json, ...] = ()  # as they were given
+    spelling: str  # equal for two blocks that the cache takes as equal
+    size_correction: int = 0  # what its size has more than its spelling
+    markers: tuple[Json, ...] = ()
+
+    @property
+    def spelled(self) -> bytes:
+        return utf8(self.spelling)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes the model reads. Media have a nominal size, and signatures none."""
+        return len(self.spelled) + self.size_correction
 
     @property
     def text(self) -> str:
@@ -71,11 +80,14 @@ class PromptBlock:
 
 @dataclass(slots=True)
 class Prompt:
-    """A request as the cache sees it. It holds the request's text, so it is never stored or logged."""
+    """A request as the cache sees it. It holds the request's text, so it is never stored or logged.
+
+    Changing the request afterwards does not change its fingerprint, so that can be made later.
+    """
 
     model: str | None
     blocks: list[PromptBlock]  # in the order that the cache reads them
-    settings: dict[str, bytes]  # spelled, and only those that differ from the default
+    settings: dict[str, str]  # spelled, and only those that differ from the default
     automatic_marker: Json | None  # the request's own marker, which the provider puts on the last block
     cache_options: Json  # OpenAI's `prompt_cache_options`
     server_state: bool  # the provider holds earlier turns, which the blocks do not show
@@ -127,7 +139,7 @@ class _PromptReader:
     def __init__(self, body: Json) -> None:
         self._body = body
         self._blocks: list[PromptBlock] = []
-        self._settings: dict[str, bytes] = {}
+        self._settings: dict[str, str] = {}
 
     def read(self) -> Prompt:
         self._read_tools()
@@ -140,14 +152,14 @@ class _PromptReader:
         for name, setting in REQUESTS["settings"].items():
             value = self._first(setting["paths"])
             if value is not None and value not in setting["defaults"]:
-                self._settings[name] = Spelling(value).to_bytes()
+                self._settings[name] = Spelling(value).text
         model, marker, options = (self._first(REQUESTS[key]) for key in ("model", "automatic_marker", "cache_options"))
         return Prompt(
             model=model if isinstance(model, str) else None,
             blocks=self._blocks,
             settings=self._settings,
-            automatic_marker=marker if marker and isinstance(marker, dict) else None,
-            cache_options=options if isinstance(options, dict) else {},
+            automatic_marker=dict(marker) if marker and isinstance(marker, dict) else None,
+            cache_options=dict(options) if isinstance(options, dict) else {},
             server_state=bool(self._first(REQUESTS["server_state"])),
         )
 
@@ -155,7 +167,7 @@ class _PromptReader:
         """The value at the first of the paths that is set."""
         for path in paths:
             value: Any = self._body
-            for key in _keys(path):
+            for key in path.split("."):
                 if not isinstance(value, dict) or key not in value:
                     break
                 value = plain(value[key])
@@ -176,7 +188,7 @@ class _PromptReader:
             searches = re.search(REQUESTS["web_search_tool_type"], str(fields.get("type")))
             self._add(f"tools[{index}]", tool, "", "ignored" if searches else kind)
             if searches:
-                self._settings["web_search"] = self._blocks[-1].spelled
+                self._settings["web_search"] = self._blocks[-1].spelling
 
     def _read_system(self) -> None:
         for name, paths in REQUESTS["system"].items():
@@ -186,10 +198,8 @@ class _PromptReader:
     def _read_conversation(self) -> None:
         for field, parts_field in REQUESTS["conversations"].items():
             for index, message in enumerate(_as_list(plain(self._body.get(field)))[: MAX_BLOCKS + 1]):
-                if type(message) is not dict:
-                    message = plain(message)
-                    if not isinstance(message, dict):
-                        message = {"role": "user", parts_field: message}
+                if type(message) is not dict and not isinstance(message := plain(message), dict):
+                    message = {"role": "user", parts_field: message}
                 if "role" in message or "parts" in message:
                     self._read_message(f"{field}[{index}]", message)
                 else:  # an item of OpenAI's Responses, such as a function call
@@ -230,22 +240,22 @@ class _PromptReader:
             if isinstance(part, dict):
                 self._mark_last_block(part)
         else:
-            spelling = Spelling(part)
-            spelled = spelling.to_bytes()
-            size, markers = spelling.size_of(spelled), tuple(spelling.markers)
-            self._blocks.append(PromptBlock(name, kind or _kind_of(part), speaker, part, spelled, size, markers))
-            self._settings.update(dict.fromkeys(spelling.features, b"true"))
+            spelling, kind = Spelling(part), kind or _kind_of(part)
+            markers = tuple(map(dict, spelling.markers))
+            self._blocks.append(
+                PromptBlock(name, kind, speaker, part, spelling.text, spelling.size_correction, markers)
+            )
+            self._settings.update(dict.fromkeys(spelling.features, "true"))
 
     def _add_text(self, name: str, text: str, speaker: str, kind: str) -> None:
         if kind == "system" and text.startswith(_IGNORED_PREFIXES):
             kind = "ignored"
-        spelled = utf8(text)
-        self._blocks.append(PromptBlock(name, kind, speaker, text, spelled, len(spelled)))
+        self._blocks.append(PromptBlock(name, kind, speaker, text, text))
 
     def _mark_last_block(self, fields: Json) -> None:
         for key in MARKER_KEYS:
             if key in fields and self._blocks and isinstance(marker := plain(fields[key]), dict):
-                self._blocks[-1].markers += (marker,)
+                self._blocks[-1].markers += (dict(marker),)
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -273,8 +283,3 @@ def _kind_of(part: Any) -> str:
 @lru_cache(maxsize=256)
 def _kind_named(label: str) -> str | None:
     return next((kind for kind, pattern in REQUESTS["part_kinds"].items() if re.search(pattern, label)), None)
-
-
-@lru_cache
-def _keys(path: str) -> list[str]:
-    return path.split(".")

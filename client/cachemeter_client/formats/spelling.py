@@ -1,4 +1,4 @@
-"""Spells a part of a request as bytes, so that parts which a cache takes as equal are equal in every language."""
+"""Spells a part of a request as one text. Parts that a cache takes as equal get the same, in every language."""
 
 import json
 import struct
@@ -35,16 +35,11 @@ class Spelling:
     def __init__(self, value: object) -> None:
         self.markers: list[dict[str, Any]] = []
         self.features: set[str] = set()  # `images` and `citations`, which act as settings of the whole request
+        self.size_correction = 0  # media have a nominal size, and signatures none
         self._words: list[str] = []
-        self._size_correction = 0
         self._spell(value)
-
-    def to_bytes(self) -> bytes:
-        return utf8("\0".join(self._words))
-
-    def size_of(self, spelled: bytes) -> int:
-        """About how many bytes the model reads. Media have a nominal size, and signatures none."""
-        return len(spelled) + _QUOTES * len(self._words) + self._size_correction
+        self.size_correction += _QUOTES * len(self._words)
+        self.text = "\0".join(self._words)
 
     def _spell(self, value: Any) -> None:
         value = plain(value)
@@ -78,9 +73,9 @@ class Spelling:
             self._spell(value)
             if type(value) is str:
                 if key in _SIGNATURE_KEYS:
-                    self._size_correction -= len(utf8(value))
+                    self.size_correction -= len(utf8(value))
                 elif key in _MEDIA_KEYS and part_type != "text":
-                    self._size_correction += REQUESTS["media_bytes"] - len(utf8(value))
+                    self.size_correction += REQUESTS["media_bytes"] - len(utf8(value))
             elif key == "citations" and type(value) is dict and value.get("enabled"):
                 self.features.add("citations")
 
@@ -98,13 +93,13 @@ class Spelling:
                 else:
                     self._spell_verbatim(item)
             words.append("}")
-            self._size_correction -= 2 * _QUOTES
+            self.size_correction -= 2 * _QUOTES
         elif type(value) is list:
             words.append("[")
             for item in value:
                 self._spell_verbatim(item)
             words.append("]")
-            self._size_correction -= 2 * _QUOTES
+            self.size_correction -= 2 * _QUOTES
         else:
             words.append(_scalar(value))
 

@@ -1,29 +1,55 @@
 """Watches the body of an HTTPX response as it is read, so that the app gets the very objects that its SDK made."""
 
-import json
+import inspect
 import struct
 import weakref
 from base64 import b64decode
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, suppress
 from functools import cache
 from typing import Any
 
-from cachemeter_client._call import WatchedCall
+from cachemeter_client._call import Hooks, WatchedCall, parsed
+from cachemeter_client._sdks.copies import original_of, sharing_copy
+from cachemeter_client.formats.requests import endpoint_at
 
 _FRAME_LENGTHS = struct.Struct(">II")  # of an AWS event stream's frame, and of its headers
 
 
-def watch_response(response: Any, call: WatchedCall, *, streamed: bool, hide_closing_event: bool = False) -> None:
+def metered_copy(client: Any, hooks: Hooks) -> Any:
+    """A copy of an HTTPX client, with event hooks after the app's own."""
+
+    def start(request: Any) -> None:
+        if request.method == "POST" and (endpoint := endpoint_at(request.url.path)):
+            request.extensions["cachemeter"] = WatchedCall(endpoint.api, request.read(), hooks)
+
+    def watch(response: Any) -> None:
+        if (call := response.request.extensions.pop("cachemeter", None)) and response.is_success:
+            watch_response(response, call, streamed="json" not in response.headers.get("content-type", ""))
+
+    def with_hook(event: str, hook: Callable[[Any], None]) -> list[Any]:
+        async def async_hook(subject: Any) -> None:
+            guarded_hook(subject)
+
+        guarded_hook = hooks.recorder.drops.on_error()(hook)
+        return [*client.event_hooks[event], async_hook if inspect.iscoroutinefunction(client.send) else guarded_hook]
+
+    client = original_of(client)
+    metered = sharing_copy(client)
+    metered.event_hooks = {"request": with_hook("request", start), "response": with_hook("response", watch)}
+    return metered
+
+
+def watch_response(response: Any, call: WatchedCall, *, streamed: bool, hide_usage_event: bool = False) -> None:
     if response.is_closed and not streamed:
-        call.see_reply(_parsed(response.content))
+        call.see_reply(parsed(response.content))
         return
     if not streamed:
         response.cachemeter_reader = _BodyReader(call)
     elif "amazon.eventstream" in response.headers.get("content-type", ""):
         response.cachemeter_reader = _AwsEventReader(call)
     else:
-        response.cachemeter_reader = _ServerSentEventReader(call, hide_closing_event)
+        response.cachemeter_reader = _ServerSentEventReader(call, hide_usage_event)
     response.__class__ = _watched_class(response.__class__)
     weakref.finalize(response, call.end)
 
@@ -41,15 +67,15 @@ class _BodyReader:
         if chunk:
             yield chunk
         else:
-            self.call.see_reply(_parsed(self._pending))
+            self.call.see_reply(parsed(self._pending))
 
 
 class _ServerSentEventReader(_BodyReader):
     """Hands over one event at a time, so that an event is seen when the app reads it."""
 
-    def __init__(self, call: WatchedCall, hide_closing_event: bool) -> None:
+    def __init__(self, call: WatchedCall, hide_usage_event: bool) -> None:
         super().__init__(call)
-        self._hide_closing_event = hide_closing_event
+        self._hide_usage_event = hide_usage_event
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
@@ -59,14 +85,21 @@ class _ServerSentEventReader(_BodyReader):
         lines, self._pending = bytes(self._pending) + chunk[:end], bytearray(chunk[end:])
         event = b""
         for line in lines.splitlines(keepends=True):
-            closing = line.startswith(b"data:") and self.call.see_event(_parsed(line.removeprefix(b"data:")))
-            if not (closing and self._hide_closing_event):
-                event += line
+            if data := line.startswith(b"data:") and line.removeprefix(b"data:").decode(errors="replace"):
+                self.call.see_event(data)
+                if self._hide_usage_event and _is_usage_event(data):
+                    continue
+            event += line
             if line.isspace():
                 yield event
                 event = b""
         if event:
             yield event
+
+
+def _is_usage_event(data: str) -> bool:
+    chunk = parsed(data) if "_tokens" in data else None
+    return isinstance(chunk, dict) and bool(chunk.get("usage")) and not (chunk.get("choices") or chunk.get("error"))
 
 
 class _AwsEventReader(_BodyReader):
@@ -79,18 +112,11 @@ class _AwsEventReader(_BodyReader):
             if not 0 < length <= len(self._pending):
                 break
             with suppress(KeyError, TypeError, ValueError):  # an error's frame holds no event
-                payload = _parsed(self._pending[12 + headers_length : length - 4])
-                self.call.see_event(_parsed(b64decode(payload["bytes"])))
+                payload = parsed(self._pending[12 + headers_length : length - 4])
+                self.call.see_event(b64decode(payload["bytes"]).decode())
             del self._pending[:length]
         if chunk:
             yield chunk
-
-
-def _parsed(text: bytes | bytearray) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 @cache

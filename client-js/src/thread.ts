@@ -1,0 +1,48 @@
+/** One thread for all meters, which fingerprints large requests. It does not keep the process alive. */
+
+import { Worker } from "node:worker_threads";
+import { type Encoded, encode, type Job } from "./record";
+
+/** `worker.ts` as one script. The build puts it here, so that a bundler has no second file to find. */
+declare const WORKER_SCRIPT: string;
+
+const LARGE_REQUEST = 64 * 2 ** 10; // characters; a smaller one takes under a millisecond
+const MAX_BACKLOG = 64 * 2 ** 20; // characters that may wait for the thread
+
+let worker: Worker | undefined;
+let broken = false;
+let backlog = 0;
+/** Who waits for each of the thread's next answers. */
+const waiting: ((answer?: Encoded) => void)[] = [];
+
+export function isForThread({ request }: Job): boolean {
+  return request.length >= LARGE_REQUEST && !broken && backlog + request.length <= MAX_BACKLOG;
+}
+
+/** Where threads are forbidden, or this one has died, the job is done here after all. */
+export async function encodeOnThread(job: Job): Promise<Encoded> {
+  backlog += job.request.length;
+  const answer = await new Promise<Encoded | undefined>((resolve) => {
+    worker ??= start();
+    worker.postMessage(job);
+    waiting.push(resolve);
+  }).catch(giveUp);
+  backlog -= job.request.length;
+  return answer || encode(job);
+}
+
+function start(): Worker {
+  // The app's own options, such as --import of its instrumentation, are not for this thread.
+  const started = new Worker(WORKER_SCRIPT, { eval: true, execArgv: [], env: {} });
+  started
+    .on("message", (answer) => waiting.shift()?.(answer))
+    .on("error", giveUp)
+    .on("exit", giveUp)
+    .unref();
+  return started;
+}
+
+function giveUp(): undefined {
+  broken = true;
+  for (const resolve of waiting.splice(0)) resolve();
+}
