@@ -53,6 +53,9 @@ class StoredHistory:
     def since_onset(self, moment: float) -> Usage:
         return self.usage_of_routes([self._route], moment)
 
+    def between(self, start: float, end: float) -> Usage:
+        return self._archive.usage([self._route], max(start, self._rebaselined_at), end)
+
     def steps(self, start: int, step: int) -> dict[int, Usage]:
         start = max(start, floor(self._snapshot.pruned_before, step))  # the steps say where to look for calls
         return self._snapshot.steps(self._route, start, ceil(self._snapshot.now + 1, HOUR), step)
