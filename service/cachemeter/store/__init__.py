@@ -27,7 +27,7 @@ class Store:
         self.database = Database(settings.database_url.get_secret_value())
         self.prices = Prices(settings)
         self.numbering = Numbering(self.database, self.prices, settings)
-        self.ledger = Ledger(self.database, self.prices, self.numbering, settings.keep_calls)
+        self.ledger = Ledger(self.database, self.numbering, settings.keep_calls)
         self.migrated = False
         self.database.not_ready = "the database is being opened"
         if opened:

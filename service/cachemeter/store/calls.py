@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from cachemeter.store.bulk import Step, given
 from cachemeter.store.database import Database
 from cachemeter.store.dialects import Dialect
-from cachemeter.store.schema import NO_RELEASE, calls
+from cachemeter.store.schema import calls
 from cachemeter.usage.call import Call
 
 _SIGNED = 2**63
@@ -73,9 +73,7 @@ def key_of(call: Call) -> int:
     return xxh3_64_intdigest(identity.encode()) - _SIGNED
 
 
-def row_of(call: Call) -> CallRow:
-    """Its route, tariff and release have no numbers yet."""
-    route = tariff = 0
+def row_of(call: Call, route: int, tariff: int, release: int) -> CallRow:
     at = int(call.at * 1e5 + 0.5) / 1e5  # SQLite's JSON keeps 15 digits
     session = _short_hash(call.session) if call.session else None
     account = _short_hash(call.account) if call.account else None
@@ -84,7 +82,7 @@ def row_of(call: Call) -> CallRow:
         at,
         key_of(call),
         tariff,
-        NO_RELEASE,
+        release,
         call.uncached,
         call.write,
         call.write_1h,

@@ -25,7 +25,7 @@ from sqlalchemy import (
 
 from cachemeter import UserError
 from cachemeter.store.bulk import Step
-from cachemeter.store.dialects import BY_SCHEME, LOCK_WAIT, SQLITE, Dialect
+from cachemeter.store.dialects import LOCK_WAIT, SQLITE, Dialect, dialect_for
 from cachemeter.store.errors import Conflict, Unavailable
 
 __all__ = ["READERS", "Database", "Transaction", "Unavailable", "as_json"]
@@ -164,8 +164,8 @@ def _unpack(query: Query, gathered: str | None) -> list[Any]:
 def _parse(url: str) -> tuple[URL, Dialect]:
     try:
         address = make_url(url)
-        dialect = BY_SCHEME[address.get_backend_name()]
-    except (exc.ArgumentError, ValueError, KeyError):
+        dialect = dialect_for(address.get_backend_name())
+    except (exc.ArgumentError, ValueError):
         raise UserError("database_url must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME") from None
     if "@" in (address.host or "") + (address.database or "") and dialect is not SQLITE:
         raise UserError("database_url: write special characters in the password URL-encoded, @ as %40")

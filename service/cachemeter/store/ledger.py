@@ -13,13 +13,12 @@ from itertools import chain
 from msgspec import Struct
 from sqlalchemy import select
 
-from cachemeter.economics.prices import Prices
 from cachemeter.store import calls, spans, tally
 from cachemeter.store.bulk import Step, given
-from cachemeter.store.calls import CallKey, CallRow, CountedCall, key_of, row_of
+from cachemeter.store.calls import CallKey, CallRow, CountedCall, key_of
 from cachemeter.store.database import Database
 from cachemeter.store.errors import Conflict
-from cachemeter.store.numbering import Entry, Numbering
+from cachemeter.store.numbering import Draft, Numbering
 from cachemeter.store.schema import pruning
 from cachemeter.times import MINUTE
 from cachemeter.usage.call import Call
@@ -31,11 +30,11 @@ _LOOK_FIRST_FOR = 5  # seconds after a repeat, since repeats come in runs and a 
 class Prepared(Struct):
     """One request's calls, with all the work done that needs no database."""
 
-    entries: list[Entry]
-    spans: list[Call]  # these become entries once they are merged with the other spans of their calls
+    draft: Draft
+    spans: list[Call]  # these are drafted once they are merged with the other spans of their calls
 
     def __len__(self) -> int:
-        return len(self.entries) + len(self.spans)
+        return len(self.draft.calls) + len(self.spans)
 
 
 class Receipt(Struct):
@@ -59,10 +58,9 @@ _NOT_PRUNED = select(_oldest).join_from(_oldest, pruning, _oldest.c.at >= prunin
 class Ledger:
     """Any thread may `prepare`. The rest is for one thread at a time."""
 
-    def __init__(self, database: Database, prices: Prices, numbering: Numbering, keep_calls: float) -> None:
+    def __init__(self, database: Database, numbering: Numbering, keep_calls: float) -> None:
         self.on_stored: Callable[[list[tally.Bucket]], None] = lambda buckets: None
         self._database = database
-        self._prices = prices
         self._numbering = numbering
         self._too_young_to_prune = min(keep_calls, MINUTE) / 2
         self._pruned_before = 0.0
@@ -72,9 +70,9 @@ class Ledger:
         return self.store([self.prepare(batch) for batch in batches], now)
 
     def prepare(self, batch: Sequence[Call]) -> Prepared:
-        tariff_of = self._prices.tariff
-        entries = [Entry(call, row_of(call), tariff_of(call, call.model)) for call in batch if call.sighting is None]
-        return Prepared(entries, [call for call in batch if call.sighting] if len(entries) < len(batch) else [])
+        records = [call for call in batch if call.sighting is None]
+        spans = [call for call in batch if call.sighting] if len(records) < len(batch) else []
+        return Prepared(self._numbering.draft(records), spans)
 
     def store(self, requests: Sequence[Prepared], now: float, deadline: float = math.inf) -> list[Receipt]:
         """Once this returns, the calls are on disk. None is stored after the deadline, by `time.monotonic`."""
@@ -90,23 +88,30 @@ class Ledger:
                 self._pruned_before = self._database.look_up(_Moment, _PRUNED_BEFORE)[0].at
 
     def _attempt(self, requests: Sequence[Prepared], now: float, deadline: float, look_first: bool) -> list[Receipt]:
-        batches = [request.entries for request in requests]
+        drafts = [request.draft for request in requests]
         steps: list[Step] = []
         removed: list[CountedCall] = []
         if has_spans := any(request.spans for request in requests):
             revision = spans.revise(self._database, [request.spans for request in requests], now, look_first)
             if revision.had_spans:
                 self._expect_repeats()
-            batches = [own + self.prepare(merged).entries for own, merged in zip(batches, revision.calls, strict=True)]
+            drafts = [
+                self._numbering.draft([*draft.calls, *merged]) if merged else draft
+                for draft, merged in zip(drafts, revision.calls, strict=True)
+            ]
             removed = self._find_superseded(revision.superseded, now)
             steps = [revision.step, calls.removing(removed)]
 
-        entries = [entry for batch in batches for entry in batch]
-        self._numbering.number(entries, now)
-        taken = self._find_repeats(entries, now, look_first) - {row.key for row in removed}
-        added, receipts = self._sort_out(batches, taken)
+        drafts = self._numbering.confirm(drafts, now)
+        taken = self._find_repeats(drafts, now, look_first) - {row.key for row in removed}
+        added, buckets, receipts = [], [], []
+        for draft in drafts:
+            rows, receipt = self._sort_out(draft, taken)
+            added += rows
+            buckets += draft.buckets if len(rows) == len(draft.rows) else tally.add_up(rows)
+            receipts.append(receipt)
 
-        buckets, dialect = tally.add_up(added), self._database.dialect
+        buckets, dialect = tally.merged(buckets), self._database.dialect
         steps += [calls.adding(dialect, added), *tally.changing(dialect, buckets, tally.add_up(removed))]
         steps.append(self._numbering.marking_seen())
         oldest = min([bucket.oldest for bucket in buckets], default=now)
@@ -120,30 +125,32 @@ class Ledger:
             _count_merged_as_duplicates(requests, receipts, replaced=len(removed))
         return receipts
 
-    def _sort_out(self, batches: list[list[Entry]], taken: set[int]) -> tuple[list[CallRow], list[Receipt]]:
-        """The rows to add, and a receipt for each batch. `taken` holds the keys that are stored already."""
-        added, receipts, pruned_before = [], [], self._pruned_before
-        for batch in batches:
-            receipts.append(receipt := Receipt())
-            for entry in batch:
-                row = entry.row
-                if row.at < pruned_before:
-                    receipt.pruned.append(entry.call.index)
-                elif row.key in taken:
-                    receipt.duplicates += 1
-                else:
-                    taken.add(row.key)
-                    added.append(row)
-                    for limit in entry.beyond:
-                        receipt.beyond.setdefault(limit, []).append(entry.call.index)
-            receipt.accepted = len(batch) - len(receipt.pruned) - receipt.duplicates
-        return added, receipts
+    def _sort_out(self, draft: Draft, taken: set[int]) -> tuple[list[CallRow], Receipt]:
+        """The rows to add, and the receipt. `taken` holds the keys that are stored or about to be, and gains these."""
+        all_new = len(draft.keys) == len(draft.rows) and taken.isdisjoint(draft.keys)
+        if all_new and not draft.beyond and all(bucket.oldest >= self._pruned_before for bucket in draft.buckets):
+            taken |= draft.keys
+            return draft.rows, Receipt(accepted=len(draft.rows))
 
-    def _find_repeats(self, entries: list[Entry], now: float, look_first: bool) -> set[int]:
+        added, receipt = [], Receipt()
+        for call, row in zip(draft.calls, draft.rows, strict=True):
+            if row.at < self._pruned_before:
+                receipt.pruned.append(call.index)
+            elif row.key in taken:
+                receipt.duplicates += 1
+            else:
+                taken.add(row.key)
+                added.append(row)
+                receipt.accepted += 1
+                for limit in draft.beyond.get(row.key, ()):
+                    receipt.beyond.setdefault(limit, []).append(call.index)
+        return added, receipt
+
+    def _find_repeats(self, drafts: list[Draft], now: float, look_first: bool) -> set[int]:
         """The keys that are stored already, if there is reason to look."""
-        keys = self._numbering.other_keys(entries, now)
+        keys = self._numbering.other_keys(drafts, now)
         if look_first:
-            keys |= {CallKey(entry.row.route, entry.row.key): entry.row.key for entry in entries}
+            keys |= {CallKey(row.route, row.key): row.key for draft in drafts for row in draft.rows}
         if stored := calls.find(self._database, keys):
             self._expect_repeats()
         return {keys[CallKey(row.route, row.key)] for row in stored}
@@ -181,5 +188,5 @@ def _count_merged_as_duplicates(requests: Sequence[Prepared], receipts: list[Rec
         if request.spans:
             corrections = min(replaced, receipt.accepted)
             receipt.accepted, replaced = receipt.accepted - corrections, replaced - corrections
-            sent = len(request.entries) + len({span.index for span in request.spans})
+            sent = len(request.draft.calls) + len({span.index for span in request.spans})
             receipt.duplicates = max(sent - receipt.accepted - len(receipt.pruned), 0)

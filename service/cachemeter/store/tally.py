@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import chain
+from operator import add, attrgetter
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Integer, case, delete, func, literal, select, true, tuple_, type_coerce, union_all
 
 from cachemeter.economics.totals import Totals
@@ -14,6 +16,8 @@ from cachemeter.store.calls import CallRow, CountedCall
 from cachemeter.store.dialects import Dialect
 from cachemeter.store.schema import COUNTS, STORED_GRAINS, totals
 from cachemeter.times import BUCKET
+
+_counts = attrgetter(*COUNTS)
 
 
 class Bucket(Totals, gc=False):
@@ -28,7 +32,7 @@ class Bucket(Totals, gc=False):
 
     @property
     def totals(self) -> Totals:
-        return Totals(*astuple(self)[: len(COUNTS)])
+        return Totals(*_counts(self))
 
 
 class _BucketKey(Struct, frozen=True, gc=False):
@@ -60,6 +64,19 @@ def add_up(calls: Iterable[CallRow | CountedCall]) -> list[Bucket]:
             bucket.oldest = at
         bucket.count(call)
     return list(buckets.values())
+
+
+def merged(buckets: Iterable[Bucket]) -> list[Bucket]:
+    """One for each row of the table."""
+    sums: dict[tuple[int, int, int, int], Bucket] = {}
+    for bucket in buckets:
+        key = bucket.start, bucket.route, bucket.tariff, bucket.release
+        if other := sums.get(key):
+            counts = map(add, _counts(bucket), _counts(other))
+            oldest, newest = min(bucket.oldest, other.oldest), max(bucket.newest, other.newest)
+            bucket = Bucket(*chain(counts, key, (oldest, newest)))
+        sums[key] = bucket
+    return list(sums.values())
 
 
 def changing(

@@ -58,7 +58,7 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
     gc.set_threshold(20_000, 20, 20)
     # The writer must win the interpreter lock back after each call to the driver. If it waits long for that, it cannot
     # store one batch while the event loop reads the next; with much shorter turns, switching costs more than it saves.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0002)
     server = uvicorn.Server(
         uvicorn.Config(
             app,

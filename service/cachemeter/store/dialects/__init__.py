@@ -1,10 +1,22 @@
 """All that differs between SQLite and PostgreSQL."""
 
+from functools import cache
+
 from cachemeter.store.dialects.base import LOCK_WAIT, Dialect
-from cachemeter.store.dialects.postgresql import PostgreSQL
 from cachemeter.store.dialects.sqlite import SQLite
 
-__all__ = ["BY_SCHEME", "LOCK_WAIT", "POSTGRESQL", "SQLITE", "Dialect"]
+__all__ = ["LOCK_WAIT", "SQLITE", "Dialect", "dialect_for"]
 
-SQLITE, POSTGRESQL = SQLite(), PostgreSQL()
-BY_SCHEME: dict[str, Dialect] = {"sqlite": SQLITE, "postgresql": POSTGRESQL, "postgres": POSTGRESQL}
+SQLITE = SQLite()
+
+
+@cache
+def dialect_for(scheme: str) -> Dialect:
+    """Raises ValueError for the scheme of any other database."""
+    if scheme == "sqlite":
+        return SQLITE
+    if scheme not in ("postgresql", "postgres"):
+        raise ValueError(scheme)
+    from cachemeter.store.dialects.postgresql import PostgreSQL  # slow to load, and commands on files never need it
+
+    return PostgreSQL()

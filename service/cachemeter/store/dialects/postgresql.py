@@ -10,10 +10,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+import psycopg
 from msgspec import Struct
+from psycopg.sql import Literal
 from sqlalchemy import (
     URL,
     ClauseElement,
@@ -36,9 +38,6 @@ from cachemeter.store.bulk import GivenColumn, Step, columns_of
 from cachemeter.store.dialects.base import LOCK_WAIT, Dialect, as_text
 from cachemeter.store.errors import Conflict, Full, Locked, Unavailable
 from cachemeter.times import HOUR
-
-if TYPE_CHECKING:
-    import psycopg
 
 _MIGRATION_LOCK = 0x63616368656D  # "cachem"
 _ARRAY_TYPES = {int: "bigint", float: "float8", bool: "boolean", str: "text", bytes: "bytea"}
@@ -66,8 +65,6 @@ class PostgreSQL(Dialect):
     )
 
     def engine(self, address: URL, writes: bool, **pool: Any) -> Engine:
-        import psycopg  # it is slow to load, and most installations never need it
-
         options = {
             "autocommit": True,
             # A statement with its values is then one message. The server's timeouts do not run between several.
@@ -115,8 +112,6 @@ class PostgreSQL(Dialect):
         return [answer for (answer,) in _driver(connection).execute(_step(connection, Step(query, rows)).encode())]
 
     def failure(self, error: BaseException) -> Unavailable | None:
-        import psycopg
-
         if not isinstance(error, psycopg.Error):
             return None
         if error.sqlstate == _CANCELLED:
@@ -133,7 +128,7 @@ class PostgreSQL(Dialect):
         return func.encode(column, "hex")
 
 
-def _inspect_server(driver: "psycopg.Connection[Any]", record: Any) -> None:
+def _inspect_server(driver: psycopg.Connection[Any], record: Any) -> None:
     if (encoding := driver.info.parameter_status("server_encoding")) != "UTF8":
         name = driver.info.dbname
         driver.close()
@@ -148,10 +143,8 @@ def _inspect_server(driver: "psycopg.Connection[Any]", record: Any) -> None:
     record.info["prepared"] = {} if pid == driver.info.backend_pid else None
 
 
-def _drop_if_closed(driver: "psycopg.Connection[Any]", *_: object) -> None:
+def _drop_if_closed(driver: psycopg.Connection[Any], *_: object) -> None:
     """Notices, without the round trip of a ping, that the server hung up while the connection was idle."""
-    import psycopg
-
     try:
         driver.pgconn.consume_input()  # its parting message
         driver.pgconn.consume_input()  # the end of the stream
@@ -159,7 +152,7 @@ def _drop_if_closed(driver: "psycopg.Connection[Any]", *_: object) -> None:
         raise exc.DisconnectionError from None
 
 
-def _driver(connection: PoolProxiedConnection) -> "psycopg.Connection[Any]":
+def _driver(connection: PoolProxiedConnection) -> psycopg.Connection[Any]:
     assert connection.driver_connection is not None
     driver: psycopg.Connection[Any] = connection.driver_connection
     return driver
@@ -191,12 +184,10 @@ def _with_given(step: Step, columns: list[GivenColumn], arrays: list[str]) -> st
     return f"{given}, matched AS ({matched}) SELECT {check} FROM matched"
 
 
-def _array(driver: "psycopg.Connection[Any]", column: GivenColumn) -> str:
+def _array(driver: psycopg.Connection[Any], column: GivenColumn) -> str:
     if column.values is None:
         return "'{}'"  # unnest pads it with nulls
     if column.type is str:
-        from psycopg.sql import Literal
-
         return Literal(list(column.values)).as_string(driver)
     if column.type is bytes:
         cells = ",".join("null" if value is None else rf"\\\\x{value.hex()}" for value in column.values)
