@@ -32,7 +32,7 @@ export function meteredFetch(given: Fetch, recorder: Recorder, currentTags: () =
 
     const { response, askedForUsage } =
       api === "openai-chat"
-        ? await sendChat(input, init, body, serverOf(url, body))
+        ? await sendChat(input, init, body, url)
         : { response: await send(input, init), askedForUsage: false };
     if (!response.ok) return response; // a refused call is not billed
     if (typeof response.body?.getReader !== "function" || response.body.locked) {
@@ -47,8 +47,9 @@ export function meteredFetch(given: Fetch, recorder: Recorder, currentTags: () =
   }
 
   /** Asks for a stream's usage on the app's behalf. If that may be why it is refused, the app's own request is sent. */
-  async function sendChat(input: Input, init: RequestInit | undefined, body: string, server: string) {
-    const asking = refusingServers.has(server) ? undefined : withUsageAsked(body);
+  async function sendChat(input: Input, init: RequestInit | undefined, body: string, url: URL) {
+    const asking =
+      refusingServers.size > 0 && refusingServers.has(serverOf(url, body)) ? undefined : withUsageAsked(body);
     if (asking) {
       const headers = new Headers(init?.headers ?? (input instanceof Request ? input.headers : {}));
       headers.delete("content-length");
@@ -59,7 +60,7 @@ export function meteredFetch(given: Fetch, recorder: Recorder, currentTags: () =
       await response.arrayBuffer().catch(() => {}); // frees its connection
     }
     const response = await send(input, init);
-    if (asking && response.ok) refusingServers.add(server);
+    if (asking && response.ok) refusingServers.add(serverOf(url, body));
     return { response, askedForUsage: false };
   }
 

@@ -3,8 +3,8 @@
 import json
 import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,26 +38,24 @@ class WatchedCall:
         self._request = hooks.recorder.hold(request, may_be_empty=True)  # the provider may hold it all
         self._started = time.perf_counter()
         self._reply: Record | None = None
-        self._ended = False
+        self._answered = self._ended = False
 
     def add_tags(self, **tags: object) -> None:
         """Say what the reply's body does not. The app's own tags win."""
         self._tags = {name: value for name, value in tags.items() if value} | self._tags
 
     def see_reply(self, reply: object) -> None:
-        try:
-            record = sendable(reply)
-        except Exception as error:
-            self.end(f"reading the call failed with {type(error).__name__}")
-        else:
-            self._reply = record if first_at(record, USAGE) else None
-            self.end("the reply had no usage")
+        with suppress(Exception):
+            if first_at(record := sendable(reply), USAGE):
+                self._reply = record
+        self.end("the reply had no usage that could be read")
 
     def see_token(self) -> None:
         self._tags.setdefault("ttft_ms", round((time.perf_counter() - self._started) * 1000, 1))
 
     def see_event(self, event: str) -> None:
         """Take in an event of the stream, as JSON text. Few events have counts, and only those are parsed."""
+        self._answered = True
         api = self._api = self._api or next(api for api in _EVENT_PATTERNS if _matches(api, "first", event))
         if "ttft_ms" not in self._tags and _matches(api, "token", event):
             self.see_token()
@@ -66,6 +64,15 @@ class WatchedCall:
                 self._reply = fold(api, self._reply, parsed(event))
         if self._reply and _matches(api, "closing", event):  # an app may well stop reading here
             self.end()
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """Ends the call with the block, unless no event came: a request that is refused is no call."""
+        try:
+            yield
+        finally:
+            if self._answered:
+                self.end()
 
     def end(self, reason_if_lost: str = "the reply ended, or was left unread, before its usage arrived") -> None:
         """Nothing more will be seen: the reply is finished, broken or abandoned."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack, cast
 from uuid import UUID
 
 from cachemeter_client._call import Hooks
@@ -79,7 +79,7 @@ class Meter:
         `request` is the body that was sent. Only its fingerprint is kept. A pydantic-ai run gives a call for each
         of its replies.
         """
-        all_tags = self._tags_in_scope() | _given(tags)
+        all_tags = self._scoped_tags.get({}) | _given(tags)
         with self._drops.on_error():
             if pydantic_ai.is_run(response):
                 all_tags.pop("id", None)  # it would make the run's calls count as one
@@ -94,27 +94,21 @@ class Meter:
 
         It takes a client of Anthropic, OpenAI, boto3's `bedrock-runtime` or google-genai, or a LangChain chat model.
         """
-        defaults = _given(tags)
+        defaults, reason = _given(tags), "not a client that it knows"
+        hooks = Hooks(self._recorder, lambda: defaults | self._scoped_tags.get({}))
         try:
-            metered: Client | None = metered_copy(
-                client, Hooks(self._recorder, lambda: defaults | self._tags_in_scope())
-            )
-            if metered is not None:
-                return metered
-            reason = "not a client that it knows"
+            if (metered := metered_copy(client, hooks)) is not None:
+                return cast(Client, metered)
         except Exception as error:
             reason = type(error).__name__
-        log.warning(
-            "cachemeter cannot wrap a %s (%s), so it records nothing: pass its replies to record()",
-            type(client).__name__,
-            reason,
-        )
+        name = type(client).__name__
+        log.warning("cachemeter cannot wrap a %s (%s), so it records nothing: use record()", name, reason)
         return client
 
     @contextmanager
     def tags(self, **tags: Unpack[Tags]) -> Iterator[None]:
         """Tag the calls that this thread or task starts inside the block."""
-        outer = self._tags_in_scope()
+        outer = self._scoped_tags.get({})
         self._scoped_tags.set(outer | _given(tags))
         try:
             yield
@@ -133,9 +127,6 @@ class Meter:
     def dropped(self) -> int:
         """How many of this process's calls will never reach the service. The log says why."""
         return self._drops.count
-
-    def _tags_in_scope(self) -> dict[str, object]:
-        return self._scoped_tags.get({})
 
 
 def _given(tags: Mapping[str, object]) -> dict[str, object]:

@@ -6,9 +6,11 @@ import random
 import sys
 import threading
 import weakref
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
+from itertools import accumulate
 
 from cachemeter_client._log import Drops, log
 from cachemeter_client._service import Unavailable
@@ -143,7 +145,9 @@ class Outbox:
         """Send what waits now. What arrives meanwhile gathers for the next round."""
         with self._lock:
             first, records = self._settled, list(self._waiting)
-        for batch in _batches(records):
+        while records:
+            fitting = bisect_right(list(accumulate(map(len, records))), BATCH_BYTES) or 1
+            batch, records = records[:fitting], records[fitting:]
             for reason in self._post(batch):
                 self._drops.add(reason)
             first += len(batch)
@@ -161,18 +165,6 @@ class Outbox:
         self._settled += count
         self._changed.notify_all()
         return count
-
-
-def _batches(records: list[bytes]) -> Iterator[list[bytes]]:
-    batch, size = [], 0
-    for record in records:
-        batch.append(record)
-        size += len(record)
-        if size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def _reset_all() -> None:

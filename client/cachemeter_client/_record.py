@@ -87,13 +87,10 @@ def _record_of(reply: object, tags: Mapping[str, object], own_prefix: object) ->
         if name in _TAGS and (kept := label(value)) is not None:
             record[name] = kept
     if own_prefix and isinstance(own_prefix, list | tuple):  # blocks that the app hashed itself
-        record["prefix"] = list(map(_listed_block, own_prefix))
+        blocks = map(fields_of, own_prefix)
+        record["prefix"] = [{key: label(block[key]) for key in _BLOCK_FIELDS if key in block} for block in blocks]
     if not record.get("id"):
         record["id"] = os.urandom(16).hex()
     if not first_at(record, _TIME):
         record["timestamp"] = time.time()
     return record
-
-
-def _listed_block(block: object) -> Record:
-    return {key: label(value) for key, value in fields_of(block).items() if key in _BLOCK_FIELDS}

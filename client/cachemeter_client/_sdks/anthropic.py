@@ -16,48 +16,37 @@ def is_client(client: object) -> bool:
 
 
 def metered_copy(client: Any, hooks: Hooks) -> Any:
-    ours = _AsyncMiddleware(hooks) if inspect.iscoroutinefunction(client.post) else _SyncMiddleware(hooks)
-    # Ours goes last, where it sees the request as the app's own middleware left it.
-    return client.copy(middleware=[*(other for other in client.middleware if not isinstance(other, _Middleware)), ours])
+    def middleware(request: Any, call_next: Any) -> Any:
+        call = _start(request, hooks)
+        return _watched(call_next(request), call, request.stream, hooks)
 
-
-class _Middleware:
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = hooks
-
-    def _start(self, request: Any) -> WatchedCall | None:
-        with self._hooks.recorder.drops.on_error():
-            if request.method.lower() == "post" and endpoint_at(request.url):
-                return WatchedCall("anthropic", request.json, self._hooks)
-        return None
-
-    def _watch(self, call: WatchedCall, request: Any, response: Any) -> bool:
-        """Returns whether a stream is now being watched."""
-        with self._hooks.recorder.drops.on_error():
-            if (http_response := response.http_response).is_success:
-                endpoint = endpoint_at(http_response.url.path)
-                if endpoint and endpoint.api == "bedrock-invoke":
-                    tag_call(call, endpoint.model, http_response.headers)
-                watch_response(http_response, call, streamed=request.stream)
-                return bool(request.stream)
-        return False
-
-
-class _SyncMiddleware(_Middleware):
-    def __call__(self, request: Any, call_next: Any) -> Any:
-        call = self._start(request)
-        response = call_next(request)
-        if call:
-            self._watch(call, request, response)
-        return response
-
-
-class _AsyncMiddleware(_Middleware):
-    async def __call__(self, request: Any, call_next: Any) -> Any:
-        call = self._start(request)
-        response = await call_next(request)
-        if call and self._watch(call, request, response):
-            # A stream that the app lets go would otherwise end only when the event loop next clears up.
-            with suppress(Exception):
+    async def async_middleware(request: Any, call_next: Any) -> Any:
+        call = _start(request, hooks)
+        response = _watched(await call_next(request), call, request.stream, hooks)
+        if call and request.stream and response.http_response.is_success:
+            with suppress(Exception):  # a stream that is let go would otherwise end when the event loop clears up
                 weakref.finalize(await response.parse(), call.end)
         return response
+
+    # Ours goes last, where it sees the request as the app's own middleware left it.
+    others = [other for other in client.middleware if getattr(other, "__module__", None) != __name__]
+    return client.copy(
+        middleware=[*others, async_middleware if inspect.iscoroutinefunction(client.post) else middleware]
+    )
+
+
+def _start(request: Any, hooks: Hooks) -> WatchedCall | None:
+    with hooks.recorder.drops.on_error():
+        if request.method.lower() == "post" and endpoint_at(request.url):
+            return WatchedCall("anthropic", request.json, hooks)
+    return None
+
+
+def _watched(response: Any, call: WatchedCall | None, streamed: bool, hooks: Hooks) -> Any:
+    with hooks.recorder.drops.on_error():
+        if call and (http_response := response.http_response).is_success:
+            endpoint = endpoint_at(http_response.url.path)
+            if endpoint and endpoint.api == "bedrock-invoke":
+                tag_call(call, endpoint.model, http_response.headers)
+            watch_response(http_response, call, streamed)
+    return response

@@ -40,7 +40,7 @@ def metered_copy(client: Any, hooks: Hooks) -> Any:
     return metered
 
 
-def watch_response(response: Any, call: WatchedCall, *, streamed: bool, hide_usage_event: bool = False) -> None:
+def watch_response(response: Any, call: WatchedCall, streamed: bool, *, hide_usage_event: bool = False) -> None:
     if response.is_closed and not streamed:
         call.see_reply(parsed(response.content))
         return

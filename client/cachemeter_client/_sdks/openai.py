@@ -7,11 +7,9 @@ import inspect
 import re
 import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from cachemeter_client._call import Hooks, WatchedCall, parsed
+from cachemeter_client._call import Hooks, WatchedCall
 from cachemeter_client._sdks.httpx import watch_response
 from cachemeter_client.formats.requests import endpoint_at
 
@@ -32,30 +30,32 @@ def metered_copy(client: Any, hooks: Hooks, **options: Any) -> Any:
     without_usage: set[str] = set()  # the models whose gateway refused to be asked for usage
 
     def post(path: str, **arguments: Any) -> Any:
-        request = _Request(path, arguments, hooks, raw_response, without_usage)
+        request, result = _Request(path, arguments, hooks, raw_response, without_usage), None
         try:
             result = sdk.post(metered, path, **request.arguments)
+            if request.must_be_parsed:
+                result = result.parse()
+            return result
         except Exception as error:
-            if not request.withdraw_question(error):
+            if not request.is_refused_for_asking(error):
                 raise
-            result = sdk.post(metered, path, **arguments)
-        if not request.must_be_parsed:
-            return request.watch(result)
-        with request.parsing(result):
-            return request.watch(result.parse())
+        finally:
+            request.watch(result)
+        return post(path, **arguments)
 
     async def post_async(path: str, **arguments: Any) -> Any:
-        request = _Request(path, arguments, hooks, raw_response, without_usage)
+        request, result = _Request(path, arguments, hooks, raw_response, without_usage), None
         try:
             result = await sdk.post(metered, path, **request.arguments)
+            if request.must_be_parsed:
+                result = await result.parse()
+            return result
         except Exception as error:
-            if not request.withdraw_question(error):
+            if not request.is_refused_for_asking(error):
                 raise
-            result = await sdk.post(metered, path, **arguments)
-        if not request.must_be_parsed:
-            return request.watch(result)
-        with request.parsing(result):
-            return request.watch(await result.parse())
+        finally:
+            request.watch(result)
+        return await post_async(path, **arguments)
 
     def copy(**options: Any) -> Any:
         return metered_copy(metered, hooks, **options)
@@ -78,7 +78,8 @@ class _Request:
         self, path: str, arguments: dict[str, Any], hooks: Hooks, raw_response: Any, without_usage: set[str]
     ) -> None:
         self.arguments = arguments  # what to send
-        self.must_be_parsed = False  # the meter asked for the raw response, and the app did not
+        # The meter takes the raw response, since the parser of structured output can raise on a call that was billed.
+        self.must_be_parsed = False
         self._drops = hooks.recorder.drops
         self._without_usage = without_usage
         self._streamed = bool(arguments.get("stream"))
@@ -103,39 +104,26 @@ class _Request:
             self.arguments = {**self.arguments, "options": {**options, "extra_json": extra}}
             self._asks_for_usage = True
 
-    def withdraw_question(self, error: Exception) -> bool:
-        """Whether the request was refused for asking for usage, so that the app's own should be sent."""
+    def is_refused_for_asking(self, error: Exception) -> bool:
+        """Whether the request was refused for asking for usage. If so, its model is not asked again."""
         refused = getattr(error, "status_code", None) in (400, 422)
-        if not (self._asks_for_usage and refused and _ADDED_FIELDS.search(str(getattr(error, "body", "")))):
-            return False
-        self._without_usage.add(self._model)
-        self._asks_for_usage = False
-        return True
+        if self._asks_for_usage and refused and _ADDED_FIELDS.search(str(getattr(error, "body", ""))):
+            self._without_usage.add(self._model)
+            return True
+        return False
 
-    @contextmanager
-    def parsing(self, response: Any) -> Iterator[None]:
-        """The SDK's parser of structured output can raise on a call that was billed."""
-        try:
-            yield
-        except Exception:
-            if self._call:
-                self._call.see_reply(parsed(response.http_response.content))
-            raise
-
-    def watch(self, result: Any) -> Any:
-        if (call := self._call) is None:
-            return result
+    def watch(self, result: Any) -> None:
+        """Take what `post` gave: a raw response, a stream, a reply, or None if it failed."""
+        if (call := self._call) is None or result is None:
+            return
         with self._drops.on_error():
-            if hasattr(result, "http_response"):  # the app asked for the raw response
-                response = result.http_response
+            if hasattr(result, "http_response"):
+                watch_response(result.http_response, call, self._streamed, hide_usage_event=self._asks_for_usage)
             elif self._streamed:
-                response = result.response
+                watch_response(result.response, call, streamed=True, hide_usage_event=self._asks_for_usage)
                 weakref.finalize(result, call.end)
             else:
                 call.see_reply(result)
-                return result
-            watch_response(response, call, streamed=self._streamed, hide_usage_event=self._asks_for_usage)
-        return result
 
 
 def _is_silent_on_usage(body: dict[str, Any], extra_body: dict[str, Any]) -> bool:

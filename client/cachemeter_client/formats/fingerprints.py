@@ -1,5 +1,6 @@
 """Turns a prompt into its `prefix`: names, sizes and hashes, and none of its text."""
 
+from functools import lru_cache, partial
 from hashlib import sha256
 from itertools import pairwise
 from zlib import crc32
@@ -11,15 +12,16 @@ from .spelling import REQUESTS, utf8
 _PIECE_RULES = REQUESTS["pieces"]
 _TEXT_KINDS = ("system", "user", "assistant")
 
-# Prompts repeat themselves, so the pieces of a text are remembered, by hash and never by text.
-_REMEMBERED_TEXTS = 256
+# Prompts repeat themselves, so what was worked out is remembered, by hash and never by text.
+_REMEMBERED_HASHES = 8192
+_REMEMBERED_CUTS = 256
 
 
 class Fingerprinter:
     """Fingerprints match only if they were made with the same salt."""
 
     def __init__(self, salt: str = "") -> None:
-        self._key = sha256(utf8(salt)).digest()
+        self._digest = lru_cache(_REMEMBERED_HASHES)(partial(_keyed_digest, sha256(utf8(salt)).digest()))
         self._known_pieces: dict[tuple[int, str], Json | None] = {}  # by the size and hash of their block
 
     def prefix(self, prompt: Prompt) -> Json:
@@ -28,7 +30,8 @@ class Fingerprinter:
         rows: list[Json] = []
         for block in prompt.blocks:
             spelled = utf8(block.spelling)
-            block_hash, size = self._hash(spelled, block.speaker), len(spelled) + block.size_correction
+            block_hash = self._digest(block.speaker, len(spelled), crc32(spelled))
+            size = len(spelled) + block.size_correction
             rows.append({"name": block.name, "kind": block.kind, "hash": block_hash, "bytes": size})
             if block.markers:
                 rows[-1]["marker"] = lifetime_seconds(block.markers[-1].get("ttl") or default_ttl)
@@ -47,16 +50,15 @@ class Fingerprinter:
             prefix["server_state"] = True
         return prefix
 
-    def _hash(self, data: bytes, speaker: str = "") -> str:
-        """A checksum reads a text several times faster than a digest would, and the keyed digest then hides it."""
-        return sha256(self._key + utf8(f"{speaker} {len(data)} {crc32(data)}")).hexdigest()[:8]
+    def _hash(self, data: bytes) -> str:
+        return self._digest("", len(data), crc32(data))
 
     def _pieces(self, block: PromptBlock, row: Json) -> Json | None:
         identity = (row["bytes"], row["hash"])
         try:
             return self._known_pieces[identity]
         except KeyError:
-            if len(self._known_pieces) >= _REMEMBERED_TEXTS:
+            if len(self._known_pieces) >= _REMEMBERED_CUTS:
                 self._known_pieces.clear()
         pieces = self._known_pieces[identity] = self._cut(block.spelled)
         return pieces
@@ -71,6 +73,11 @@ class Fingerprinter:
         if not text.endswith(b"\n"):
             lines[-1] += 1  # the end of the text ends a line too
         return {"hashes": hashes, "bytes": sizes, "lines": lines} if len(hashes) > 1 else None
+
+
+def _keyed_digest(key: bytes, speaker: str, length: int, checksum: int) -> str:
+    """A checksum reads a text several times faster than a digest would, and the digest then hides it."""
+    return sha256(key + utf8(f"{speaker} {length} {checksum}")).hexdigest()[:8]
 
 
 def _texts_to_cut(blocks: list[PromptBlock], sizes: list[int]) -> list[int]:

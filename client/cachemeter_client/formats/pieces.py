@@ -35,13 +35,15 @@ def _winnowed_ends(text: bytes) -> list[int]:
     lines = text.split(b"\n")
     window = _power_of_two(len(lines) // _RULES["windows_in_text"])
     ranks = list(map(crc32, lines))
-    chosen, cuts = -1, []
-    for last in range(window - 1, len(lines)):
+    chosen, highest, cuts = -1, 0, []
+    for last, rank in enumerate(ranks[window - 1 :], window - 1):
         if chosen <= last - window:
-            chosen = max(range(last, last - window, -1), key=ranks.__getitem__)  # of equals, the latest
+            latest_first = ranks[last - window + 1 : last + 1][::-1]
+            highest = max(latest_first)
+            chosen = last - latest_first.index(highest)
             cuts.append(chosen)
-        elif ranks[last] > ranks[chosen]:
-            chosen = last
+        elif rank > highest:
+            chosen, highest = last, rank
             cuts.append(chosen)
     lengths = list(accumulate(map(len, lines)))
     return [lengths[line] + line + 1 for line in cuts]

@@ -7,26 +7,30 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from .spelling import MARKER_KEYS, REQUESTS, Spelling, SpentIterator, plain, text_of, utf8
+from .replies import Paths, split_paths
+from .spelling import MARKER_KEYS, REQUESTS, Spelling, plain, text_of, utf8
+from .spelling import UnreadableRequest as UnreadableRequest
 
 Json = dict[str, Any]
 
 MAX_BLOCKS: int = REQUESTS["max_blocks"]
 
-_TOO_LONG = f"request has more than {MAX_BLOCKS:,} blocks"
 _ROLE_KINDS: dict[str, str] = REQUESTS["role_kinds"]
 _MESSAGE_FIELDS: dict[str, str | None] = REQUESTS["message_fields"]
 _STANDALONE_MARKER: str = REQUESTS["standalone_marker_key"]
 _IGNORED_PREFIXES = tuple(REQUESTS["ignored_system_prefixes"])
+_PATHS = {
+    name: split_paths(REQUESTS[name])
+    for name in ("model", "tools", "automatic_marker", "cache_options", "server_state")
+}
+_SYSTEM_PATHS = {name: split_paths(paths) for name, paths in REQUESTS["system"].items()}
+_SETTING_PATHS = {name: split_paths(setting["paths"]) for name, setting in REQUESTS["settings"].items()}
+_PART_KINDS = [(kind, re.compile(pattern)) for kind, pattern in REQUESTS["part_kinds"].items()]
+_WEB_SEARCH_TOOL = re.compile(REQUESTS["web_search_tool_type"])
 _ENDPOINTS = [(endpoint["api"], re.compile(endpoint["path"])) for endpoint in REQUESTS["endpoints"]]
-
-
-class UnreadableRequest(ValueError):
-    """The message says why, and quotes nothing of the request."""
 
 
 class EmptyRequest(UnreadableRequest):
@@ -116,8 +120,6 @@ def read_prompt(request: object) -> Prompt:
         return _PromptReader(_body(request)).read()
     except RecursionError:
         raise UnreadableRequest("request is nested too deeply") from None
-    except SpentIterator:
-        raise UnreadableRequest("request holds a generator or a file, which can be read only once") from None
 
 
 def _body(request: object) -> Json:
@@ -145,53 +147,51 @@ class _PromptReader:
         self._read_tools()
         self._read_system()
         self._read_conversation()
-        if len(self._blocks) > MAX_BLOCKS:
-            raise UnreadableRequest(_TOO_LONG)
+        self._check_length()
         if not self._blocks:
             raise EmptyRequest("request has no messages, input or contents")
-        for name, setting in REQUESTS["settings"].items():
-            value = self._first(setting["paths"])
-            if value is not None and value not in setting["defaults"]:
+        for name, paths in _SETTING_PATHS.items():
+            value = self._first(paths)
+            if value is not None and value not in REQUESTS["settings"][name]["defaults"]:
                 self._settings[name] = Spelling(value).text
-        model, marker, options = (self._first(REQUESTS[key]) for key in ("model", "automatic_marker", "cache_options"))
+        model, marker, options = (self._first(_PATHS[key]) for key in ("model", "automatic_marker", "cache_options"))
         return Prompt(
             model=model if isinstance(model, str) else None,
             blocks=self._blocks,
             settings=self._settings,
             automatic_marker=dict(marker) if marker and isinstance(marker, dict) else None,
             cache_options=dict(options) if isinstance(options, dict) else {},
-            server_state=bool(self._first(REQUESTS["server_state"])),
+            server_state=bool(self._first(_PATHS["server_state"])),
         )
 
-    def _first(self, paths: list[str]) -> Any:
+    def _first(self, paths: Paths) -> Any:
         """The value at the first of the paths that is set."""
         for path in paths:
+            if path[0] not in self._body:
+                continue
             value: Any = self._body
-            for key in path.split("."):
-                if not isinstance(value, dict) or key not in value:
-                    break
-                value = plain(value[key])
-            else:
-                if value is not None:
-                    return value
+            for key in path:
+                value = plain(value.get(key)) if isinstance(value, dict) else None
+            if value is not None:
+                return value
         return None
 
     def _read_tools(self) -> None:
         tools: list[Any] = []
-        for tool in map(plain, _as_list(self._first(REQUESTS["tools"]))):
+        for tool in map(plain, _as_list(self._first(_PATHS["tools"]))):
             group = next(filter(None, map(tool.get, REQUESTS["tool_groups"])), None) if type(tool) is dict else None
             tools += _as_list(group or [tool])
         for index, tool in enumerate(map(plain, tools)):
             fields = tool if type(tool) is dict else {}
             kind = "ignored" if fields.get(REQUESTS["deferred_tool_key"]) else "tool"
             # Claude's web search is a passage of the system prompt, though it is listed with the tools.
-            searches = re.search(REQUESTS["web_search_tool_type"], str(fields.get("type")))
+            searches = _WEB_SEARCH_TOOL.search(str(fields.get("type")))
             self._add(f"tools[{index}]", tool, "", "ignored" if searches else kind)
             if searches:
                 self._settings["web_search"] = self._blocks[-1].spelling
 
     def _read_system(self) -> None:
-        for name, paths in REQUESTS["system"].items():
+        for name, paths in _SYSTEM_PATHS.items():
             for index, part in enumerate(_as_list(self._first(paths))):
                 self._add(name.replace("[]", f"[{index}]"), part, "system", "system")
 
@@ -200,7 +200,10 @@ class _PromptReader:
             for index, message in enumerate(_as_list(plain(self._body.get(field)))[: MAX_BLOCKS + 1]):
                 if type(message) is not dict and not isinstance(message := plain(message), dict):
                     message = {"role": "user", parts_field: message}
-                if "role" in message or "parts" in message:
+                role, text = message.get("role"), _sole_text(message.get("content"))
+                if text and len(message) == 2 and role in ("user", "assistant"):  # a short cut for most messages
+                    self._blocks.append(PromptBlock(f"{field}[{index}].content[0]", role, role, text, text))
+                elif "role" in message or "parts" in message:
                     self._read_message(f"{field}[{index}]", message)
                 else:  # an item of OpenAI's Responses, such as a function call
                     self._add(f"{field}[{index}]", message, "user")
@@ -209,9 +212,6 @@ class _PromptReader:
         role = message.get("role")
         speaker = role = role if role and isinstance(role, str) else "user"
         role_kind = _ROLE_KINDS.get(role, "other")
-        if len(message) == 2 and (text := _sole_text(message.get("content"))):
-            self._add_text(name + ".content[0]", text, speaker, role_kind)
-            return
         for field in REQUESTS["speaker_fields"]:
             if isinstance(message.get(field), str):
                 speaker += " " + message[field]
@@ -227,16 +227,13 @@ class _PromptReader:
 
     def _add(self, name: str, part: Any, speaker: str, kind: str | None = None, text_kind: str = "user") -> None:
         """Add a part as a block. Without a `kind`, the part's own type decides, and a text is of `text_kind`."""
-        if len(self._blocks) > MAX_BLOCKS:
-            raise UnreadableRequest(_TOO_LONG)
-        if type(part) is str:
-            self._add_text(name, part, speaker, kind or text_kind)
-            return
+        self._check_length()
         part = plain(part)
         if isinstance(part, dict) and len(part) == 1 and _STANDALONE_MARKER in part:
             self._mark_last_block(part)
         elif (text := text_of(part)) is not None:
-            self._add_text(name, text, speaker, kind or text_kind)
+            kind = "ignored" if kind == "system" and text.startswith(_IGNORED_PREFIXES) else kind or text_kind
+            self._blocks.append(PromptBlock(name, kind, speaker, text, text))
             if isinstance(part, dict):
                 self._mark_last_block(part)
         else:
@@ -247,10 +244,9 @@ class _PromptReader:
             )
             self._settings.update(dict.fromkeys(spelling.features, "true"))
 
-    def _add_text(self, name: str, text: str, speaker: str, kind: str) -> None:
-        if kind == "system" and text.startswith(_IGNORED_PREFIXES):
-            kind = "ignored"
-        self._blocks.append(PromptBlock(name, kind, speaker, text, text))
+    def _check_length(self) -> None:
+        if len(self._blocks) > MAX_BLOCKS:
+            raise UnreadableRequest(f"request has more than {MAX_BLOCKS:,} blocks")
 
     def _mark_last_block(self, fields: Json) -> None:
         for key in MARKER_KEYS:
@@ -264,7 +260,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _sole_text(content: Any) -> str | None:
-    """The text of content that is one unmarked text. Most messages are, so they take a short cut."""
+    """The text of content that is one unmarked text."""
     if type(content) is str:
         return content
     if type(content) is list and len(content) == 1 and type(part := content[0]) is dict:
@@ -277,9 +273,4 @@ def _kind_of(part: Any) -> str:
     if not isinstance(part, dict):
         return "other"
     labels = [part["type"]] if "type" in part else [key for key, value in part.items() if value]
-    return next((kind for label in labels if (kind := _kind_named(str(label)[:60]))), "other")
-
-
-@lru_cache(maxsize=256)
-def _kind_named(label: str) -> str | None:
-    return next((kind for kind, pattern in REQUESTS["part_kinds"].items() if re.search(pattern, label)), None)
+    return next((kind for label in labels for kind, pattern in _PART_KINDS if pattern.search(str(label)[:60])), "other")

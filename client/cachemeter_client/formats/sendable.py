@@ -1,8 +1,9 @@
 """The part of a reply that may leave the app: counts and labels, left where the reply had them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from itertools import chain
 from numbers import Number
 from typing import Any
 from uuid import UUID
@@ -115,12 +116,7 @@ def _object_filter(leaves: Mapping[KeyPath, Filter]) -> Callable[[Any], Record]:
     return keep
 
 
-def _label_paths() -> Iterable[KeyPath]:
-    yield from replies.split_paths(DATA["labels"])
-    for paths in (*replies.FIELDS.values(), *replies.LITELLM_FIELDS.values()):
-        yield from paths
-
-
+_LABEL_PATHS = chain(replies.split_paths(DATA["labels"]), *replies.FIELDS.values(), *replies.LITELLM_FIELDS.values())
 _allowed = _object_filter(
-    dict.fromkeys(_label_paths(), label) | dict.fromkeys(replies.USAGE, counts) | {(replies.LITELLM_TAGS,): _tags}
+    dict.fromkeys(_LABEL_PATHS, label) | dict.fromkeys(replies.USAGE, counts) | {(replies.LITELLM_TAGS,): _tags}
 )

@@ -20,8 +20,8 @@ _JSON_TYPES = frozenset({str, dict, list, int, float, bool, type(None)})
 _QUOTES = 2  # what JSON would add to a word, so that sizes are close to those of compact JSON
 
 
-class SpentIterator(Exception):
-    """A part of the request is an iterator, which only the SDK may read."""
+class UnreadableRequest(ValueError):
+    """The message says why, and quotes nothing of the request."""
 
 
 class Spelling:
@@ -63,45 +63,37 @@ class Spelling:
             value = plain(fields[key])
             if value is None or value is False:
                 continue
-            if key in MARKER_KEYS and type(value) is dict:
-                self.markers.append(value)
-                continue
-            self._words.append(str(key))
-            if key in _VERBATIM_KEYS:
-                self._spell_verbatim(value)
-                continue
-            self._spell(value)
             if type(value) is str:
+                self._words += (str(key), value)
                 if key in _SIGNATURE_KEYS:
                     self.size_correction -= len(utf8(value))
                 elif key in _MEDIA_KEYS and part_type != "text":
                     self.size_correction += REQUESTS["media_bytes"] - len(utf8(value))
-            elif key == "citations" and type(value) is dict and value.get("enabled"):
-                self.features.add("citations")
+            elif key in MARKER_KEYS and type(value) is dict:
+                self.markers.append(value)
+            else:
+                self._words.append(str(key))
+                if key in _VERBATIM_KEYS:
+                    self._spell_verbatim(value)
+                else:
+                    self._spell(value)
+                if key == "citations" and type(value) is dict and value.get("enabled"):
+                    self.features.add("citations")
 
     def _spell_verbatim(self, value: Any) -> None:
-        words = self._words
-        value = plain(value)
-        if type(value) is str:
-            words.append(value)
-        elif type(value) is dict:
-            words.append("{")
-            for key, item in value.items():
-                words.append(str(key))
-                if type(item) is str:
-                    words.append(item)
-                else:
-                    self._spell_verbatim(item)
-            words.append("}")
-            self.size_correction -= 2 * _QUOTES
-        elif type(value) is list:
-            words.append("[")
-            for item in value:
+        if type(value) is str or type(value := plain(value)) is str:
+            self._words.append(value)
+        elif type(value) in (dict, list):
+            is_list = type(value) is list
+            self._words.append("[" if is_list else "{")
+            for key, item in enumerate(value) if is_list else value.items():
+                if not is_list:
+                    self._words.append(str(key))
                 self._spell_verbatim(item)
-            words.append("]")
+            self._words.append("]" if is_list else "}")
             self.size_correction -= 2 * _QUOTES
         else:
-            words.append(_scalar(value))
+            self._words.append(_scalar(value))
 
 
 def text_of(part: Any) -> str | None:
@@ -132,7 +124,7 @@ def plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
     if isinstance(value, Iterator):
-        raise SpentIterator
+        raise UnreadableRequest("request holds a generator or a file, which can be read only once")
     if not value:  # the SDKs' `omit` and `NOT_GIVEN`
         return None
     return value.isoformat() if hasattr(value, "isoformat") else getattr(value, "__name__", type(value).__name__)
