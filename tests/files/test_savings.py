@@ -51,6 +51,13 @@ def test_savings_come_dearest_first_and_name_what_could_not_be_examined(files, r
     assert text.endswith("cachemeter explain doc-big FILE...\n")
 
 
+def test_a_long_list_of_unexamined_routes_is_added_up(write, run):
+    calls = [call(f"bare-{n}", 1_000_000 - n, at=START + 30 * turn) for n in range(23) for turn in range(5)]
+    text = run("savings", write("a.jsonl", calls)).out
+    assert "bare-19 " in text and "bare-20" not in text
+    assert "And 3 more routes, with $45.00 of input." in text
+
+
 def test_savings_filter_by_label_and_give_labels_to_a_spreadsheet(files, run):
     result = run("savings", *files, "--csv")
     assert [(row["route"], row["team"]) for row in csv.DictReader(result.out.splitlines())] == [

@@ -15,6 +15,8 @@ from tests.harness import call
 from tests.page.odd import AWKWARD_NAMES, LONG_NAME
 from tests.programs import find
 
+pytestmark = pytest.mark.xdist_group("page")  # the tests share one browser and two services
+
 PHONE = {"width": 360, "height": 700}
 MOMENT = r"\d+ \w+( \d{4})?, \d\d:\d\d UTC"
 

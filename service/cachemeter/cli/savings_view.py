@@ -11,6 +11,8 @@ from cachemeter.cli.source import Source
 from cachemeter.reports.savings import Saving, Savings, Unexamined
 from cachemeter.words import counted, dollars
 
+MAX_UNEXAMINED = 20  # more would push the savings off the screen
+
 _CSV_FIELDS = (
     "route",
     "change",
@@ -37,7 +39,7 @@ def show_csv(found: Savings) -> None:
     tables.show_csv([*_CSV_FIELDS, *labels.values()], cells)
     if found.unexamined:
         routes = counted(len(found.unexamined), "route")
-        typer.echo(f"Left out: {routes} that could not be examined. Without --csv, they are listed.", err=True)
+        typer.echo(f"Left out: {routes} that could not be examined. --json lists them.", err=True)
 
 
 def _sections(found: Savings, source: Source) -> Iterator[str]:
@@ -45,8 +47,7 @@ def _sections(found: Savings, source: Source) -> Iterator[str]:
         header = ("ROUTE", "CAUSE", "A MONTH", "CALLS EXAMINED", "GAIN ON THEM")
         yield _with_details(tables.lay_out(header, [*map(_cells, found.savings)], text_columns=2), found.savings)
     if found.unexamined:
-        rows = [(row.route, f"{row.requests:,}", dollars(row.input_cost_usd)) for row in found.unexamined]
-        yield _with_details(tables.lay_out(("NOT EXAMINED", "CALLS", "INPUT COST"), rows), found.unexamined)
+        yield _not_examined(found.unexamined)
 
     healthy = found.routes - len({*_routes_named(found)})
     summary = []
@@ -61,6 +62,17 @@ def _sections(found: Savings, source: Source) -> Iterator[str]:
         yield paragraph(" ".join(summary))
     if found.savings:
         yield f"See the first in full:\n  {explain_command(found.savings[0].route)}{source.arguments}"
+
+
+def _not_examined(dearest_first: list[Unexamined]) -> str:
+    shown, rest = dearest_first[:MAX_UNEXAMINED], dearest_first[MAX_UNEXAMINED:]
+    rows = [(row.route, f"{row.requests:,}", dollars(row.input_cost_usd)) for row in shown]
+    table = _with_details(tables.lay_out(("NOT EXAMINED", "CALLS", "INPUT COST"), rows), shown)
+    if not rest:
+        return table
+    costs = [row.input_cost_usd for row in rest if row.input_cost_usd is not None]
+    spent = f", with {dollars(sum(costs))} of input" if costs else ""
+    return f"{table}\nAnd {counted(len(rest), 'more route')}{spent}. --json lists them all."
 
 
 def _routes_named(found: Savings) -> Iterator[str]:

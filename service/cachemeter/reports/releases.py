@@ -20,8 +20,8 @@ MAX_RELEASES = 20
 def releases(snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False) -> list[Release]:
     """Those with calls in the window, and the one before them, latest first. Empty if no call names a release."""
     spans = snapshot.release_spans(route)
-    in_window = snapshot.release_usage(route, start, end)
-    if not any(spans) or not in_window:
+    in_window = snapshot.release_usage(route, start, end) if any(spans) else {}
+    if not in_window:
         return []
     oldest_first = sorted(spans, key=spans.__getitem__)
     predecessors = {later: earlier for earlier, later in pairwise(oldest_first) if OTHER not in (earlier, later)}

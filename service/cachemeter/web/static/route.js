@@ -13,6 +13,7 @@ import { quietWindow } from "./welcome.js";
 import { brief, counted, dollars, moment, percent, period, stretch, whole } from "./words.js";
 
 const DIAGNOSIS_LASTS = 60_000; // milliseconds; it is the dearest read, so it is not repeated at every refresh
+const ADVICE_WAIT = 400; // milliseconds; advice that comes later moves what is already on the page
 
 export const query = () => ({ route: state.route, span: chosenSpan() });
 
@@ -22,10 +23,12 @@ export async function load({ route, span }) {
     get("alerts", { route }),
     get("deliveries"),
   ]);
-  if (details.figures && JSON.stringify(span) === JSON.stringify(chosenSpan())) {
-    diagnosis.refresh({ route: details.route, ...span }, DIAGNOSIS_LASTS);
-  }
-  savings.refresh({ route }, DIAGNOSIS_LASTS);
+  const stillWanted = details.figures && JSON.stringify(span) === JSON.stringify(chosenSpan());
+  const advice = Promise.all([
+    stillWanted && diagnosis.refresh({ route: details.route, ...span }, DIAGNOSIS_LASTS),
+    savings.refresh({ route }, DIAGNOSIS_LASTS),
+  ]);
+  await Promise.race([advice, new Promise((resolve) => setTimeout(resolve, ADVICE_WAIT))]);
   return { details, alerts, deliveries: deliveries.filter((delivery) => delivery.route === details.route) };
 }
 
