@@ -3,9 +3,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pytest import approx
 
-from cachemeter.economics.figures import figures
+from cachemeter.economics.figures import figures, settled
 from cachemeter.economics.rates import PricedCall, Rates
 from cachemeter.economics.totals import Totals, usage_of
+from cachemeter.times import HOUR, MINUTE
 
 
 def rates(price=3.0, read=0.1, write=1.25, hour=2.0, automatic=False):
@@ -38,6 +39,34 @@ def test_documents_that_are_seldom_asked_about_twice_lose():
 
 def test_a_document_asked_about_six_times_pays():
     assert of((0, 50_000, 0), *[(0, 0, 50_000)] * 5).net_saving_usd == 0.6375
+
+
+def test_each_ratio_has_its_own_denominator():
+    shown = of((100, 400, 0), (100, 0, 600), (100, 0, 600), (100, 0, 0))
+    assert (shown.requests, shown.cached_requests, shown.request_hit_rate) == (4, 3, 0.5)
+    assert (shown.token_hit_rate, shown.prefix_hit_rate) == (0.6, 0.75)
+    assert (shown.effective_tokens, shown.cost_ratio) == (1020, approx(0.51))
+
+
+@pytest.mark.parametrize(
+    ("age", "warm_up", "misses", "tokens"),
+    [
+        (MINUTE, None, 0, 0),
+        (10 * MINUTE, None, 1, 1),
+        (2 * HOUR, None, 2, 11),
+        (13 * HOUR, None, 3, 111),
+        (0, 0, 3, 111),
+        (10 * MINUTE, 20 * MINUTE, 0, 0),
+        (30 * MINUTE, 20 * MINUTE, 3, 111),
+    ],
+)
+def test_a_write_is_evidence_once_its_own_lifetime_or_the_warm_up_has_passed(age, warm_up, misses, tokens):
+    writes = [(1, 0, 0), (10, 10, 0), (100, 0, 100)]  # for 5 minutes, an hour and 12 hours
+    usages = [usage_of([PricedCall(rates(), 0, 0, *write, 0)]) for write in writes]
+    left = [settled(usage, lambda span, usage=usage: usage if age <= span else {}, warm_up) for usage in usages]
+    total = sum((totals for usage in left for totals in usage.values()), Totals())
+    assert (total.misses, total.write) == (misses, tokens)
+    assert (total.write_1h, total.write_12h) == (10 if tokens > 1 else 0, 100 if tokens > 11 else 0)
 
 
 def test_ratios_of_nothing_are_null():

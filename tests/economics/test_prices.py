@@ -184,6 +184,11 @@ def test_lifetimes_and_providers_cannot_multiply_the_tariffs():
     assert len({prices.tariff(read, read.model) for read in read_records(records, None, NOW).calls}) == 6
 
 
+@pytest.mark.parametrize(("stated", "minutes"), [("1m", 5), ("6m", 10), ("11m", 30), ("31m", 60)])
+def test_a_stated_lifetime_is_rounded_up_to_one_that_providers_offer(stated, minutes):
+    assert rates_of(call(write=9, cache_ttl=stated)).ttl == minutes * 60
+
+
 def test_writes_to_a_server_of_ones_own_are_free():
     usage = {"prompt_tokens": 900, "prompt_tokens_details": {"cached_tokens": 0, "created_cache_tokens": 800}}
     rates = rates_of({"route": "r", "model": "Qwen/Qwen3-32B", "usage": usage})

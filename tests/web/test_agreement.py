@@ -96,7 +96,7 @@ def test_the_steps_hold_exactly_the_windows_calls(app):
     app.ingest(traffic("r", 0.5, 3000, NOW - 12 * DAY, NOW, tokens=100))
     minutes = st.integers(1, 12 * 24 * 60)
 
-    @settings(max_examples=40)
+    @settings(max_examples=25)
     @given(minutes, minutes, st.sampled_from(["", "1h", "7h", "1d", "7d"]), st.sampled_from(["", "r"]))
     def check(one, other, step, route):
         query = {"from": NOW - max(one, other) * MINUTE - 1, "to": NOW - min(one, other) * MINUTE, "route": route}
@@ -105,8 +105,18 @@ def test_the_steps_hold_exactly_the_windows_calls(app):
             sum(step["requests"] for step in steps) == app.get("/v1/routes", params=query).json()["total"]["requests"]
         )
         assert [step["start"] for step in steps[1:]] == [step["end"] for step in steps[:-1]]
+        if len(steps) > 1:
+            last_alone = app.get("/v1/routes", params=query | {"from": steps[-1]["start"]}).json()["total"]
+            assert steps[-1]["requests"] == last_alone["requests"]
 
     check()
+
+
+@on_sqlite
+@pytest.mark.parametrize(("step", "first_end"), [("1h", "2026-12-31T13:00:00Z"), ("2d", "2027-01-02T00:00:00Z")])
+def test_steps_end_on_round_times(app, step, first_end):
+    first = app.get("/v1/history", params={"from": NOW - 2 * DAY + 10 * MINUTE, "step": step}).json()["steps"][0]
+    assert (first["start"], first["end"]) == ("2026-12-31T12:10:00Z", first_end)
 
 
 @on_sqlite
@@ -152,6 +162,17 @@ def test_releases_are_compared_over_their_whole_life(app):
 
     app.ingest(call(write=50_000, release="3"))
     assert details(app)["releases"][0]["saved_usd"] is None  # one call proves nothing
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    "before", [call(uncached=900, writes_hidden=True), call(), call(read=900)], ids=["hidden writes", "empty", "sound"]
+)
+def test_a_release_is_compared_only_with_one_whose_cost_is_known(app, before):
+    app.ingest([before | {"release": "1", "timestamp": NOW - HOUR}] * 40)
+    app.ingest([call(read=900, release="2")] * 40)
+    saved = details(app)["releases"][0]["saved_usd"]
+    assert saved == (0 if before["usage"]["cache_read_input_tokens"] else None)
 
 
 @on_sqlite

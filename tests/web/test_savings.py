@@ -302,3 +302,39 @@ def test_a_young_fleet_is_scaled_at_its_real_pace(app):
     blocks = ([{"name": "system[0]", "hash": str(n), "bytes": 20}, stable] for n in range(61))
     app.ingest([call(write=8000, at=NOW - 10 * MINUTE + 10 * n, prefix=prefix) for n, prefix in enumerate(blocks)])
     assert listed(app)["savings"][0]["requests_per_month"] == approx(30 * DAY / 10, rel=0.02)
+
+
+@on_sqlite
+def test_routes_beyond_the_limit_and_days_beyond_keep_calls_are_no_all_clear(start):
+    app = start('max_routes = 1\nkeep_calls = "10d"')
+    app.ingest(healthy("r", NOW, lines=100) + healthy("one-too-many", NOW, lines=100))
+    assert reasons(listed(app)) == reasons(listed(app, window="1d")) == {"__other__": "overflow"}
+    app.clock.now += 12 * DAY
+    app.prune()
+    assert reasons(listed(app, window="30d"))["r"] == "pruned"
+
+
+@on_sqlite
+def test_another_window_leaves_the_routes_that_it_has_no_time_for_pending(app, monkeypatch):
+    monkeypatch.setattr(endpoint, "TIME_LIMIT", 0)
+    app.ingest(unmarked("r", NOW, lines=100))
+    answer = listed(app, window="1d")
+    assert (reasons(answer), answer["total_usd_per_month"]) == ({"r": "pending"}, 0)
+
+
+@on_sqlite
+def test_a_change_stays_listed_while_its_route_grows_but_not_beyond_the_week(app, large_fleet):
+    app.ingest(unmarked("r", NOW - HOUR, calls=20, lines=100))
+    work(app)
+    app.ingest(unmarked("r", NOW, lines=100))
+    assert list(gains(listed(app))) == ["r"]
+    app.clock.now += 8 * DAY
+    app.ingest(call("r", 100))
+    assert reasons(listed(app)) == {"r": "pending"}
+
+
+@on_sqlite
+def test_the_dearest_route_is_examined_first_and_not_the_largest(app, examined):
+    app.ingest([call("large", 2000, model="claude-haiku-4-5"), call("dear", 1000)])
+    listed(app)
+    assert examined == ["dear", "large"]

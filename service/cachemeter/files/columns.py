@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from cachemeter.files.cells import Ambiguous, Notation
 from cachemeter.files.exports import EXPORTS
 from cachemeter.files.exports.base import Vocabulary
-from cachemeter.formats.replies import FIELDS, SHAPES
+from cachemeter.formats.replies import FIELDS
 from cachemeter.usage.bodies import decode_line
 from cachemeter.usage.paths import Json
+from cachemeter.usage.shapes import SHAPES
 
 _INPUTS = {path[0] for shape in SHAPES for path in shape.input}
 _COUNTS = {key for shape in SHAPES for path in shape.paths for key in path}
