@@ -8,6 +8,7 @@ declare const WORKER_SCRIPT: string;
 
 const LARGE_REQUEST = 64 * 2 ** 10; // characters; a smaller one takes under a millisecond
 const MAX_BACKLOG = 64 * 2 ** 20; // characters that may wait for the thread
+const RECORD_SIZE = 4 * 2 ** 10; // about what a job holds beside its request
 
 let worker: Worker | undefined;
 let broken = false;
@@ -15,19 +16,21 @@ let backlog = 0;
 /** Who waits for each of the thread's next answers. */
 const waiting: ((answer?: Encoded) => void)[] = [];
 
+/** A small job follows those that wait, so that records stay in order. */
 export function isForThread({ request }: Job): boolean {
-  return request.length >= LARGE_REQUEST && !broken && backlog + request.length <= MAX_BACKLOG;
+  return (request.length >= LARGE_REQUEST || backlog > 0) && !broken && backlog + request.length <= MAX_BACKLOG;
 }
 
 /** Where threads are forbidden, or this one has died, the job is done here after all. */
 export async function encodeOnThread(job: Job): Promise<Encoded> {
-  backlog += job.request.length;
+  const size = job.request.length + RECORD_SIZE;
+  backlog += size;
   const answer = await new Promise<Encoded | undefined>((resolve) => {
     worker ??= start();
     worker.postMessage(job);
     waiting.push(resolve);
   }).catch(giveUp);
-  backlog -= job.request.length;
+  backlog -= size;
   return answer || encode(job);
 }
 

@@ -15,6 +15,7 @@ import {
   chat,
   converse,
   GPT,
+  gemini,
   messages,
   READ,
   respond,
@@ -318,6 +319,12 @@ test("Gemini's stream as one JSON list counts once, with its last usage", async 
     (await sent()).map(({ usageMetadata }) => usageMetadata.cachedContentTokenCount),
     [READ],
   );
+});
+
+test("a Gemini stream that ends before its cache counts is dropped, and not taken for a miss", async (t) => {
+  const { meter, sent } = await setUp(t);
+  await (await answered(meter, "/models/gemini:streamGenerateContent", sse(gemini("id").events[0]), SSE)).text();
+  assert.deepEqual([await sent(), meter.dropped], [[], 1]);
 });
 
 test("a metered fetch that is wrapped again counts its calls once, under the new route", async (t) => {

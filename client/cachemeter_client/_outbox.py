@@ -16,7 +16,10 @@ from cachemeter_client._log import Drops, log
 from cachemeter_client._service import Unavailable
 
 BATCH_BYTES = 512 * 2**10  # under the 1 MB that proxies commonly allow a body
-MAX_POSTPONED = 64 * 2**20  # characters of prompts that may wait to be fingerprinted
+# These three are in characters.
+LARGE_PROMPT = 64 * 2**10  # a smaller one is fingerprinted in well under a millisecond
+MAX_POSTPONED = 64 * 2**20
+RECORD_SIZE = 4 * 2**10  # about what a postponed record holds beside its prompt
 FIRST_BACKOFF = 0.25
 MAX_BACKOFF = 30.0
 
@@ -65,10 +68,14 @@ class Outbox:
                 return
         self._drops.add("the queue is full")
 
-    def postpone(self, put_record: Callable[[], None], size: int) -> bool:
-        """Leave the making of a record, from a prompt of `size`, to the next send. False if too much waits."""
+    def postpone(self, put_record: Callable[[], None], prompt_size: int) -> bool:
+        """Leave the making of a record to the next send, if its prompt is large or, to keep the order, others wait.
+
+        False if the caller is to make it now, as it also must when too much waits.
+        """
+        size = prompt_size + RECORD_SIZE
         with self._lock:
-            if self._postponed_size + size > MAX_POSTPONED:
+            if not (prompt_size >= LARGE_PROMPT or self._postponed_size) or self._postponed_size + size > MAX_POSTPONED:
                 return False
             self._start_sender()
             self._postponed.append(put_record)

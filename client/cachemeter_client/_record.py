@@ -15,8 +15,6 @@ from cachemeter_client.formats.replies import FIELDS, LITELLM_FIELDS, first_at
 from cachemeter_client.formats.requests import EmptyRequest, Prompt, UnreadableRequest, read_prompt
 from cachemeter_client.formats.sendable import Record, fields_of, label, sendable
 
-LARGE_REQUEST = 64 * 2**10  # characters; from here on, the sender's thread makes the fingerprint
-
 _ID = FIELDS["langchain_id"] + FIELDS["id"] + LITELLM_FIELDS["id"]  # LangChain makes up the `id` of its messages
 _TIME = FIELDS["timestamp"] + LITELLM_FIELDS["started"]
 _TAGS = frozenset(name for name, paths in FIELDS.items() if (name,) in paths)
@@ -54,7 +52,7 @@ class Recorder:
         with self.drops.on_error():
             own_prefix = tags.get("prefix") or (None if request else fields_of(reply).get("prefix"))
             put_record = partial(self._put, _record_of(reply, tags, own_prefix), request)
-            if not (request and request.size >= LARGE_REQUEST and self._outbox.postpone(put_record, request.size)):
+            if not self._outbox.postpone(put_record, request.size if request else 0):
                 put_record()
 
     def _put(self, record: Record, request: HeldRequest | None) -> None:

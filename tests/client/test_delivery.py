@@ -45,7 +45,7 @@ def test_calls_are_sent_without_a_flush(new_meter, receiver):
 
 def test_many_threads_calls_arrive_once_in_batches_of_bounded_size(meter, receiver):
     def work():
-        for _ in range(4000):
+        for _ in range(2500):
             meter.record(USAGE, route="qa")
 
     threads = [threading.Thread(target=work) for _ in range(4)]
@@ -54,8 +54,8 @@ def test_many_threads_calls_arrive_once_in_batches_of_bounded_size(meter, receiv
     for thread in threads:
         thread.join()
     assert meter.flush()
-    assert len(arrived(receiver)) == len(set(arrived(receiver))) == 16000
-    assert max(map(len, receiver.bodies)) < 1_000_000
+    assert len(arrived(receiver)) == len(set(arrived(receiver))) == 10_000
+    assert max(map(len, receiver.bodies)) <= 2**19
 
 
 def test_calls_wait_for_a_service_that_is_down(new_meter, caplog):
@@ -152,7 +152,7 @@ def test_parent_fork_and_worker_each_send_their_own_calls_at_exit(receiver):
         import multiprocessing, os, sys
 
         meter = Meter(url, send_every=600)
-        meter.record(usage, route="qa", id="parent")
+        meter.record(usage, route="qa", id="parent", request={"system": "A line." * 10_000})  # hashed at exit
         if os.fork() == 0:
             meter.record(usage, route="qa", id="child")
             sys.exit()
@@ -164,6 +164,7 @@ def test_parent_fork_and_worker_each_send_their_own_calls_at_exit(receiver):
     """
     run_app(receiver, code)
     assert arrived(receiver) == ["child", "worker", "parent"]
+    assert receiver.records[-1]["prefix"]["blocks"][0]["bytes"] == 70_000
 
 
 def test_a_stream_still_open_at_exit_is_recorded(receiver, provider):

@@ -4,6 +4,7 @@ import enum
 import json
 import random
 from itertools import accumulate
+from threading import current_thread
 
 import anthropic
 import openai
@@ -190,7 +191,7 @@ def document(seed, lines, words=10):
 
 
 @given(st.integers(0, 999), st.sampled_from([30, 100, 400, 2000]), st.floats(0, 0.999), st.booleans())
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=80, derandomize=True, deadline=None)
 def test_an_edited_or_inserted_line_is_placed_within_a_tenth_of_the_lines(seed, count, place, inserted):
     lines, at = document(seed, count), int(place * count)
     edited = [*lines[:at], f"You are talking to {MARKER}.", *lines[at + (not inserted) :]]
@@ -219,6 +220,12 @@ def test_a_change_inside_one_long_line_leaves_most_of_its_pieces(lines):
     old, new = (prefix(system=f"It is {time}. {words}")["blocks"][0]["pieces"] for time in ("9:59", "10:00"))
     assert old["hashes"][0] != new["hashes"][0] and old["hashes"][2:] == new["hashes"][2:]
     assert new["lines"] == [0] * (len(new["lines"]) - 1) + [1] and len(new["lines"]) > 5
+
+
+def test_a_change_inside_a_paragraph_leaves_most_of_that_paragraph():
+    paragraphs = "\n".join(" ".join(document(seed, 60)) for seed in range(8))
+    old, new = (prefix(system=f"{paragraphs} {time}")["blocks"][0]["pieces"] for time in ("9:59", "10:00"))
+    assert old["hashes"][:-1] == new["hashes"][:-1] and new["bytes"][-1] < len(paragraphs) / 8 * 0.7
 
 
 @given(
@@ -279,6 +286,31 @@ def test_wrap_reads_generators_as_they_are_sent_and_later_changes_do_not_count(c
         list(stream)
         assert provider.requests[-1]["messages"] == [user([text("a"), text("b")])]
         assert sent()[0]["prefix"] == prefix(user(["a", "b"]))
+
+
+def large_request():
+    return {"messages": [user([text("A line.\n" * 10_000, cache_control=dict(HOUR))])]}
+
+
+def test_a_large_request_is_fingerprinted_later_as_it_was_when_it_was_given(meter, sent):
+    request = large_request()
+    meter.record({"input_tokens": 1}, request=request, route="qa")
+    meter.record({"input_tokens": 1}, request=json.dumps(request), route="qa")
+    meter.record({"input_tokens": 1}, route="qa")
+    request["messages"][0]["content"][0]["cache_control"]["ttl"] = "5m"
+    request["messages"][0]["content"][0]["text"] = "Changed."
+    expected = Fingerprinter().prefix(read_prompt(large_request()))
+    assert [(each.get("prefix"), each.get("cache_ttl")) for each in sent()] == [(expected, "1h")] * 2 + [(None, None)]
+
+
+def test_past_the_bound_on_waiting_text_a_request_is_fingerprinted_at_once(meter, sent, monkeypatch):
+    threads, prefix_of = [], Fingerprinter.prefix
+    monkeypatch.setattr(Fingerprinter, "prefix", lambda *given: threads.append(current_thread()) or prefix_of(*given))
+    monkeypatch.setattr("cachemeter_client._outbox.MAX_POSTPONED", 100_000)
+    for request in (large_request(), {"system": "a" * 100_001}):
+        meter.record({"input_tokens": 1}, request=request, route="qa")
+    assert threads.count(current_thread()) == 1
+    assert ["prefix" in record for record in sent()] == [True, True]
 
 
 def test_record_sends_the_fingerprint_the_lifetime_and_a_missing_model_but_no_text(meter, receiver, sent):

@@ -7,13 +7,26 @@ import json
 import time
 
 import anthropic
+import httpx2
 import openai
+import pydantic
 import pytest
 
 from cachemeter.usage.packing import unpack
 from cachemeter.usage.records import read_records
+from cachemeter_client.formats.fingerprints import Fingerprinter
+from cachemeter_client.formats.requests import read_prompt
 from tests.client import standin
-from tests.client.calls import CACHE, MESSAGES, QUESTION, connect, connect_bedrock, connect_gemini
+from tests.client.calls import (
+    CACHE,
+    MESSAGES,
+    NO_CERTIFICATES,
+    QUESTION,
+    connect,
+    connect_bedrock,
+    connect_gemini,
+    events,
+)
 from tests.client.standin import (
     BEDROCK_CLAUDE,
     CLAUDE,
@@ -108,6 +121,15 @@ def test_boto3_a_stream_can_be_read_in_two_loops_and_one_let_go_early_is_dropped
     assert (len(calls()), meter.dropped) == (1, 1)
 
 
+def test_boto3_the_apps_own_handlers_run_whichever_client_they_are_registered_on(meter, provider, calls):
+    client, seen = connect_bedrock(provider.url), []
+    wrapped = meter.wrap(client, route="qa")
+    client.meta.events.register("before-parameter-build", lambda params, **_: params.update(system=[{"text": "Hi"}]))
+    wrapped.meta.events.register("before-send", lambda request, **_: seen.append(request.method))
+    wrapped.converse(**CONVERSE)
+    assert (seen, unpack(calls()[0].prefix).markers) == (["POST"], ())
+
+
 def test_boto3_an_embedding_is_left_alone(bedrock, provider, meter, calls):
     provider.script = [(200, {}, '{"embedding": [0.5]}')]
     reply = bedrock.invoke_model(modelId="amazon.titan-embed-text-v2:0", body='{"inputText": "a"}')
@@ -158,13 +180,57 @@ def test_gemini_records_each_way_of_calling(gemini, meter, calls):
     assert meter.dropped == 0
 
 
-def test_gemini_counts_each_turn_of_automatic_function_calling(gemini, calls):
-    def look_up() -> str:
-        """Looks it up."""
-        return MARKER
+def look_up() -> str:
+    """Looks it up."""
+    return MARKER
 
+
+def test_gemini_counts_each_turn_of_automatic_function_calling(gemini, meter, calls):
+    request = {"model": GEMINI, "contents": "Who?", "config": {"tools": [look_up]}}
+
+    async def call_async():
+        await gemini.aio.models.generate_content(**request)
+        await events(await gemini.aio.models.generate_content_stream(**request))
+
+    gemini.chats.create(model=GEMINI, config=request["config"]).send_message("Who?")
+    gemini.models.generate_content(**request)
+    list(gemini.models.generate_content_stream(**request))
+    asyncio.run(call_async())
+    assert [len(unpack(call.prefix).hashes) for call in calls()] == [2, 4, 2, 4, 2, 5, 2, 4, 2, 5]
+    assert meter.dropped == 0
+
+
+def test_gemini_is_still_recorded_if_a_release_changes_its_api_client(meter, provider, calls, monkeypatch):
+    monkeypatch.setattr("cachemeter_client._sdks.gemini._API_METHODS", ("renamed",))
+    gemini = meter.wrap(connect_gemini(provider.url), route="qa")
     gemini.chats.create(model=GEMINI, config={"tools": [look_up]}).send_message("Who?")
     assert [len(unpack(call.prefix).hashes) for call in calls()] == [2, 4]
+
+
+def test_gemini_the_sdks_objects_are_hashed_as_they_are_sent(gemini, provider, sent):
+    from google.genai import types
+
+    class Answer(pydantic.BaseModel):
+        answer: str
+
+    config = types.GenerateContentConfig(
+        system_instruction=types.Content(parts=[types.Part(text="Be brief.")]), response_schema=Answer
+    )
+    contents = [types.UserContent(["See.", types.Part.from_bytes(data=b"png", mime_type="image/png")])]
+    assert gemini.models.generate_content(model=GEMINI, contents=contents, config=config).parsed.answer == MARKER
+    as_sent = Fingerprinter().prefix(read_prompt(provider.requests[0]))
+    [record] = sent()
+    assert record["prefix"]["blocks"][:2] == as_sent["blocks"][:2]
+    assert [block["kind"] for block in record["prefix"]["blocks"]] == ["system", "user", "media"]
+
+
+def test_gemini_a_refused_stream_is_neither_recorded_nor_dropped(gemini, provider, meter, calls):
+    from google.genai.errors import ClientError
+
+    provider.script = [(400, {}, "{}")]
+    with pytest.raises(ClientError):
+        list(gemini.models.generate_content_stream(model=GEMINI, contents="Who?"))
+    assert (calls(), meter.dropped) == ([], 0)
 
 
 def test_gemini_a_stream_left_before_its_cache_counts_is_dropped_and_not_read_as_a_miss(gemini, meter, calls):
@@ -180,10 +246,10 @@ def test_gemini_letting_go_of_a_copy_leaves_the_original_open_and_unmetered(mete
     assert [call.route for call in calls()] == ["again"]
 
 
-def chat_anthropic(provider):
+def chat_anthropic(provider, **fields):
     from langchain_anthropic import ChatAnthropic
 
-    return ChatAnthropic(model=CLAUDE, api_key="key", base_url=provider.url)
+    return ChatAnthropic(model=CLAUDE, max_tokens=99, api_key="key", base_url=provider.url, **fields)
 
 
 def chat_openai(provider):
@@ -212,16 +278,35 @@ def test_langchain_records_each_way_of_calling_with_its_tools(make, meter, provi
     assert meter.dropped == 0
 
 
+def test_langchain_claude_keeps_the_apps_own_clients_and_leaves_them_unmetered(meter, provider, calls):
+    seen = []
+    hooks = {"request": [lambda request: seen.append(request.headers["team"])], "response": [httpx2.Response.read]}
+    http_client = httpx2.Client(verify=NO_CERTIFICATES, headers={"team": "a"}, event_hooks=hooks)
+    original = chat_anthropic(
+        provider, http_client=http_client, async_client=connect(anthropic.AsyncAnthropic, provider)
+    )
+    original.invoke("Who?")
+    model = meter.wrap(meter.wrap(original, route="first"), route="qa")
+    list(model.stream("Who?"))
+    asyncio.run(model.ainvoke("Who?"))
+    del model
+    gc.collect()
+    original.invoke("Who?")
+    assert ([(call.id, call.route) for call in calls()], seen) == ([("reply-1", "qa"), ("reply-2", "qa")], ["a"] * 3)
+
+
 def test_langchain_a_model_of_an_unknown_sdk_is_recorded_by_a_callback(meter, calls):
+    from langchain_core.caches import InMemoryCache
     from langchain_core.language_models import GenericFakeChatModel
     from langchain_core.messages import AIMessage
 
     details = {"cache_read": READ, "cache_creation": WRITTEN}
     usage = {"input_tokens": sum(COUNTS), "output_tokens": 7, "total_tokens": sum(COUNTS) + 7}
     reply = AIMessage(MARKER, usage_metadata=usage | {"input_token_details": details})
-    model = meter.wrap(meter.wrap(GenericFakeChatModel(messages=iter([reply])), route="first"))
+    model = meter.wrap(meter.wrap(GenericFakeChatModel(messages=iter([reply]), cache=InMemoryCache()), route="first"))
     with meter.tags(route="qa"):
-        asyncio.run(model.ainvoke([("system", [{"type": "text", "text": MARKER, "cache_control": CACHE}]), "Who?"]))
+        for _ in range(2):  # the second is answered by LangChain's own cache, and is no call
+            asyncio.run(model.ainvoke([("system", [{"type": "text", "text": MARKER, "cache_control": CACHE}]), "Who?"]))
     [call] = calls()
     assert (call.route, counts(call), unpack(call.prefix).markers) == ("qa", COUNTS, ((0, 0),))
     assert unpack(call.prefix).first_message == 1

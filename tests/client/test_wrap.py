@@ -192,12 +192,14 @@ def test_a_call_that_the_sdk_retries_counts_once(gpt, provider, meter, sent):
     assert (len(provider.requests), len(chunks), len(sent()), meter.dropped) == (2, 2, 1, 0)
 
 
-def test_a_billed_reply_that_fails_to_parse_is_recorded(gpt, sent):
+@pytest.mark.parametrize("sdk", [openai.OpenAI, openai.AsyncOpenAI])
+def test_a_billed_reply_that_fails_to_parse_is_recorded(sdk, meter, provider, sent):
     class Invoice(pydantic.BaseModel):
         total: int
 
+    client = meter.wrap(connect(sdk, provider), route="qa")
     with pytest.raises(pydantic.ValidationError):
-        gpt.chat.completions.parse(**CHAT, response_format=Invoice)
+        asyncio.run(result(client.chat.completions.parse(**CHAT, response_format=Invoice)))
     assert len(sent()) == 1
 
 
