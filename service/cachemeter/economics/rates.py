@@ -88,6 +88,19 @@ class PricedCall(Struct, gc=False):
     miss_reason: str | None = None
     account: int | None = None  # a hash
 
+    @property
+    def prompt(self) -> int:
+        return self.uncached + self.write + self.read
+
+    @property
+    def missed(self) -> int:
+        return self.rates.missed(self.uncached, self.write)
+
+    @property
+    def offered(self) -> int:
+        """The tokens that the cache read or missed."""
+        return self.read + self.write + self.uncached * self.rates.automatic
+
 
 def break_even_hit_rate(premium: float, saving: float) -> float | None:
     """Where what a missed token costs extra balances what a read token saves."""
