@@ -191,7 +191,7 @@ def add_small_tables() -> None:
     op.create_table(
         "spans",
         *required(sa.BigInteger, "group"),
-        *required(sa.Integer, "position"),
+        *required(sa.Integer, "position", "span_count"),
         *required(sa.Double, "arrived_at"),
         *required(sa.LargeBinary, "spans"),
         sa.PrimaryKeyConstraint("group", "position"),

@@ -77,7 +77,7 @@ def test_a_span_is_compared_only_with_the_latest_of_its_group(app, monkeypatch):
     (_, (span,)) = two_spans(0, int(NOW - 60) * 10**9)  # with no response id
     for _ in range(12):
         send(app, [[span]] * 500)
-    assert max(sizes) == spans.MAX_COMPARED + 2 * 500
+    assert max(sizes) == spans.MAX_COMPARED + 500
 
 
 def test_spans_are_kept_for_a_day(app, clock):

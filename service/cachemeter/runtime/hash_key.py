@@ -25,9 +25,9 @@ class HashKey:
         key = pbkdf2_hmac("sha256", secret, b"cachemeter", _STRETCHING_ROUNDS)
 
         @lru_cache(maxsize=16_384)  # most blocks come again and again
-        def keyed(plain: bytes) -> bytes:
+        def keyed(digits: bytes) -> bytes:
             # BLAKE2 is a MAC with the key in front too, and twice as fast that way as with its `key` argument.
-            return blake2s(key + plain).digest()[: len(plain)]
+            return blake2s(key + digits).hexdigest()[: len(digits)].encode()
 
         self._keyed = keyed
 

@@ -87,12 +87,12 @@ totals = Table(
     sqlite_with_rowid=False,
 )
 
-# Recent spans that may show the same call. A row holds what one commit added, from `position` in its group on.
+# Recent spans that may show the same call. A row holds those that one commit added to a group.
 spans = Table(
     "spans",
     metadata,
     *_required(BigInteger, "group"),
-    *_required(Integer, "position"),
+    *_required(Integer, "position", "span_count"),
     *_required(Double, "arrived_at"),
     *_required(LargeBinary, "spans"),  # a list of `Call`, as MessagePack
     PrimaryKeyConstraint("group", "position"),

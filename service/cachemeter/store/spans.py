@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +13,7 @@ from cachemeter.store.database import Database
 from cachemeter.store.schema import spans
 from cachemeter.usage.call import Call, Stage
 from cachemeter.usage.clusters import sighting_of
-from cachemeter.usage.sightings import facts, merge, signs_of_a_match, unidentified_group, withdrawn
+from cachemeter.usage.sightings import facts, has_unidentified, merge, signs_of_a_match, unidentified_group, withdrawn
 
 MAX_COMPARED = 3000  # of a group's earlier spans, the latest; without a limit, equal calls would take quadratic time
 
@@ -22,32 +23,24 @@ _decode = msgspec.msgpack.Decoder(list[Call]).decode
 
 class _SpansRow(Struct, gc=False):
     group: int
-    position: int
+    position: int  # among its group's rows
+    span_count: int
     arrived_at: float
     spans: bytes
 
 
 class _Group(Struct, gc=False):
     group: int
+    row_count: int = 0
 
 
-_groups = given(_Group)
-_of_groups = (
-    select(spans, func.max(spans.c.position).over(partition_by=spans.c.group).label("last"))
-    .join_from(_groups, spans, spans.c.group == _groups.c.group)
-    .subquery()
-)
-_LATEST = select(*_of_groups.c[_SpansRow.__struct_fields__]).where(
-    _of_groups.c.position >= _of_groups.c.last - MAX_COMPARED
-)
-_ends = (
-    select(spans.c.group, func.max(spans.c.position).label("position"))
-    .join_from(_groups, spans, spans.c.group == _groups.c.group)
-    .group_by(spans.c.group)
-    .subquery()
-)
-_EXISTING = select(_ends.c.group)
-_LAST = select(spans).join_from(_ends, spans, (spans.c.group == _ends.c.group) & (spans.c.position == _ends.c.position))
+_wanted = given(_Group)
+_of_wanted = _wanted.join(spans, spans.c.group == _wanted.c.group)
+_row_count = (func.max(spans.c.position) + 1).label("row_count")
+_ROW_COUNTS = select(spans.c.group, _row_count).select_from(_of_wanted).group_by(spans.c.group)
+_from_here_on = func.sum(spans.c.span_count).over(partition_by=spans.c.group, order_by=spans.c.position.desc())
+_rows = select(spans, (_from_here_on - spans.c.span_count).label("later_spans")).select_from(_of_wanted).subquery()
+_LATEST = select(*_rows.c[_SpansRow.__struct_fields__]).where(_rows.c.later_spans < MAX_COMPARED)
 _INSERT = inserting(spans, _SpansRow)
 
 
@@ -76,15 +69,14 @@ def revise(database: Database, requests: Sequence[Sequence[Call]], now: float, l
                 new[group := sighting_of(span).group].append(span)
                 calls_of_group[group] = its_calls
 
-        unmatched = _unmatched(database, new) if look_first and stage is Stage.SIZE else set()
-        earlier, ends = _kept(database, new.keys() - unmatched if look_first else ())
-        ends |= _ends_of(database, unmatched)
-        had_spans |= bool(ends)
+        row_counts, earlier = _look_up(database, new) if look_first else ({}, {})
+        had_spans |= bool(row_counts)
+        signs = {unidentified_group(group) for group, its_spans in new.items() if has_unidentified(its_spans)}
+        signs -= _row_counts(database, signs if look_first else ()).keys()
+        rows += [_SpansRow(sign, position=0, span_count=0, arrived_at=now, spans=_encode([])) for sign in signs]
         for group, its_spans in new.items():
             its_calls = calls_of_group.get(group, calls[-1])
-            rows.append(_SpansRow(group, ends.get(group, 0), now, _encode(its_spans)))
-            if stage is Stage.SIZE and not all(sighting_of(span).has_response_id for span in its_spans):
-                rows.append(_SpansRow(unidentified_group(group), ends.get(group, 0), now, _encode([])))
+            rows.append(_SpansRow(group, row_counts.get(group, 0), len(its_spans), now, _encode(its_spans)))
             if group not in earlier:
                 its_calls += merge(its_spans)
                 continue
@@ -104,30 +96,17 @@ def _take(calls: list[Call], stage: Stage) -> list[Call]:
     return taken
 
 
-def _unmatched(database: Database, new: Mapping[int, list[Call]]) -> set[int]:
-    """The groups in which no earlier span can show the call of a new one."""
-    signs = {}
-    for group, its_spans in new.items():
-        of_each = [signs_of_a_match(span) for span in its_spans]
-        if None not in of_each:
-            signs[group] = {sign for of_one in of_each for sign in of_one or ()}
-    wanted = [_Group(sign) for sign in set().union(*signs.values())]
-    existing = {row.group for row in database.look_up(_Group, _EXISTING, wanted)}
-    return {group for group, its_signs in signs.items() if existing.isdisjoint(its_signs)}
+def _look_up(database: Database, new: Mapping[int, list[Call]]) -> tuple[dict[int, int], dict[int, list[Call]]]:
+    """The number of rows of each known group, and the latest spans of those in which a new one may have a match."""
+    row_counts = _row_counts(database, new)
+    signs = {group: signs_of_a_match(new[group]) for group in row_counts}
+    existing = _row_counts(database, {sign for its_signs in signs.values() for sign in its_signs or ()}).keys()
+    wanted = [_Group(group) for group, its_signs in signs.items() if its_signs is None or existing & its_signs]
+    earlier = defaultdict[int, list[Call]](list)
+    for row in sorted(database.look_up(_SpansRow, _LATEST, wanted), key=attrgetter("position")):
+        earlier[row.group] += _decode(row.spans)
+    return row_counts, earlier
 
 
-def _ends_of(database: Database, groups: Iterable[int]) -> dict[int, int]:
-    """The position after the spans of each known group."""
-    rows = database.look_up(_SpansRow, _LAST, [_Group(group) for group in groups])
-    return {row.group: row.position + len(_decode(row.spans)) for row in rows}
-
-
-def _kept(database: Database, groups: Iterable[int]) -> tuple[dict[int, list[Call]], dict[int, int]]:
-    """The latest spans of each known group, in the order of their arrival, and the position after them."""
-    earlier, ends = defaultdict[int, list[Call]](list), {}
-    rows = database.look_up(_SpansRow, _LATEST, [_Group(group) for group in groups])
-    for row in sorted(rows, key=lambda row: row.position):
-        kept = _decode(row.spans)
-        earlier[row.group] += kept
-        ends[row.group] = row.position + len(kept)
-    return earlier, ends
+def _row_counts(database: Database, groups: Iterable[int]) -> dict[int, int]:
+    return {found.group: found.row_count for found in database.look_up(_Group, _ROW_COUNTS, list(map(_Group, groups)))}

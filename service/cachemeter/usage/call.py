@@ -74,7 +74,7 @@ class Sighting(Struct, array_like=True, gc=False):
     withdrawn: bool = False  # it takes back what an earlier stage passed on
 
 
-class Call(Struct, gc=False):
+class Call(Struct, gc=False, omit_defaults=True):
     """One LLM call. `uncached`, `write` and `read` are disjoint; the long-lived writes are part of `write`."""
 
     route: str

@@ -3,9 +3,10 @@
 import re
 from functools import partial
 
-from cachemeter.formats.replies import SHAPES, USAGE_FIELDS, KeyPath, Shape, first_at
+from cachemeter.formats.replies import USAGE_FIELDS, KeyPath, first_at
 from cachemeter.usage.call import NO_MODEL, SHORTEST, Call, Caveat, Code, Refused
 from cachemeter.usage.paths import Json, Keys, Layouts, first_keys
+from cachemeter.usage.shapes import SHAPES, Shape
 from cachemeter.usage.unknown_counts import Kind, refuse_unknown_counts
 from cachemeter.usage.values import MAX_COUNT, read_count
 

@@ -52,7 +52,7 @@ class Fingerprint(Struct, gc=False):
 
     key: int  # stands for the secrets behind the hashes: only fingerprints with the same key can be compared
     hashes: "array[int]"  # each covers one block, and does not depend on its place or its marker
-    sizes: "array[int]"  # in bytes, rounded by about 2%
+    sizes: "array[int]"  # in bytes, rounded by up to 200, or by 2% above 4 KiB
     kinds: bytes  # of `BlockKind`
     markers: tuple[Marker, ...]
     pieces: dict[int, Pieces]  # by block, for the long texts that matter most

@@ -2,13 +2,14 @@
 
 import sys
 from array import array
+from binascii import hexlify, unhexlify
 from bisect import bisect_left
 from itertools import pairwise
 
 # A size is stored as its place in this scale: squares up to 4 KiB, and then steps of 4% up to 7 MB.
-_SIZES = [root * root for root in range(64)] + [4096 * 26**step // 25**step for step in range(192)]
+_SIZES = [root * root for root in range(0, 64, 3)] + [4096 * 26**step // 25**step for step in range(1, 192)]
 _SIZE_BOUNDS = [(low + high) // 2 for low, high in pairwise(_SIZES)]
-_SIZE_PLANES = [bytes(size >> shift & 0xFF for size in _SIZES) for shift in (0, 8, 16)]
+_SIZE_PLANES = [bytes(size >> shift & 0xFF for size in _SIZES).ljust(256, b"\0") for shift in (0, 8, 16)]
 _TABLED_SIZES = 2**16
 _CODE_OF_SIZE = b"".join(
     bytes([code]) * (high - low)
@@ -16,22 +17,26 @@ _CODE_OF_SIZE = b"".join(
     if low < _TABLED_SIZES
 )
 
-_HASH_BYTES = 4
+_HASH_DIGITS = 8
 
 
-def from_hex(hashes: list[str]) -> bytes:
-    data = bytes.fromhex("".join(hashes))
-    if len(data) != _HASH_BYTES * len(hashes):
+def first_digits(hashes: list[str], width: int) -> bytes:
+    """The first `width` digits of each. Raises ValueError unless each has eight hexadecimal digits."""
+    digits = bytearray(hexlify(unhexlify("".join(hashes))))
+    if len(digits) != _HASH_DIGITS * len(hashes):
         raise ValueError
-    return data
+    for kept in range(_HASH_DIGITS, width, -1):
+        del digits[kept - 1 :: kept]
+    return bytes(digits)
 
 
-def shortened(hashes: bytes, width: int) -> bytes:
-    """The first `width` bytes of each."""
-    data = bytearray(hashes)
-    for kept in range(_HASH_BYTES, width, -1):
-        del data[kept - 1 :: kept]
-    return bytes(data)
+def hashes_of(digits: bytes, width: int, highest_bytes: bytes = b"") -> "array[int]":
+    """Numbers from hashes of `width` digits, six at most. Each takes one of the `highest_bytes`, if there are any."""
+    padded = bytearray(b"000000") * (len(digits) // width)
+    for place in range(width):
+        padded[place::6] = digits[place::width]
+    data = unhexlify(padded)
+    return _from_planes([data[0::3], data[1::3], data[2::3], highest_bytes or bytes(len(data) // 3)])
 
 
 def size_codes(sizes: list[int]) -> bytes:
@@ -39,10 +44,10 @@ def size_codes(sizes: list[int]) -> bytes:
 
 
 def sizes_of(codes: bytes) -> "array[int]":
-    return from_planes([codes.translate(plane) for plane in _SIZE_PLANES])
+    return _from_planes([codes.translate(plane) for plane in _SIZE_PLANES])
 
 
-def from_planes(planes: list[bytes]) -> "array[int]":
+def _from_planes(planes: list[bytes]) -> "array[int]":
     """Numbers from their lowest bytes, their second bytes and so on."""
     data = bytearray(4 * len(planes[0]))
     for place, plane in enumerate(planes):

@@ -2,46 +2,63 @@
 
 The first byte is the version. Version 0 is in `first_packing`. Version 1 goes on with
 
-    2 + 2 bytes   how many hashes of each width follow
-    3 bytes each  the hashes of the key, of the settings and of the blocks that the app writes
-    2 bytes each  the hashes of the blocks of `_NARROW_KINDS`, and then of the pieces
-    the rest      an `_Outline`, as deflated MessagePack
+    3 x 2 bytes     how many hashes of each width follow
+    6 digits each   the hashes of the key, of the settings, and of the blocks of any other kind than those below
+    5 digits each   the hashes of the user's turns
+    4 digits each   the hashes of the model's turns and of tool results, and then of the pieces
+    deflated        an `_Outline`, as MessagePack
+    deflated        the size codes of the blocks and then of the pieces, and the pieces' lines as MessagePack
+
+The digits are hexadecimal, two to a byte, with a 0 at the end if their number is odd.
 """
 
 import struct
 import zlib
 from array import array
+from binascii import hexlify, unhexlify
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import compress
+from itertools import accumulate, compress, pairwise
+from operator import mul
 
 import msgspec
-from xxhash import xxh32_digest
+from xxhash import xxh32_hexdigest
 
 from cachemeter.usage import first_packing
 from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Marker, NameCodes, NameStep, Pieces, code_names
-from cachemeter.usage.packed_numbers import from_hex, from_planes, shortened, size_codes, sizes_of
+from cachemeter.usage.packed_numbers import first_digits, hashes_of, size_codes, sizes_of
 from cachemeter.usage.prefix_field import ListedBlock, PrefixField
 
-ROOM_BYTES = 750  # with the rest of its row and its index, a fingerprint of this size takes under 1 KB on disk
+ROOM_BYTES = 680  # ten calls with a fingerprint of this size fill a page of PostgreSQL, and five one of SQLite
 
-_HEADER = struct.Struct("<BHH")
-_WIDE, _NARROW = 3, 2
+_HEADER = struct.Struct("<BHHH")
+_WIDTHS = _WIDE, _MEDIUM, _NARROW = 6, 5, 4  # digits
 
-# These follow from the blocks before them, so few versions of one are ever compared. Their size adds to their hash.
-_NARROW_KINDS = (BlockKind.ASSISTANT, BlockKind.TOOL_USE, BlockKind.TOOL_RESULT, BlockKind.THINKING)
-_IS_NARROW = bytes(kind in _NARROW_KINDS for kind in range(256))
-_IS_WIDE = bytes(not is_narrow for is_narrow in _IS_NARROW)
+# A conversation has many of these blocks, so their hashes are short, and their sizes help to tell them apart.
+# The narrow ones follow from the blocks before them, so few versions of one are ever compared.
+_SHORT_WIDTHS = {
+    BlockKind.USER: _MEDIUM,
+    BlockKind.ASSISTANT: _NARROW,
+    BlockKind.TOOL_USE: _NARROW,
+    BlockKind.TOOL_RESULT: _NARROW,
+    BlockKind.THINKING: _NARROW,
+}
+# Tables for `bytes.translate`, by a block's kind.
+_WIDTH = bytes(_SHORT_WIDTHS.get(kind, _WIDE) for kind in BlockKind).ljust(256, b"\0")
+_HAS_WIDTH = {width: bytes(own == width for own in _WIDTH) for width in _WIDTHS}
 
+# What outlines often hold, for deflate to refer to. It ends with the commonest: a plain chat's.
 _USUAL_WORDS = (
     b"\xaatext_format\xa6effort\xb0prompt_cache_key\xa8thinking\xabtool_choice\xacinstructions\xa9contents[\xa8].parts["
-    b"\xa6input[\xad].tool_calls[\x92\x92\xa6tools[\xa1]\x91\x92\x92\xa7system[\xa1]\x91"
-    b"\x92\x93\xa9messages[\xaa].content[\xa1]\x92\x01\x00"
+    b"\xa6input[\xad].tool_calls[\x92\x92\xa6tools[\xa1]\x91\x00\x92\x92\xa6tools[\xa1]\x91\x01"
+    b"\x92\x92\xa7system[\xa1]\x91\x00"
+    b"\x92\x93\xa9messages[\xaa].content[\xa1]\x92\x00\x00\x92\x93\xa9messages[\xaa].content[\xa1]\x92\x01\x00"
+    b"\x92\x93\xa9messages[\xaa].content[\xa1]\x92\x01\x00\xc4\x04\x02\x03\x04\x03\x90\x90\x00\xc2\xc2\xc3\xc4"
 )
 
 
 class _Outline(msgspec.Struct, array_like=True, gc=False):
-    """All but the hashes."""
+    """All but the hashes and sizes."""
 
     name_steps: tuple[NameStep, ...]
     step_kinds: bytes  # the kind of the blocks that take each step
@@ -52,12 +69,12 @@ class _Outline(msgspec.Struct, array_like=True, gc=False):
     server_state: bool
     whole: bool
     name_codes: bytes
-    size_codes: bytes
-    pieces: list[tuple[int, bytes, list[int]]]  # a block's index, and its pieces' size codes and lines
+    piece_counts: dict[int, int] = {}  # by block
 
 
-_encode_outline = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
 _decode_outline = msgspec.msgpack.Decoder(_Outline).decode
+_decode_lines = msgspec.msgpack.Decoder(list[int]).decode
 
 
 def pack(prefix: PrefixField, mostly_read: bool = False) -> bytes:
@@ -90,18 +107,15 @@ def pack_list(blocks: list[ListedBlock]) -> bytes:
         server_state=False,
         whole=False,
         name_codes=names.codes,
-        size_codes=size_codes([block.bytes for block in blocks]),
-        pieces=[],
     )
-    return _joined(
-        from_hex(["00000000"]) + b"".join([xxh32_digest(block.hash.encode()) for block in blocks]), b"", outline
-    )
+    hashes = ["00000000", *[xxh32_hexdigest(block.hash.encode()) for block in blocks]]
+    return _joined({_WIDE: hashes, _MEDIUM: [], _NARROW: []}, outline, [block.bytes for block in blocks], lines=[])
 
 
 def _pack(prefix: PrefixField, cut_blocks: list[int]) -> bytes:
     blocks = prefix.blocks
     names = code_names(tuple([block.name for block in blocks]), tuple([block.kind for block in blocks]))
-    pieces = [(index, pieces) for index in cut_blocks if (pieces := blocks[index].pieces)]
+    texts = {index: pieces for index in cut_blocks if (pieces := blocks[index].pieces)}
     outline = _Outline(
         name_steps=names.steps,
         step_kinds=names.step_kinds,
@@ -112,50 +126,62 @@ def _pack(prefix: PrefixField, cut_blocks: list[int]) -> bytes:
         server_state=prefix.server_state,
         whole=prefix.whole,
         name_codes=names.codes,
-        size_codes=size_codes([block.bytes for block in blocks]),
-        pieces=[(index, size_codes(text.bytes), text.lines) for index, text in pieces],
+        piece_counts={index: len(text.lines) for index, text in texts.items()},
     )
     hashes, kinds = [block.hash for block in blocks], names.kinds
-    wide = [prefix.key, *prefix.settings.values(), *compress(hashes, kinds.translate(_IS_WIDE))]
-    narrow = list(compress(hashes, kinds.translate(_IS_NARROW)))
-    for _, text in pieces:
-        narrow += text.hashes
-    return _joined(from_hex(wide), from_hex(narrow), outline)
+    by_width = {width: list(compress(hashes, kinds.translate(_HAS_WIDTH[width]))) for width in _WIDTHS}
+    by_width[_WIDE][:0] = [prefix.key, *prefix.settings.values()]
+    sizes, lines = [block.bytes for block in blocks], []
+    for text in texts.values():
+        by_width[_NARROW] += text.hashes
+        sizes += text.bytes
+        lines += text.lines
+    return _joined(by_width, outline, sizes, lines)
 
 
-def _joined(wide: bytes, narrow: bytes, outline: _Outline) -> bytes:
-    wide, narrow = shortened(wide, _WIDE), shortened(narrow, _NARROW)
-    header = _HEADER.pack(1, len(wide) // _WIDE, len(narrow) // _NARROW)
-    return b"".join([header, wide, narrow, _deflated(_encode_outline(outline))])
+def _joined(hashes: dict[int, list[str]], outline: _Outline, sizes: list[int], lines: list[int]) -> bytes:
+    """`hashes` are by their width."""
+    header = _HEADER.pack(1, *[len(hashes[width]) for width in _WIDTHS])
+    digits = b"".join([first_digits(hashes[width], width) for width in _WIDTHS])
+    # Sizes repeat only by chance, so referring to earlier ones would cost more than it saves.
+    deflate = zlib.compressobj(wbits=-9, memLevel=4, strategy=zlib.Z_HUFFMAN_ONLY)
+    deflated_sizes = deflate.compress(size_codes(sizes) + _encode(lines)) + deflate.flush()
+    return b"".join([header, _two_to_a_byte(digits), _deflated(_encode(outline)), deflated_sizes])
 
 
 def unpack(packed: bytes) -> Fingerprint:
     """Read a fingerprint of any version."""
     if packed[0] == 0:
         return first_packing.unpack(packed[1:])
-    wide, narrow, rest = _sections(packed)
-    outline = _decode_outline(zlib.decompressobj(wbits=-12, zdict=_USUAL_WORDS).decompress(rest))
-    wide_hashes = from_planes([wide[place::_WIDE] for place in range(_WIDE)])
+    digits, rest = _sections(packed)
+    inflate = zlib.decompressobj(wbits=-12, zdict=_USUAL_WORDS)
+    outline = _decode_outline(inflate.decompress(rest))
     kinds = NameCodes(outline.name_steps, outline.step_kinds, outline.name_codes).kinds
-    are_narrow = kinds.translate(_IS_NARROW)
-    start = _NARROW * are_narrow.count(1)
-    narrow_sizes = bytes(compress(outline.size_codes, are_narrow))
-    narrow_hashes = from_planes([narrow[:start:_NARROW], narrow[1:start:_NARROW], narrow_sizes])
-    by_width = [iter(wide_hashes[1 + len(outline.settings) :]), iter(narrow_hashes)]
-    pieces = {}
-    for index, piece_sizes, lines in outline.pieces:
-        end = start + _NARROW * len(lines)
-        piece_hashes = from_planes([narrow[start:end:_NARROW], narrow[start + 1 : end : _NARROW]])
-        pieces[index] = Pieces(piece_hashes, sizes_of(piece_sizes), array("I", lines))
-        start = end
+    numbers, piece_count = zlib.decompress(inflate.unused_data, wbits=-9), sum(outline.piece_counts.values())
+    codes, lines = numbers[: len(kinds) + piece_count], _decode_lines(numbers[len(kinds) + piece_count :])
+    sizes = sizes_of(codes)
+
+    wide = hashes_of(digits[_WIDE], _WIDE)
+    by_width = {_WIDE: iter(wide[1 + len(outline.settings) :])}
+    for width in (_MEDIUM, _NARROW):
+        its_codes = bytes(compress(codes, kinds.translate(_HAS_WIDTH[width])))
+        by_width[width] = iter(hashes_of(digits[width][: width * len(its_codes)], width, highest_bytes=its_codes))
+
+    pieces, start = {}, 0
+    if piece_count:
+        piece_hashes = hashes_of(digits[_NARROW][-_NARROW * piece_count :], _NARROW)
+        columns = piece_hashes, sizes[len(kinds) :], array("I", lines)
+        for index, count in outline.piece_counts.items():
+            pieces[index] = Pieces(*[column[start : start + count] for column in columns])
+            start += count
     return Fingerprint(
-        key=wide_hashes[0],
-        hashes=array("I", [next(by_width[is_narrow]) for is_narrow in are_narrow]),
-        sizes=sizes_of(outline.size_codes),
+        key=wide[0],
+        hashes=array("I", [next(by_width[width]) for width in kinds.translate(_WIDTH)]),
+        sizes=sizes[: len(kinds)],
         kinds=kinds,
         markers=outline.markers,
         pieces=pieces,
-        settings=dict(zip(outline.settings, wide_hashes[1:], strict=False)),
+        settings=dict(zip(outline.settings, wide[1:], strict=False)),
         automatic_marker=outline.automatic_marker,
         explicit=outline.explicit,
         server_state=outline.server_state,
@@ -166,19 +192,25 @@ def unpack(packed: bytes) -> Fingerprint:
 
 
 def map_hashes(packed: bytes, replace: Callable[[bytes], bytes]) -> bytes:
-    """A freshly packed fingerprint, with each hash replaced by another of the same width."""
-    wide, narrow, rest = _sections(packed)
-    layout = f"{_WIDE}s" * (len(wide) // _WIDE) + f"{_NARROW}s" * (len(narrow) // _NARROW)
-    hashes = struct.unpack(layout, wide + narrow)
-    return b"".join([packed[: _HEADER.size], *map(replace, hashes), rest])
+    """A freshly packed fingerprint, with each hash's digits replaced by as many others."""
+    digits, rest = _sections(packed)
+    layout = "".join([f"{width}s" * (len(digits[width]) // width) for width in _WIDTHS])
+    hashes = struct.unpack(layout, b"".join(digits.values()))
+    return packed[: _HEADER.size] + _two_to_a_byte(b"".join(map(replace, hashes))) + rest
 
 
-def _sections(packed: bytes) -> tuple[bytes, bytes, bytes]:
-    """The wide hashes, the narrow hashes and the outline."""
-    _, wide_count, narrow_count = _HEADER.unpack_from(packed)
-    wide_end = _HEADER.size + _WIDE * wide_count
-    narrow_end = wide_end + _NARROW * narrow_count
-    return packed[_HEADER.size : wide_end], packed[wide_end:narrow_end], packed[narrow_end:]
+def _sections(packed: bytes) -> tuple[dict[int, bytes], bytes]:
+    """The digits of the hashes of each width, and what follows them."""
+    _, *counts = _HEADER.unpack_from(packed)
+    bounds = list(accumulate(map(mul, _WIDTHS, counts), initial=0))
+    rest = _HEADER.size + (bounds[-1] + 1) // 2
+    digits = hexlify(packed[_HEADER.size : rest])
+    by_width = {width: digits[start:end] for width, (start, end) in zip(_WIDTHS, pairwise(bounds), strict=True)}
+    return by_width, packed[rest:]
+
+
+def _two_to_a_byte(digits: bytes) -> bytes:
+    return unhexlify(digits + b"0" * (len(digits) % 2))
 
 
 @lru_cache(maxsize=256)

@@ -59,15 +59,20 @@ def unidentified_group(size_group: int) -> int:
     return _group_named(str(size_group), Stage.SIZE)
 
 
-def signs_of_a_match(span: Call) -> list[int] | None:
-    """Unless one of these groups exists, no earlier span of its size shows its call. None if any of them might.
+def has_unidentified(spans: list[Call]) -> bool:
+    """Whether they are of a size's group, and one has no response id."""
+    return sighting_of(spans[0]).stage is Stage.SIZE and not all(sighting_of(span).has_response_id for span in spans)
+
+
+def signs_of_a_match(spans: list[Call]) -> set[int] | None:
+    """Unless one of these groups exists, no earlier span of their group shows one of their calls. None if any might.
 
     Spans with different response ids are never one call, so a busy prompt's spans need not be compared.
     """
-    sighting = sighting_of(span)
-    if not sighting.has_response_id:
+    first = sighting_of(spans[0])
+    if first.stage is not Stage.SIZE or has_unidentified(spans):
         return None
-    return [unidentified_group(sighting.group), _group_named(str(span.id), Stage.RESPONSE)]
+    return {unidentified_group(first.group), *(_group_named(str(span.id), Stage.RESPONSE) for span in spans)}
 
 
 def withdrawn(call: Call) -> Call:
