@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import ssl
 from dataclasses import dataclass
+from functools import cache
 from operator import attrgetter
 
 import anthropic
@@ -27,12 +28,18 @@ def connect(sdk, provider, **options):
     return sdk(api_key="key", base_url=provider.url, http_client=transport(verify=NO_CERTIFICATES), **options)
 
 
-def connect_bedrock(url):
+@cache
+def aws_session():
+    """Shared, as a session takes a tenth of a second to load the services' descriptions."""
     import boto3
+
+    return boto3.Session(aws_access_key_id="id", aws_secret_access_key="key", region_name="us-east-1")
+
+
+def connect_bedrock(url):
     from botocore.config import Config
 
-    session = boto3.Session(aws_access_key_id="id", aws_secret_access_key="key", region_name="us-east-1")
-    return session.client("bedrock-runtime", endpoint_url=url, config=Config(proxies={}, defaults_mode="legacy"))
+    return aws_session().client("bedrock-runtime", endpoint_url=url, config=Config(proxies={}, defaults_mode="legacy"))
 
 
 def connect_gemini(url):

@@ -10,19 +10,29 @@ import pytest
 from cachemeter.usage.records import read_records
 from tests import data
 from tests.client.calls import APIS, WAYS, call_every_way, connect, plain
-from tests.client.standin import MARKER, READ, UNCACHED, WRITTEN
+from tests.client.standin import MARKER, READ, UNCACHED, WRITTEN, Provider
 
 
 @pytest.mark.parametrize("api", APIS, ids=str)
 @pytest.mark.parametrize("kind", ["sync_sdk", "async_sdk"])
-def test_the_counts_arrive_and_the_text_does_not(api, kind, meter, provider, receiver, sent, caplog):
+def test_every_way_of_calling_returns_what_it_would_have_and_sends_its_counts_and_no_text(
+    api, kind, meter, provider, receiver, sent, caplog
+):
     caplog.set_level(logging.DEBUG, logger="cachemeter_client")
+    with Provider() as twin:
+        expected = call_every_way(api, connect(getattr(api, kind), twin))
 
     replies = call_every_way(api, meter.wrap(connect(getattr(api, kind), provider), route="qa"))
     [whole_reply] = replies[WAYS.index(plain)]
     meter.record(whole_reply, route="recorded", timestamp=time.time())
 
-    batch = read_records(sent(), None, time.time(), max_age=3600)
+    assert repr(replies) == repr(expected)
+    *wrapped, recorded = sent()
+    assert [record["id"] for record in wrapped] == [f"reply-{n}" for n in range(len(WAYS))]
+    assert all(record["usage"] == wrapped[0]["usage"] for record in wrapped)
+    assert ["ttft_ms" in record for record in wrapped] == [r.get("stream", False) for r in provider.requests]
+    assert meter.dropped == 0
+    batch = read_records([*wrapped, recorded], None, time.time(), max_age=3600)
     assert (batch.rejected, batch.warnings) == ([], [])
     counts = [(call.uncached, call.write, call.read) for call in batch.calls]
     assert counts == [(UNCACHED, WRITTEN, READ)] * (len(WAYS) + 1)

@@ -136,6 +136,14 @@ def test_boto3_an_embedding_is_left_alone(bedrock, provider, meter, calls):
     assert (json.load(reply["body"]), calls(), meter.dropped) == ({"embedding": [0.5]}, [], 0)
 
 
+@pytest.mark.parametrize("kind", [bytes, bytearray])
+def test_boto3_a_body_in_bytes_is_fingerprinted_as_one_in_text(kind, bedrock, sent):
+    bedrock.invoke_model(**INVOKE)
+    bedrock.invoke_model(**INVOKE | {"body": kind(INVOKE["body"].encode())})
+    in_text, in_bytes = sent()
+    assert in_bytes["prefix"] == in_text["prefix"]
+
+
 def test_boto3_a_body_in_a_file_is_sent_whole_and_counted(bedrock, provider, calls):
     bedrock.invoke_model(modelId=BEDROCK_CLAUDE, body=io.BytesIO(INVOKE["body"].encode()))
     [call] = calls()

@@ -11,7 +11,6 @@ import pydantic
 import pytest
 
 from tests.client.calls import (
-    APIS,
     CHAT,
     CHAT_API,
     MESSAGES,
@@ -19,29 +18,11 @@ from tests.client.calls import (
     NO_CERTIFICATES,
     RESPONSES,
     RESPONSES_API,
-    WAYS,
-    call_every_way,
     connect,
     result,
     streamed,
 )
-from tests.client.standin import READ, UNCACHED, WRITTEN, Provider, as_server_sent_event, messages
-
-
-@pytest.mark.parametrize("api", APIS, ids=str)
-@pytest.mark.parametrize("kind", ["sync_sdk", "async_sdk"])
-def test_every_way_of_calling_is_recorded_once_and_returns_what_it_would_have(api, kind, meter, provider, sent):
-    with Provider() as twin:
-        expected = call_every_way(api, connect(getattr(api, kind), twin))
-
-    got = call_every_way(api, meter.wrap(connect(getattr(api, kind), provider), route="qa"))
-
-    assert repr(got) == repr(expected)
-    records = sent()
-    assert [record["id"] for record in records] == [f"reply-{n}" for n in range(len(WAYS))]
-    assert all(record["usage"] == records[0]["usage"] for record in records)
-    assert ["ttft_ms" in record for record in records] == [r.get("stream", False) for r in provider.requests]
-    assert meter.dropped == 0
+from tests.client.standin import READ, UNCACHED, WRITTEN, as_server_sent_event, messages
 
 
 def test_the_time_is_when_the_request_was_sent(claude, sent):

@@ -75,7 +75,8 @@ def _metered(method: Any, start: Callable[..., WatchedCall | None], with_functio
 
 def _calls_functions(config: object) -> bool:
     """Whether a tool is a Python function or an MCP session."""
-    return any(callable(tool) or hasattr(tool, "call_tool") for tool in fields_of(config).get("tools") or ())
+    tools = fields_of(config).get("tools")
+    return isinstance(tools, list | tuple) and any(callable(tool) or hasattr(tool, "call_tool") for tool in tools)
 
 
 def _with_pixels(part: Any) -> Any:

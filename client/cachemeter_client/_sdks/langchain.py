@@ -17,6 +17,9 @@ _CLIENT_FIELDS = ("client", "async_client", "root_client", "root_async_client")
 _CHAT_RESOURCES = {"client": "root_client", "async_client": "root_async_client"}  # ChatOpenAI keeps both
 _ROLES = {"human": "user", "ai": "assistant"}
 
+# By the id of the original model. One is slow to make, and its connections belong to that model's event loop.
+_async_clients: dict[int, Any] = {}
+
 
 def is_model(model: object) -> bool:
     """A chat model, or what its `bind_tools` or `bind` returns."""
@@ -47,8 +50,11 @@ def _anthropic_http_clients(model: Any, hooks: Hooks) -> dict[str, Any]:
     anthropic, proxy, fields = import_module("anthropic"), model.anthropic_proxy, {}
     if vars(model).get("client") is None:
         fields["http_client"] = model.http_client or _shared_client(anthropic.DefaultHttpxClient, proxy)
-    if vars(model).get("async_client") is None:  # not shared, as its connections belong to one event loop
-        fields["http_async_client"] = model.http_async_client or anthropic.DefaultAsyncHttpxClient(proxy=proxy)
+    if vars(model).get("async_client") is None:
+        if model.http_async_client is None and id(model) not in _async_clients:
+            _async_clients[id(model)] = anthropic.DefaultAsyncHttpxClient(proxy=proxy)
+            weakref.finalize(model, _async_clients.pop, id(model), None)
+        fields["http_async_client"] = model.http_async_client or _async_clients[id(model)]
     return {name: httpx.metered_copy(client, hooks) for name, client in fields.items()}
 
 

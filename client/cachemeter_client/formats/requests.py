@@ -123,7 +123,7 @@ def read_prompt(request: object) -> Prompt:
 
 
 def _body(request: object) -> Json:
-    if isinstance(request, str | bytes):
+    if isinstance(request, str | bytes | bytearray):
         try:
             request = json.loads(request)
         except ValueError:
