@@ -18,7 +18,7 @@ parser.add_argument("--offline", action="store_true", help=argparse.SUPPRESS)
 arguments = parser.parse_args()
 
 if not arguments.offline:
-    print("| Measure | cachemeter | Against | Ratio | Target |\n| --- | --: | --: | --: | --- |", flush=True)
+    print("| Measure | cachemeter | Against | Ratio |\n| --- | --: | --: | --: |", flush=True)
 for name in arguments.parts or PARTS:
     if name == "peers" and not arguments.offline:
         services.install_peers()

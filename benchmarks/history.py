@@ -4,23 +4,27 @@ import asyncio
 import json
 import random
 import shutil
+import sqlite3
 import statistics
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import httpx2
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.schema import CreateIndex
 
 from benchmarks import bodies, services
 from benchmarks.ingest import measure, versus
 from cachemeter.config import Settings
 from cachemeter.runtime.service import Service
-from cachemeter.store import Store
-from cachemeter.times import WEEK
+from cachemeter.store import Store, schema
+from cachemeter.times import BUCKET, WEEK
 from cachemeter.usage.call import Call
 from tests import programs
 
@@ -38,19 +42,47 @@ def timed(action, times=7):
 
 @contextmanager
 def filled(calls, routes):
-    """The URL of a database with a week of calls, stored by the service's own code."""
+    """The URL of a database with a week of calls, nine in ten of them hits.
+
+    The service stores each route's first call. SQL adds the rest and their totals, which is many times as fast.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        url, now, draw = f"sqlite:///{folder}/filled.db", time.time(), random.Random(calls)
-        store = Store(Settings(database_url=url))
-        for first in range(0, calls, 50_000):
-            batch = []
-            for n in range(first, min(first + 50_000, calls)):
-                write, read = (0, 20_000) if draw.random() < 0.9 else (20_000, 0)
-                at, route = now - WEEK * (1 - n / calls), f"route-{draw.randrange(routes)}"
-                batch.append(Call(route, at, 300, write, 0, 0, read, "claude-sonnet-4-6", session=str(n // 9)))
-            store.ledger.append([batch], now)
-        store.close()
-        yield url
+        path, start = Path(folder, "filled.db"), time.time() - WEEK
+        with closing(Store(Settings(database_url=f"sqlite:///{path}"))) as store:
+            firsts = [Call(f"route-{n}", start, 300, 20_000, 0, 0, 0, "claude-sonnet-4-6") for n in range(routes)]
+            store.ledger.append([firsts], start)
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(_filling(calls // routes, start))
+        yield f"sqlite:///{path}"
+
+
+def _filling(calls_a_route, start):
+    (key_index,) = schema.calls.indexes
+    sums = ", ".join(f"sum({count})" for count in schema.COUNTS)
+    coarser_totals = [
+        f"""INSERT INTO totals SELECT {grain}, start / {grain} * {grain}, route, tariff, release, min(oldest),
+            max(newest), {sums} FROM totals WHERE grain = {finer} GROUP BY 2, 3;"""
+        for finer, grain in pairwise(schema.STORED_GRAINS)
+    ]
+    return f"""
+        PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -200000; PRAGMA threads = 2;
+        DROP INDEX {key_index.name};
+        CREATE TEMP TABLE firsts AS SELECT route, tariff FROM calls;
+        CREATE TEMP TABLE turns AS
+            WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {calls_a_route - 1})
+            SELECT n, {start} + n * {WEEK / calls_a_route} AS at, random() % 10 <> 0 AS hit FROM numbers;
+        INSERT INTO calls (route, at, key, tariff, release, uncached, write, write_1h, write_12h, read, timed, session)
+            SELECT route, round(at, 3), random(), tariff, 0, 300, 20000 * (NOT hit), 0, 0, 20000 * hit, true, n / 9
+            FROM firsts CROSS JOIN turns;
+        {CreateIndex(key_index).compile(dialect=sqlite.dialect())};
+        DELETE FROM totals;
+        INSERT INTO totals SELECT {BUCKET}, CAST(at AS INTEGER) / {BUCKET} * {BUCKET}, route, tariff, release, min(at),
+            max(at), sum(read > 0), 0, sum(read = 0), 0, sum(uncached), sum(write), 0, 0, sum(read)
+            FROM calls GROUP BY 2, 3;
+        {"".join(coarser_totals)}
+        UPDATE names SET last_seen = {start + WEEK};
+        PRAGMA journal_mode = WAL;
+    """
 
 
 def get(service, path):
@@ -70,7 +102,7 @@ def growth(seconds):
             for path in ("/v1/routes", "/metrics"):
                 (short, _), (long, text) = get(before, path), get(after, path)
                 times = f"{long * 1e3:.0f} ms", f"{short * 1e3:.0f} ms at 1 million"
-                yield f"{path}, 1,000 routes, 10 million calls", *times, f"{long / short:.2f}", "under 1.3"
+                yield f"{path}, 1,000 routes, 10 million calls", *times, f"{long / short:.2f}"
         families = list(text_string_to_metric_families(text))
         floor = timed(lambda: generate_latest(type("Registry", (), {"collect": lambda: families})))
         yield (
@@ -78,11 +110,10 @@ def growth(seconds):
             f"{long * 1e3:.0f} ms",
             f"{floor * 1e3:.0f} ms to print it",
             f"{long / floor:.2f}",
-            "under 3",
         )
         with services.cachemeter() as empty, services.cachemeter(large) as full:
             rates = _batch_rate(full, seconds), _batch_rate(empty, seconds)
-            yield versus("batches of 500, 10 million calls stored", *rates, "0.5 or more", who="empty")
+            yield versus("batches of 500, 10 million calls stored", *rates, who="empty")
 
 
 @contextmanager
@@ -114,7 +145,7 @@ def busy(seconds):
         service = Service(Settings(database_url=url))
         evaluation = timed(lambda: asyncio.run(service.evaluator.evaluate()), 3)
         service.store.close()
-        yield "evaluating 2,000 routes", f"{evaluation:.2f} s", "30 s interval", f"{evaluation / 30:.2f}", "under 0.1"
+        yield "evaluating 2,000 routes", f"{evaluation:.2f} s", "30 s interval", f"{evaluation / 30:.2f}"
 
         twin = f"sqlite:///{shutil.copy(url.removeprefix('sqlite:///'), folder)}"
         with services.cachemeter(twin, 'evaluate_every = "1h"') as service:
@@ -122,21 +153,19 @@ def busy(seconds):
             alone = _batch_rate(service, 30)
         with services.cachemeter(url) as service, asking(service, "/metrics", "/v1/diagnosis?route=route-1", every=15):
             disturbed = _batch_rate(service, 30)
-        yield versus(
-            "batches while 2,000 routes are scraped, evaluated and diagnosed", disturbed, alone, "0.7 or more", "alone"
-        )
+        yield versus("batches while 2,000 routes are scraped, evaluated and diagnosed", disturbed, alone, "alone")
 
     with filled(MILLION, 1) as url, services.cachemeter(url) as service:
         with asking(service, "/v1/diagnosis?route=route-0", every=1) as spent:
             _batch_rate(service, seconds)
-        yield "diagnosing a route of a million calls, under full load", f"{max(spent):.2f} s", "", "", "3 s"
+        yield "diagnosing a route of a million calls, under full load", f"{max(spent):.2f} s", "", ""
 
 
 def commands(seconds):
     with services.cachemeter() as service:
-        yield "start to ready", f"{service.ready_in:.2f} s", "", "", "2 s"
+        yield "start to ready", f"{service.ready_in:.2f} s", "", ""
         over_http = _batch_rate(service, seconds)
-    yield "`--help`", f"{timed(lambda: programs.cachemeter('--help', check=True)):.2f} s", "", "", "0.5 s"
+    yield "`--help`", f"{timed(lambda: programs.cachemeter('--help', check=True)):.2f} s", "", ""
 
     with tempfile.TemporaryDirectory() as folder, services.cachemeter() as service:
         draw, now, file = random.Random(1), time.time(), Path(folder) / "calls.jsonl"
@@ -148,8 +177,6 @@ def commands(seconds):
             for command in (["import", "--url", f"127.0.0.1:{service.port}"], ["report"]):
                 spent = timed(lambda c=command: programs.cachemeter(*c, file, check=True), 1)
                 if count == MILLION:
-                    yield versus(
-                        f"`{command[0]}`, a million calls", count / spent, over_http, "0.5 or more", "over HTTP"
-                    )
+                    yield versus(f"`{command[0]}`, a million calls", count / spent, over_http, "over HTTP")
                 else:
-                    yield f"`{command[0]}`, {count} calls", f"{spent:.2f} s", "", "", ""
+                    yield f"`{command[0]}`, {count} calls", f"{spent:.2f} s", "", ""

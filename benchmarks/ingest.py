@@ -1,11 +1,13 @@
-"""Rates of ingest beside the yardsticks. Each function yields rows of (measure, ours, against, ratio, target).
+"""Rates of ingest beside the yardsticks. Each function yields rows of (measure, ours, against, ratio).
 
 Run by itself, it prints the range of the main ratios over five runs, against release 0.1.0 too.
 """
 
 import argparse
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import httpx2
 
@@ -17,70 +19,81 @@ OTLP = {"path": "/v1/traces", "headers": "Content-Type: application/x-protobuf\r
 
 @dataclass
 class Result:
-    rate: float
+    rate: float  # calls stored a second
     p99: float
     megabytes: float
     stored: int
 
 
 def measure(service, next_body, size, connections, seconds, **options):
-    """Calls stored a second. Fails unless every call that was acknowledged is in the database."""
     before = service.stored()
-    run = load.post(service.port, next_body, connections, seconds, **options)
+    return _result(service, load.post(service.port, next_body, connections, seconds, **options), size, before)
+
+
+def _result(service, run, size, before):
+    """Fails unless every call that was acknowledged is in the database."""
     stored = service.stored() - before
     assert stored == run.statuses[200] * size, f"{stored} calls stored after {run.statuses}"
     return Result(stored / run.seconds, run.p99, service.peak_megabytes(), stored)
 
 
-def versus(measure_name, ours, theirs, target, who="textbook"):
-    return measure_name, f"{ours:,.0f}/s", f"{theirs:,.0f}/s {who}", f"{ours / theirs:.2f}", target
+def versus(measure_name, ours, theirs, who="textbook"):
+    return measure_name, f"{ours:,.0f}/s", f"{theirs:,.0f}/s {who}", f"{ours / theirs:.2f}"
 
 
-def _both(size, connections, seconds, new_database=lambda: None):
-    for start in (services.cachemeter, services.textbook):
-        with start(new_database()) as service:
-            yield measure(service, bodies.records(bodies.plain, size), size, connections, seconds)
+def side_by_side(starters, size, connections, seconds, new_database=lambda: None):
+    """A result for each service. They take turns of a second, so that a slow spell of the machine affects all."""
+    turns, next_body = max(round(seconds), 1), bodies.records(bodies.plain, size)
+    with ExitStack() as stack:
+        running = [stack.enter_context(start(new_database())) for start in starters]
+        runs = [load.Run() for _ in running]
+        for _ in range(turns):
+            for service, run in zip(running, runs, strict=True):
+                run.extend(load.post(service.port, next_body, connections, seconds / turns))
+        return [_result(service, run, size, before=0) for service, run in zip(running, runs, strict=True)]
+
+
+_both = partial(side_by_side, [services.cachemeter, services.textbook])
 
 
 def sqlite(seconds):
     ours, theirs = _both(1, 64, seconds)
-    yield versus("single calls, 64 connections, SQLite", ours.rate, theirs.rate, "10 or more")
+    yield versus("single calls, 64 connections, SQLite", ours.rate, theirs.rate)
     p99s = f"{ours.p99 * 1e3:.0f} ms", f"{theirs.p99 * 1e3:.0f} ms textbook"
-    yield "their 99th percentile", *p99s, f"{ours.p99 / theirs.p99:.2f}", "under 0.2"
+    yield "their 99th percentile", *p99s, f"{ours.p99 / theirs.p99:.2f}"
     ours, theirs = _both(500, 4, seconds)
-    yield versus("batches of 500, SQLite", ours.rate, theirs.rate, "5 or more")
-    yield "peak memory under them", f"{ours.megabytes:.0f} MB", f"{theirs.megabytes:.0f} MB textbook", "", "150 MB"
+    yield versus("batches of 500, SQLite", ours.rate, theirs.rate)
+    yield "peak memory under them", f"{ours.megabytes:.0f} MB", f"{theirs.megabytes:.0f} MB textbook", ""
     ours, theirs = _both(1, 1, seconds)
-    yield versus("one call at a time, SQLite", ours.rate, theirs.rate, "1 or more")
+    yield versus("one call at a time, SQLite", ours.rate, theirs.rate)
 
 
 def postgresql(seconds):
     server = PostgreSQL()
     try:
-        for name, size, connections, target in (
-            ("single calls, 64 connections", 1, 64, 5),
-            ("batches of 500", 500, 4, 3),
-            ("one call at a time", 1, 1, 1),
+        for name, size, connections in (
+            ("single calls, 64 connections", 1, 64),
+            ("batches of 500", 500, 4),
+            ("one call at a time", 1, 1),
         ):
             ours, theirs = _both(size, connections, seconds, server.new_database)
-            yield versus(f"{name}, PostgreSQL", ours.rate, theirs.rate, f"{target} or more")
+            yield versus(f"{name}, PostgreSQL", ours.rate, theirs.rate)
     finally:
         server.remove()
 
 
 def shapes(seconds):
-    for name, next_body, options, disk in (
-        ("plain records", bodies.records(bodies.plain, 500), {}, "120 B"),
-        ("whole OpenAI replies", bodies.records(bodies.openai_reply, 500), {}, ""),
-        ("LiteLLM entries (8 MB a batch)", bodies.records(bodies.litellm_entry, 500), {}, ""),
-        ("calls with a 64-block prefix", bodies.records(bodies.long_prefix, 500), {}, "1,000 B"),
-        ("OTLP spans", bodies.spans(500), OTLP, ""),
+    for name, next_body, options in (
+        ("plain records", bodies.records(bodies.plain, 500), {}),
+        ("whole OpenAI replies", bodies.records(bodies.openai_reply, 500), {}),
+        ("LiteLLM entries (8 MB a batch)", bodies.records(bodies.litellm_entry, 500), {}),
+        ("calls with a 64-block prefix", bodies.records(bodies.long_prefix, 500), {}),
+        ("OTLP spans", bodies.spans(500), OTLP),
     ):
         with services.cachemeter() as service:
             result = measure(service, next_body, 500, 4, seconds, **options)
-            yield f"batches of 500 {name}", f"{result.rate:,.0f}/s, {result.megabytes:.0f} MB", "", "", ""
-            if disk:
-                yield "their disk a call", f"{service.bytes_on_disk() / result.stored:.0f} B", "", "", disk
+            disk = f"{service.bytes_on_disk() / result.stored:.0f} B a call on disk"
+            yield f"batches of 500 {name}", f"{result.rate:,.0f}/s, {result.megabytes:.0f} MB, {disk}", "", ""
 
 
 def _store_spans(service, next_body, requests):
@@ -102,11 +115,11 @@ def peers(seconds):
             next_body = bodies.spans(500)
             _store_spans(service, next_body, requests=1)  # warms it up
             rate = _store_spans(service, next_body, requests=10)
-        yield versus("OTLP, 500 spans a request", ours, rate, "25 or more", who=name)
+        yield versus("OTLP, 500 spans a request", ours, rate, who=name)
 
 
 def ranges(runs, seconds):
-    """Each ratio is taken within one run, and the order of the services changes from run to run."""
+    """Each run starts on empty databases, and each ratio is taken within one run."""
     starters = [services.cachemeter, services.textbook, services.first_release]
     server = PostgreSQL()
     try:
@@ -115,13 +128,8 @@ def ranges(runs, seconds):
             ("batches of 500, SQLite", 500, 4, lambda: None),
             ("one call at a time, PostgreSQL", 1, 1, server.new_database),
         ):
-            rates = {start: [] for start in starters}
-            for run in range(runs):
-                for start in starters[run % 3 :] + starters[: run % 3]:
-                    with start(new_database()) as service:
-                        next_body = bodies.records(bodies.plain, size)
-                        rates[start].append(measure(service, next_body, size, connections, seconds).rate)
-            ours, *others = rates.values()
+            results = [side_by_side(starters, size, connections, seconds, new_database) for _ in range(runs)]
+            ours, *others = ([result.rate for result in of_one] for of_one in zip(*results, strict=True))
             ratios = ([mine / theirs for mine, theirs in zip(ours, other, strict=True)] for other in others)
             yield name, f"{min(ours):,.0f} to {max(ours):,.0f}", *(f"{min(r):.2f} to {max(r):.2f}" for r in ratios)
     finally:

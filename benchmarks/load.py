@@ -15,6 +15,11 @@ class Run:
     statuses: Counter = field(default_factory=Counter)
     latencies: list = field(default_factory=list)
 
+    def extend(self, later):
+        self.seconds += later.seconds
+        self.statuses += later.statuses
+        self.latencies += later.latencies
+
     @property
     def p99(self):
         return sorted(self.latencies)[int(len(self.latencies) * 0.99)]

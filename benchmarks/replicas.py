@@ -69,7 +69,7 @@ def replicas(seconds):
         counts += query(url, "SELECT sum(hits + partials + misses + plain) FROM totals GROUP BY grain")
         assert set(counts) == {(sum(run.statuses[200] for run in runs),)}, counts
         rates = (run.statuses[200] / run.seconds for run in (all_of_them, one))
-        yield versus(f"{REPLICAS} replicas on one route, PostgreSQL 10 ms away", *rates, "5 or more", who="for one")
+        yield versus(f"{REPLICAS} replicas on one route, PostgreSQL 10 ms away", *rates, who="for one")
 
 
 if __name__ == "__main__":

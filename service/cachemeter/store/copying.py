@@ -1,12 +1,15 @@
 """Copies one database into another, of either kind. The target gets all of it or none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, func, insert, select, tuple_
+from msgspec import defstruct
+from sqlalchemy import Connection, Row, Table, delete, func, select, tuple_
 
 from cachemeter import UserError
 from cachemeter.store import schema
+from cachemeter.store.bulk import Step, inserting
 from cachemeter.store.database import Database
 
 PAGE = 5000  # rows
@@ -22,6 +25,8 @@ def copy(source: Database, target: Database, on_progress: Callable[[int, int], N
     """Returns the number of calls. `on_progress` is told the rows that are done, and how many there are."""
     with target.unpooled() as writing:
         target.dialect.begin_migration(writing)
+        if writing.dialect.name == "postgresql":  # it waits while the whole source is added up
+            writing.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
         if any(sums[0] for sums in _checksums(writing).values()):
             raise UserError(f"{target.name} already holds data, and was left as it is. Copy into an empty database.")
 
@@ -30,8 +35,10 @@ def copy(source: Database, target: Database, on_progress: Callable[[int, int], N
             done, rows = 0, sum(sums[0] for sums in expected.values())
             for table in schema.metadata.sorted_tables:
                 writing.execute(delete(table))
+                row_type = defstruct("TableRow", [(str(column.name), column.type.python_type) for column in table.c])
+                insert = inserting(table, row_type)
                 for page in _pages(reading.connection, table):
-                    writing.execute(insert(table), page)
+                    target.dialect.execute(writing.connection, Step(insert, list(starmap(row_type, page))))
                     done += len(page)
                     on_progress(min(done, rows), rows)
                 _continue_numbering(writing, table)
@@ -45,12 +52,12 @@ def copy(source: Database, target: Database, on_progress: Callable[[int, int], N
     return expected[schema.calls.name][0]
 
 
-def _pages(connection: Connection, table: Table) -> Iterator[list[dict[str, Any]]]:
+def _pages(connection: Connection, table: Table) -> Iterator[Sequence[Row[Any]]]:
     key = table.primary_key.columns
     first_page = query = select(table).order_by(*key).limit(PAGE)
-    while page := [row._asdict() for row in connection.execute(query)]:
+    while page := connection.execute(query).all():
         yield page
-        query = first_page.where(tuple_(*key) > tuple(page[-1][column.name] for column in key))
+        query = first_page.where(tuple_(*key) > tuple(page[-1]._mapping[column] for column in key))
 
 
 def _continue_numbering(connection: Connection, table: Table) -> None:

@@ -73,8 +73,8 @@ def merged(buckets: Iterable[Bucket]) -> list[Bucket]:
         key = bucket.start, bucket.route, bucket.tariff, bucket.release
         if other := sums.get(key):
             counts = map(add, _counts(bucket), _counts(other))
-            oldest, newest = min(bucket.oldest, other.oldest), max(bucket.newest, other.newest)
-            bucket = Bucket(*chain(counts, key, (oldest, newest)))
+            times = min(bucket.oldest, other.oldest), max(bucket.newest, other.newest)
+            bucket = Bucket(*chain[Any](counts, key, times))
         sums[key] = bucket
     return list(sums.values())
 

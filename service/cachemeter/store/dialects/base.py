@@ -36,6 +36,10 @@ class Dialect(ABC):
         """Apply all the steps and sync them, or none. Past the deadline, it is none."""
 
     @abstractmethod
+    def execute(self, connection: PoolProxiedConnection, step: Step) -> None:
+        """Apply one step within a transaction that is open."""
+
+    @abstractmethod
     def look_up(
         self, connection: PoolProxiedConnection, query: Select[str], rows: Sequence[Struct] | None
     ) -> list[str]:

@@ -106,6 +106,9 @@ class PostgreSQL(Dialect):
         statements.append(f"SELECT cachemeter_require({in_time}, '{_CANCELLED}'), {_SYNCED}")
         driver.execute(";\n".join(statements).encode())
 
+    def execute(self, connection: PoolProxiedConnection, step: Step) -> None:
+        _driver(connection).execute(_step(connection, step).encode())
+
     def look_up(
         self, connection: PoolProxiedConnection, query: Select[str], rows: Sequence[Struct] | None
     ) -> list[str]:

@@ -34,7 +34,7 @@ _DEADLINE_CHECKS = 500_000  # steps of SQLite's virtual machine between them
 _READER = "PRAGMA temp_store = MEMORY"
 _WRITER = f"""
     {_READER}; PRAGMA synchronous = FULL; PRAGMA cache_size = -24000;
-    PRAGMA wal_autocheckpoint = 20000; PRAGMA journal_size_limit = 134217728
+    PRAGMA wal_autocheckpoint = 30000; PRAGMA journal_size_limit = 134217728
 """
 
 
@@ -67,12 +67,16 @@ class SQLite(Dialect):
         with driver:
             driver.execute(self.begin_write)
             for step in steps:
-                changes_before = driver.total_changes
-                selected = _execute(driver, step.statement, step.rows)
-                if step.exact and len(selected) + driver.total_changes - changes_before != len(step.rows or ()):
-                    raise Conflict("rows changed since they were read")
+                self.execute(connection, step)
             if time.monotonic() > deadline:
                 raise Unavailable("the commit took too long")
+
+    def execute(self, connection: PoolProxiedConnection, step: Step) -> None:
+        driver = _driver(connection)
+        changes_before = driver.total_changes
+        selected = _execute(driver, step.statement, step.rows)
+        if step.exact and len(selected) + driver.total_changes - changes_before != len(step.rows or ()):
+            raise Conflict("rows changed since they were read")
 
     def look_up(
         self, connection: PoolProxiedConnection, query: Select[str], rows: Sequence[Struct] | None
