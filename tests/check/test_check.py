@@ -204,6 +204,29 @@ def test_bad_input_is_an_error_that_quotes_none_of_it(run, requests, words):
     assert isinstance(error, UserError) and words in str(error) and "secret" not in str(error)
 
 
+@pytest.mark.parametrize(
+    ("part", "meant"),
+    [
+        ({"type": "txet", "text": "Hi"}, "text"),
+        ({"type": "secret", "text": "Hi"}, "text"),
+        ({"type": ["text"], "text": "Hi"}, "text"),
+        ({"type": "Image", "source": {}}, "image"),
+        ({"type": "tool-use", "id": "1"}, "tool_use"),
+        ({"type": "tool_result", "content": [{"type": "imgae"}]}, "image"),
+    ],
+)
+def test_a_misspelled_type_is_an_error(part, meant):
+    for body, block in ((with_parts(part), "messages[0].content[0]"), (with_parts("Hi", system=[part]), "system[0]")):
+        with pytest.raises(UserError) as error:
+            assert_cacheable([body, body])
+        assert str(error.value) == f'request 1: {block} has a type that no provider knows; did you mean "{meant}"?'
+
+
+def test_a_type_that_may_be_new_gets_a_note():
+    assert "The type of messages[0].content[0] is not known" in notes(*[with_parts({"type": "hologram"})] * 2)
+    assert notes(*[with_parts({"type": "hologram_tool_result"}, tools=[{"type": "hologram"}])] * 2) == ""
+
+
 def notes(*requests, **options):
     return " ".join(assert_cacheable(requests, **options).notes)
 

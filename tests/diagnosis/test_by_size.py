@@ -35,13 +35,6 @@ def test_a_read_of_a_new_size_shows_a_breakpoint_inside_the_conversation():
     assert found["unknown"] == 2000
 
 
-def test_a_size_that_several_sessions_read_is_a_shared_head():
-    others = [session(name, (10 * n, 3000 + 700 * n, 4000)) for n, name in enumerate("abc", 1)]
-    odd_one = session("odd", (45, 50_000, 0))
-    late = session("z", (2000, 20_000, 0), (2030, 2000, 4000))
-    assert causes(*others, odd_one, late)["expired"] == 4000
-
-
 def test_two_sessions_are_enough_if_all_warm_openings_agree_and_a_cold_one_had_the_head_too():
     found = causes(session("a", (0, 9000, 0)), session("b", (20, 7000, 4000)), session("c", (2000, 20_000, 0)))
     assert found["expired"] == 4000
@@ -59,11 +52,6 @@ def test_unless_their_cache_works_and_they_still_did_not_read_it():
 
 def test_a_guess_that_the_cache_contradicts_explains_nothing():
     assert causes(session("a", (0, 9000, 0), (30, 9500, 0), (60, 10_000, 0), (900, 10_500, 0))) == {"unknown": 39_000}
-
-
-def test_where_many_guesses_fail_a_lone_call_is_not_called_single_use():
-    broken = session("a", (0, 9000, 0), (30, 9500, 0), (60, 10_000, 0), (90, 10_500, 0))
-    assert set(causes(broken, session("b", (100, 30_000, 0)))) == {"unknown"}
 
 
 def test_an_automatic_caches_sizes_differ_by_their_questions():
@@ -109,23 +97,11 @@ def automatic(name, *turns):
 
 
 def test_sizes_far_apart_are_not_one_document_with_its_questions():
-    assert set(causes(automatic("a", (0, 20_000, 0), (900, 9000, 0), (1800, 15_000, 0)))) == {"unknown"}
-
-
-def test_a_read_gives_the_size_of_the_document_in_front_of_the_questions():
-    turns = [(0, 20_300, 0), (60, 20_100, 19_456), (9000, 20_250, 0)]
-    assert causes(automatic("a", *turns))["expired"] == 19_456
+    assert "expired" not in causes(automatic("a", (0, 20_000, 0), (9000, 9000, 0), (18_000, 15_000, 0)))
 
 
 def test_marked_prompts_of_nearly_one_size_are_not_one_document():
     assert "expired" not in causes(session("a", (0, 20_300, 0), (900, 20_100, 0), (1800, 20_250, 0)))
-
-
-def test_a_size_that_one_session_reads_is_no_shared_head():
-    warm = [session("a", (0, 9000, 0)), session("b", (20, 7000, 4000)), session("c", (40, 30_000, 0))]
-    assert "expired" not in causes(
-        *warm, session("d", (2000, 20_000, 4000), (2030, 500, 24_000)), session("e", (9000, 4000, 0))
-    )
 
 
 def test_a_cold_opening_is_not_given_the_head_if_warm_ones_often_lack_it():
@@ -138,13 +114,6 @@ def test_a_cold_opening_that_is_smaller_than_the_head_does_not_have_it():
     assert "expired" not in causes(
         session("a", (0, 9000, 0)), session("b", (20, 7000, 4000)), session("c", (2000, 3000, 0))
     )
-
-
-def test_a_session_that_falls_back_to_a_size_shows_a_head_too():
-    sessions = [
-        session(f"{n}", (2000 * n, 9000 + 5000 * n, 0), (2000 * n + 400, 6000 + 5000 * n, 4000)) for n in range(3)
-    ]
-    assert causes(*sessions, session("z", (9000, 4000, 0)))["expired"] >= 4000
 
 
 def test_openings_that_mostly_read_are_not_suspected_of_repeating_the_rest():

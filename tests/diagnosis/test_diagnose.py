@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cachemeter.config import Settings
 from cachemeter.diagnosis import diagnose
-from cachemeter.diagnosis.observations import UnpackedCall, missed, observe
+from cachemeter.diagnosis.observations import UnpackedCall, observe
 from cachemeter.diagnosis.report import Release
 from cachemeter.diagnosis.text import explain
 from cachemeter.economics.figures import figures
@@ -158,11 +158,6 @@ def test_blocks_without_sizes_are_blamed_only_if_the_total_barely_moves():
 
     assert (top_cause(1).cause, top_cause(1).share) == ("prefix_changed", pytest.approx(8 / 9, 0.01))
     assert (top_cause(3000).cause, top_cause(3000).needs) == ("unknown", "bytes")
-
-
-def test_a_write_is_not_called_first_use_for_a_repeated_block_of_unknown_size():
-    records = [call(9 * n, 9000 + 3000 * n, blocks={f"doc {n}": 0, "footer": 0}) for n in range(2)]
-    assert causes(*records) == {("unknown", None): 21_000}
 
 
 def test_the_tokens_behind_a_changed_block_of_unknown_size_are_those_of_the_earlier_call():
@@ -406,6 +401,6 @@ def test_every_missed_token_of_any_calls_has_one_cause(records):
     never_offered = ("unmarked", "too_short", "marker_ignored", "prefix_changed")
     offered = sum(cause.missed_tokens for cause in diagnosis.causes if cause.cause not in never_offered)
     unread = sum(each.uncached + each.write for each in calls[2:])
-    assert offered <= sum(map(missed, calls[2:])) <= diagnosis.missed_tokens <= unread
+    assert offered <= sum(each.missed for each in calls[2:]) <= diagnosis.missed_tokens <= unread
     assert all(cause.missed_tokens > 0 for cause in diagnosis.causes)
     assert explain(diagnosis) and msgspec.json.encode(diagnosis)

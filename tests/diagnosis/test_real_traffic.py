@@ -80,7 +80,7 @@ def test_the_agents_big_rewrites_get_the_causes_that_describe_them(agent):
     kinds, tokens = dict(big_rewrites(agent)), defaultdict(Counter)
     assert Counter(kinds.values()) == {"first": 305, "model": 6, "idle": 344, "shrank": 34, "other": 213}
     examination = examine([UnpackedCall(call, None) for call in agent], None)
-    for observation, outcome in zip(examination.observations, examination.outcomes, strict=True):
+    for observation, outcome in zip(examination.calls, examination.outcomes, strict=True):
         for miss in outcome.misses:
             tokens[kinds.get(id(observation.call))][miss.cause] += miss.tokens
 
@@ -110,6 +110,11 @@ def test_the_requests_alone_foretell_claudes_hits_and_misses(sequences):
             right += [bool(call["read"]) == bool(row.read_tokens) for call, row in later if not call.get("warm")]
     assert len(right) == 371
     assert sum(right) >= 0.98 * len(right)
+
+
+def test_the_check_knows_every_type_of_part_that_was_recorded(sequences):
+    sources = [(None, None, sequence["calls"][-1]) for sequence in sequences]
+    assert not any(request.unknown_parts for request in read_requests(sources, None, Settings()))
 
 
 def as_records(sequence):

@@ -14,6 +14,7 @@ def test_each_route_of_the_demo_shows_its_own_fault():
     for record in week:
         if record["timestamp"] > START - DAY:
             last_day[record["route"]].append(record)
+    assert diagnosed(last_day.pop("order-status"), START).summary == ""
     best = {route: diagnosed(records, START).what_if[0] for route, records in last_day.items()}
     assert {route: (change.cause, change.change) for route, change in best.items()} == {
         "support-chat": ("expired", "ttl"),

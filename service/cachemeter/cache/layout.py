@@ -46,16 +46,37 @@ class Layout(Struct, gc=False):
 
     @property
     def first_message(self) -> int:
-        return len(self.kinds) - len(self.kinds.lstrip(_IN_FRONT_OF_MESSAGES))
+        return first_message(self.kinds)
+
+    @property
+    def last_breakpoint(self) -> int:
+        """Its depth, or 0 if there is none."""
+        return self.breakpoints[-1].depth if self.breakpoints else 0
+
+    def block_of(self, part: int) -> range:
+        return block_of(self.kinds, part)
+
+    def tokens(self, depth: int) -> float:
+        """Those in front of a depth."""
+        return sum(self.sizes[:depth])
 
     def parts(self, start: int, end: int) -> "Layout":
         return Layout(self.hashes[start:end], self.sizes[start:end], self.kinds[start:end])
 
+    def extended(self, part: int, tokens: float) -> "Layout":
+        """With one more part, and no breakpoints."""
+        return Layout(self.hashes + array("I", [part]), self.sizes + array("d", [tokens]), self.kinds + b"\0")
+
+    def resized(self, part: int, more_tokens: float) -> "Layout":
+        sizes = self.sizes[:]
+        sizes[part] += more_tokens
+        return Layout(self.hashes, sizes, self.kinds, self.breakpoints, self.unlisted)
+
     def spliced(self, start: int, end: int, new: "Layout") -> "Layout":
-        """With other parts in place of those from `start` to `end`. A breakpoint among those moves behind them."""
-        new_end = start + len(new.hashes)
+        """With other parts in place of those from `start` to `end`. Breakpoints keep their distance from `end`."""
+        shift = len(new.hashes) - (end - start)
         breakpoints = [
-            Breakpoint(depth if depth <= start else max(depth - end, 0) + new_end, lifetime, measured)
+            Breakpoint(depth if depth <= start else max(depth + shift, start), lifetime, measured)
             for depth, lifetime, measured in self.breakpoints
         ]
         return Layout(
@@ -73,10 +94,20 @@ class Layout(Struct, gc=False):
 
     def reach(self, depth: int, lookback: int | None) -> int:
         """The least depth at which a breakpoint at `depth` still finds an entry."""
-        if lookback is None or depth <= lookback:
+        if lookback is None:
             return 0
-        positions = _positions(lookback).match(self.kinds[depth - 1 :: -1])
-        return depth - (positions.end() if positions else 0)
+        return depth - next(_positions(lookback).finditer(self.kinds[depth - 1 :: -1])).end()
+
+
+def first_message(kinds: bytes) -> int:
+    """The number of parts in front of the messages."""
+    return len(kinds) - len(kinds.lstrip(_IN_FRONT_OF_MESSAGES))
+
+
+def block_of(kinds: bytes, part: int) -> range:
+    """The parts of the block that this part is in."""
+    later = bytes([LATER_PIECE])
+    return range(len(kinds[: part + 1].rstrip(later)) - 1, len(kinds) - len(kinds[part + 1 :].lstrip(later)))
 
 
 @lru_cache

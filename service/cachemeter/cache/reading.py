@@ -10,7 +10,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Breakpoint, Layout, part_hash
+from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Breakpoint, Layout, block_of, first_message, part_hash
 from cachemeter.economics.caches import CacheRules
 from cachemeter.economics.rates import Rates
 from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Pieces
@@ -35,37 +35,35 @@ class Reading(Struct, gc=False):
     sizes: "array[int]"
     kinds: bytes
     blocks: Sequence[float]  # each part's block; settings stand half-way between two
-    texts: dict[int, CutText]  # by block
+    texts: dict[float, CutText]  # by block
 
     @property
     def has_sizes(self) -> bool:
         """False for a plain list of blocks that was sent without `bytes`."""
         return any(self.sizes)
 
+    @property
+    def first_message(self) -> int:
+        return first_message(self.kinds)
+
     def name(self, part: int) -> str:
-        return self.fingerprint.names[int(self.blocks[part])]
-
-    def block_of(self, part: int) -> range:
-        """The parts of the block that this part is in."""
-        block = self.blocks[part]
-        return range(bisect_left(self.blocks, block), bisect_right(self.blocks, block))
-
-    def text_of(self, part: int) -> CutText:
-        """The text that this piece is of."""
-        return self.texts[int(self.blocks[part])]
+        """Parts behind the last one stand for a history that the fingerprint does not list."""
+        return self.fingerprint.names[int(self.blocks[part])] if part < len(self.blocks) else "messages"
 
     def depth_after(self, block: int) -> int:
         return bisect_right(self.blocks, block)
 
+    def line_counts(self, part: int) -> Sequence[int]:
+        """How many lines end in each piece of this part's text. Empty if the part is not a piece."""
+        text = self.texts.get(self.blocks[part]) if part < len(self.blocks) else None
+        return text.lines if text else ()
+
     def lines(self, start: int, end: int) -> tuple[int, int] | None:
         """The first and last line of some pieces of one text."""
-        text = self.texts.get(int(self.blocks[start]))
-        if text is None:
+        counts, first = self.line_counts(start), block_of(self.kinds, start).start
+        if not counts:
             return None
-        first = self.block_of(start).start
-        return sum(text.lines[: start - first]) + 1, sum(text.lines[: end - first - 1]) + max(
-            text.lines[end - first - 1], 1
-        )
+        return sum(counts[: start - first]) + 1, sum(counts[: end - first - 1]) + max(counts[end - first - 1], 1)
 
     def breakpoints(self, rates: Rates, unstated: int) -> tuple[Breakpoint, ...]:
         """Those that the request asks for. `unstated` is the lifetime of a marker that names none."""
@@ -79,7 +77,7 @@ class Reading(Struct, gc=False):
         """`known` gives the tokens in front of some depths, the last depth too. Bytes divide them among the parts."""
         sizes, start, before = array("d"), 0, 0.0
         for depth, tokens in known:
-            stretch, tokens = self.sizes[start:depth], max(tokens, before)
+            stretch = self.sizes[start:depth]
             if size := sum(stretch):
                 scale = (tokens - before) / size
                 sizes.fromlist([scale * part for part in stretch])
@@ -88,10 +86,10 @@ class Reading(Struct, gc=False):
             else:
                 continue
             start, before = depth, tokens
-        return Layout(self.hashes, sizes, self.kinds, tuple(breakpoints), unlisted + max(known[-1][1] - before, 0))
+        return Layout(self.hashes, sizes, self.kinds, tuple(breakpoints), unlisted + known[-1][1] - before)
 
 
-def related_texts(fingerprints: Iterable[Fingerprint]) -> dict[int, CutText]:
+def cut_texts(fingerprints: Iterable[Fingerprint]) -> dict[int, CutText]:
     """The long texts that have a piece in common with another, by their hashes. The rest need not be cut."""
     texts = {each.hashes[block]: pieces for each in fingerprints for block, pieces in each.pieces.items()}
     samples = {text: _sample(pieces) for text, pieces in texts.items()}
@@ -104,7 +102,7 @@ def _without_collisions(texts: dict[int, CutText]) -> dict[int, CutText]:
     """Among many versions of a text, two will have equal pieces by chance. They differ where the versions vary most."""
     alike = Counter(text.hashes.tobytes() for text in texts.values())
     confused = {own: text for own, text in texts.items() if alike[text.hashes.tobytes()] > 1}
-    holders = Counter(piece for text in texts.values() for piece in text.hashes) if confused else Counter()
+    holders = Counter(piece for text in texts.values() for piece in text.hashes)
     result = {}
     for own, text in confused.items():
         hashes = text.hashes[:]
@@ -114,10 +112,9 @@ def _without_collisions(texts: dict[int, CutText]) -> dict[int, CutText]:
 
 
 def _sample(pieces: Pieces) -> set[int]:
-    """Some pieces that two versions of a text would both choose."""
-    sizes = pieces.sizes
-    chosen = 0, -1, sizes.index(max(sizes)), sizes.index(sorted(sizes)[len(sizes) // 2])
-    return {pieces.hashes[piece] | sizes[piece] << 32 for piece in chosen}
+    """Some pieces that two versions of a text would both choose: the first, the last and those of the least hashes."""
+    marks = [short << 32 | size for short, size in zip(pieces.hashes, pieces.sizes, strict=True)]
+    return {marks[0], marks[-1], *sorted(set(marks))[:2]}
 
 
 def _cut(pieces: Pieces) -> CutText:
@@ -127,7 +124,7 @@ def _cut(pieces: Pieces) -> CutText:
 
 
 def read(fingerprint: Fingerprint, rules: CacheRules, texts: dict[int, CutText]) -> Reading:
-    """`texts` are those to cut into pieces, from `related_texts`."""
+    """`texts` are those to cut into pieces, from `cut_texts`."""
     reading = _heeded_blocks(fingerprint, rules)
     if fingerprint.settings:
         sections = {"everything": 0, "system": fingerprint.first_system, "messages": fingerprint.first_message}
@@ -141,7 +138,7 @@ def read(fingerprint: Fingerprint, rules: CacheRules, texts: dict[int, CutText])
                 part = bisect_left(reading.blocks, block)
                 hashes = array("I", [part_hash(*values)])
                 reading = _spliced(reading, part, part, hashes, array("I", [0]), bytes([SETTINGS]), block - 0.5)
-    if texts and not texts.keys().isdisjoint(reading.hashes):
+    if not texts.keys().isdisjoint(reading.hashes):
         cut = compress(range(len(reading.hashes)), map(texts.__contains__, reading.hashes))
         for part in reversed(list(cut)):
             text, block = texts[reading.hashes[part]], int(reading.blocks[part])

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from cachemeter.cache.tree import Lookup, Node, TreePath, place
 from cachemeter.economics.rates import Rates
 
+PING_MARGIN = 30  # seconds before an entry would expire, at which a cheap call keeps it warm
+
 
 @dataclass(slots=True)
 class CacheEntry:
@@ -48,25 +50,23 @@ class Caches:
     def keep(self, index: int, lookup: Lookup, path: TreePath, read: int) -> dict[Node, CacheEntry]:
         """Renew what the call read, and store what it wrote. Returns those entries."""
         entries, at, kept = self.entries[lookup.scope], lookup.at, {}
-        covered = read + read_step(lookup.rates) if read else 0
-        for node, tokens, lifetime in _entries_of(lookup, path, read, entries):
-            was_read, lasts = tokens <= covered, lookup.lifetime or lifetime
-            entry = entries.get(node)
+        for node, tokens, lifetime in _entries_of(lookup, path, read):
+            was_read, lasts = tokens < read + read_step(lookup.rates), lookup.lifetime or lifetime
+            entry, ready = entries.get(node), at if was_read else lookup.ready
             if entry is None or entry.expires < at:
-                entry = entries[node] = CacheEntry(at if was_read else lookup.ready, at, lasts, at + lasts, index)
+                entry = entries[node] = CacheEntry(ready, at, lasts, at + lasts, index)
             else:
                 if not was_read:
-                    entry.lifetime = max(entry.lifetime, lasts)
-                if entry.ready > at:
-                    entry.ready = at if was_read else min(entry.ready, lookup.ready)
-                entry.used, entry.expires = at, at + entry.lifetime
+                    entry.lifetime = lasts
+                entry.ready, entry.used, entry.expires = min(entry.ready, ready), at, at + entry.lifetime
             kept[node] = entry
-        if lookup.kept_warm and path.stops:
-            kept[path.stops[-1].node].expires += lookup.kept_warm
+        if lookup.pings:
+            last = kept[path.stops[-1].node]
+            last.expires += lookup.pings * (last.lifetime - PING_MARGIN)
         return kept
 
 
-def _entries_of(lookup: Lookup, path: TreePath, read: int, held: dict[Node, CacheEntry]) -> list[tuple[Node, int, int]]:
+def _entries_of(lookup: Lookup, path: TreePath, read: int) -> list[tuple[Node, int, int]]:
     """The node, tokens and lifetime of each entry that a call uses."""
     used = [(stop.node, stop.tokens, stop.lifetime) for stop in path.stops]
     if used and lookup.rates.automatic:  # it keeps every prefix that is long enough
@@ -74,7 +74,7 @@ def _entries_of(lookup: Lookup, path: TreePath, read: int, held: dict[Node, Cach
         while node and node.tokens >= lookup.min_tokens:
             used.append((node, node.tokens, path.stops[0].lifetime))
             node = node.junction
-    elif used and read and path.fork.tokens == read and path.fork in held:  # found by looking back
+    elif used and read and path.fork.tokens == read:  # found by looking back
         used.append((path.fork, read, path.stops[-1].lifetime))
     return used
 
@@ -85,19 +85,19 @@ def read_step(rates: Rates) -> int:
 
 
 def bill(lookup: Lookup, path: TreePath, read: int) -> Bill:
-    write = 0 if lookup.rates.automatic else max(path.offered - read, 0)
+    write = 0 if lookup.rates.automatic else path.offered - read
     return Bill(path.tokens - write - read, write, read)
 
 
 def cost(lookup: Lookup, path: TreePath, read: int) -> float:
     """What a call costs when it reads so much, in tokens of plain input."""
     rates, start = lookup.rates, read
-    tokens = path.tokens - read * (1 - rates.read)
+    tokens = path.tokens - read * (1 - rates.read) + lookup.pings * path.offered * rates.read
     if not rates.automatic:
         for stop in path.stops:
             if stop.tokens > start:
                 lifetime = lookup.lifetime or stop.lifetime
-                tokens += (stop.tokens - start) * ((rates.writes.get(lifetime) or rates.write_for(lifetime)) - 1)
+                tokens += (stop.tokens - start) * (rates.write_for(lifetime) - 1)
                 start = stop.tokens
     return tokens
 
@@ -114,3 +114,8 @@ def foretell(lookups: Sequence[Lookup]) -> Iterator[Bill]:
 def typical_wait(tokens: float) -> float:
     """Seconds until the reply to a miss begins, for calls that do not say."""
     return 1 + tokens / 20_000
+
+
+def automatic_lifetime(rates: Rates) -> int:
+    """How long an automatic cache usually keeps an entry, which may be longer than it promises."""
+    return max(rates.cache.lifetime or 0, rates.ttl)

@@ -21,7 +21,7 @@ class Lookup(Struct, gc=False):
     min_tokens: float
     lookback: int | None
     lifetime: int | None = None  # in place of its breakpoints' own
-    kept_warm: float = 0  # the seconds for which cheap calls go on renewing its last entry
+    pings: int = 0  # the cheap calls that follow it, each renewing its last entry shortly before that expires
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +31,7 @@ class Node:
     parent: "Node | None"
     depth: int
     tokens: int
+    measured: bool = False  # a reply's usage gave its tokens; otherwise they are an estimate
     first: int = -1  # the index of the first call that sent it
     forks: int = 0  # how many later calls shared this much with earlier ones, and no more
     junction: "Node | None" = None  # the nearest node in front at which calls part ways
@@ -63,7 +64,6 @@ class TreePath(Struct, gc=False):
 def place(lookups: Sequence[Lookup]) -> list[TreePath]:
     """The path of each lookup. They must be in time order."""
     prefixes: dict[bytes, Node] = {}
-    measured: set[Node] = set()
     examples: dict[Node, Layout] = {}
     paths = []
 
@@ -83,10 +83,9 @@ def place(lookups: Sequence[Lookup]) -> list[TreePath]:
             start, tokens = depth, tokens + sum(sizes[start:depth])
             size = round(tokens)
             node = node_at(hashes, depth, size, layout)
-            if is_measured and node not in measured:
-                node.tokens = size
-                measured.add(node)
-            if depth and size >= lookup.min_tokens:
+            if is_measured and not node.measured:
+                node.tokens, node.measured = size, True
+            if size >= lookup.min_tokens:
                 stops.append(Stop(node, size, lifetime, layout.reach(depth, lookup.lookback)))
         tokens += sum(sizes[start:])
         end = node_at(hashes, len(sizes), round(tokens), layout)
@@ -105,9 +104,8 @@ def _link(prefixes: dict[bytes, Node], examples: dict[Node, Layout]) -> list[Nod
         while branch[-1].depth > shared:
             sibling = branch.pop()
         if branch[-1].depth < shared:
-            above = branch[-1]
-            tokens = above.tokens + round(sum(examples[node].sizes[above.depth : shared]))
-            sibling.parent = Node(above, shared, min(tokens, node.tokens, sibling.tokens))
+            tokens = min(examples[prefixes[each]].tokens(shared) for each in (key, previous))
+            sibling.parent = Node(branch[-1], shared, round(tokens))
             branch.append(sibling.parent)
             nodes.append(sibling.parent)
         node.parent = branch[-1]
@@ -128,6 +126,6 @@ def _find_forks(paths: list[TreePath], nodes: list[Node]) -> None:
 
     # The turns of a conversation are not junctions, so that walking back from a long one takes few steps.
     for node in sorted(nodes, key=lambda node: node.depth):
-        if (parent := node.parent) and parent.depth:
+        if parent := node.parent:
             is_a_turn = parent.forks == 1 and paths[parent.first].end is parent
-            node.junction = parent if parent.forks and not is_a_turn else parent.junction
+            node.junction = parent if parent.depth and parent.forks and not is_a_turn else parent.junction

@@ -6,19 +6,20 @@ from os.path import commonprefix
 from msgspec.structs import replace
 
 from cachemeter.cache.layout import Breakpoint
-from cachemeter.cache.reading import read, related_texts
-from cachemeter.cache.replay import Bill, foretell
+from cachemeter.cache.reading import cut_texts, read
+from cachemeter.cache.replay import Bill, automatic_lifetime, foretell
 from cachemeter.cache.tree import Lookup
 from cachemeter.check.markers import refused_markers
 from cachemeter.check.report import CheckFinding, CheckReport, RequestForecast
 from cachemeter.check.requests import CheckedRequest
 from cachemeter.diagnosis import advice
 from cachemeter.diagnosis.advice import line_words, rounded
+from cachemeter.diagnosis.by_fingerprint import SIZE_ERROR
 from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, examine
 from cachemeter.diagnosis.fixes import fixes_for
-from cachemeter.diagnosis.observations import SIZE_ERROR, UnpackedCall
+from cachemeter.diagnosis.observations import ObservedCall, UnpackedCall
 from cachemeter.diagnosis.report import CauseName
-from cachemeter.diagnosis.what_if import priced_fixes
+from cachemeter.diagnosis.what_if import Replays
 from cachemeter.economics.figures import Figures, figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import usage_of
@@ -44,21 +45,21 @@ def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport
     bills = list(foretell(lookups))
     calls = list(map(_as_billed, requests, lookups, bills))
     records = [UnpackedCall(call, request.fingerprint) for call, request in zip(calls, requests, strict=True)]
-    examination = examine(records, None)
-    numbers = {id(call): number for number, call in enumerate(calls)}
-    examined = [numbers[id(observation.call)] for observation in examination.observations]
+    examined = examine(records, None)
+    by_call = {id(call): number for number, call in enumerate(calls, 1)}
+    numbers = {each: by_call[id(each.call)] for each in examined.calls}
 
     billed = figures(usage_of(calls))
     cost = billed.effective_tokens
     reported = list(_refusals(requests))
-    for finding in examination.findings:
+    for finding in examined.findings:
         is_large = finding.cause != "unmarked" and finding.tokens >= LARGE * finding.requests
-        if finding.cause in _NO_FAULT or examination.is_occasional(finding):
+        if finding.cause in _NO_FAULT or examined.is_occasional(finding):
             continue
-        if _may_repeat_by_chance(finding, examination) and not _pays_to_fix(finding, examination, billed):
+        if _may_repeat_by_chance(finding, examined) and not _pays_to_fix(finding, examined, billed):
             continue
         if is_large or finding.tokens >= MATERIAL * cost:
-            reported.append(_described(finding, examination, requests, examined, show))
+            reported.append(_described(finding, examined, requests, numbers, show))
     if not any(bill.write or bill.read for bill in bills) and not any(each.cause == "too_short" for each in reported):
         reported += _markers_that_do_nothing(requests, lookups)
 
@@ -66,32 +67,28 @@ def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport
         RequestForecast(number, each.file, each.line, each.rates.model, bill.read, bill.write, bill.uncached)
         for number, (each, bill) in enumerate(zip(requests, bills, strict=True), 1)
     ]
-    notes = list(dict.fromkeys(_notes(requests, lookups, examination)))
+    notes = list(dict.fromkeys(_notes(requests, lookups, examined)))
     if len(bills) > 1 and not reported and not any(bill.read for bill in bills):
         notes.append("These requests have too little in common for any of them to read from the cache.")
     return CheckReport(rows, reported, notes)
 
 
-def _may_repeat_by_chance(finding: CacheFinding, examination: ExaminedCalls) -> bool:
+def _may_repeat_by_chance(finding: CacheFinding, examined: ExaminedCalls) -> bool:
     """Among many requests, some questions or retrieved passages are bound to come twice."""
     miss = finding.misses[-1]
-    depth = miss.edit.start if miss.edit else miss.node.depth - 1 if miss.node else -1
-    in_messages = depth >= examination.observations[miss.index].lookup.layout.first_message
-    return (
-        finding.cause in ("prefix_changed", "unmarked")
-        and in_messages
-        and len(examination.observations) >= MANY_REQUESTS
-    )
+    depth = miss.edit.start if miss.edit else miss.depth - 1
+    in_messages = depth >= miss.observed.layout.first_message
+    return finding.cause in ("prefix_changed", "unmarked") and in_messages and len(examined.calls) >= MANY_REQUESTS
 
 
-def _pays_to_fix(finding: CacheFinding, examination: ExaminedCalls, billed: Figures) -> bool:
-    changes = priced_fixes(fixes_for(finding, examination), examination, billed)
+def _pays_to_fix(finding: CacheFinding, examined: ExaminedCalls, billed: Figures) -> bool:
+    changes = map(Replays(examined, billed, lambda: None).at_its_best, fixes_for(finding, examined))
     return any(change.gain_tokens >= WORTH_FIXING * billed.effective_tokens for change in changes)
 
 
 def _lookups(requests: Sequence[CheckedRequest]) -> list[Lookup]:
     """A request without a time follows the one before it, as soon as that has been answered."""
-    texts = related_texts(request.fingerprint for request in requests)
+    texts = cut_texts(request.fingerprint for request in requests)
     at, lookups = next((request.at for request in requests if request.at), 0.0), []
     for request, following in zip(requests, [*requests[1:], None], strict=True):
         rates, rules, at = request.rates, request.rates.cache, max(at, request.at or 0)
@@ -99,7 +96,7 @@ def _lookups(requests: Sequence[CheckedRequest]) -> list[Lookup]:
         end = len(reading.hashes)
         breakpoints = reading.breakpoints(rates, rates.ttl)
         if rates.automatic:
-            breakpoints = (Breakpoint(end, max(rules.lifetime or 0, rates.ttl)),)
+            breakpoints = (Breakpoint(end, automatic_lifetime(rates)),)
         layout = reading.layout([(end, sum(reading.sizes) / rules.bytes_per_token)], breakpoints, 0)
         may_be_far_longer = BlockKind.MEDIA in reading.kinds and not rates.automatic  # a file, for instance
         minimum = 0 if may_be_far_longer else rules.min_tokens
@@ -134,21 +131,21 @@ def _refusals(requests: Sequence[CheckedRequest]) -> Iterator[CheckFinding]:
 
 def _described(
     finding: CacheFinding,
-    examination: ExaminedCalls,
+    examined: ExaminedCalls,
     requests: Sequence[CheckedRequest],
-    examined: list[int],
+    numbers: dict[ObservedCall, int],
     show: bool,
 ) -> CheckFinding:
-    """`examined` gives the place in `requests` of each observation."""
+    """`numbers` gives the place of each call in `requests`, counted from 1."""
     miss = finding.misses[0]
-    observation, lost = examination.observations[miss.index], finding.tokens / finding.requests
+    observation, lost = miss.observed, finding.tokens / finding.requests
     rates = observation.call.rates
     paid = rates.write_for(observation.lifetime) if observation.call.write and miss.cause != "unmarked" else 1
-    fixes = fixes_for(finding, examination)
+    fixes = fixes_for(finding, examined)
     result = CheckFinding(
         finding.cause,
         finding.block,
-        examined[miss.index] + 1,
+        numbers[observation],
         finding.requests,
         f"About {rounded(lost):,} tokens {advice.predicate(finding, observation)}.",
         f"{fixes[0].detail if fixes else _FIXES.get(finding.cause, 'Keep the prompt as it was')}.",
@@ -157,19 +154,19 @@ def _described(
         usd_per_1000_calls=None if rates.price is None else round(1000 * lost * rates.price * (paid - rates.read), 4),
     )
     edit = miss.edit
-    earlier = edit and examination.observations[edit.earlier].reading
+    earlier = edit and edit.earlier.reading
     if not (edit and earlier and observation.reading) or edit.section == "settings":
         return result
     if edit.how != "edited" and not edit.lines:  # whole blocks came, went or moved
         return result
 
-    block = requests[examined[miss.index]].prompt.blocks[int(observation.reading.blocks[edit.start])]
-    before = requests[examined[edit.earlier]].prompt.blocks[int(earlier.blocks[edit.start])].text
+    block = requests[numbers[observation] - 1].prompt.blocks[int(observation.reading.blocks[edit.start])]
+    before = requests[numbers[edit.earlier] - 1].prompt.blocks[int(earlier.blocks[edit.start])].text
     offset = len(commonprefix([before, block.text]))  # noqa: RUF071 - characters are what is meant
     line, column = block.text.count("\n", 0, offset) + 1, offset - block.text.rfind("\n", 0, offset)
     result = replace(result, line=line, column=column)
     if not finding.in_history:
-        result.explanation = f"{block.name} differs from that of request {examined[edit.earlier] + 1}, which loses"
+        result.explanation = f"{block.name} differs from that of request {numbers[edit.earlier]}, which loses"
         result.explanation += f" about {rounded(lost):,} stable tokens."
         if fixes and fixes[0].change == "reorder" and finding.lines:
             result.fix = result.fix.replace(line_words(finding.lines), f"line {line}", 1)
@@ -180,8 +177,7 @@ def _described(
 
 
 def _marked_tokens(lookup: Lookup) -> float:
-    layout = lookup.layout
-    return sum(layout.sizes[: layout.breakpoints[-1].depth]) if layout.breakpoints else 0
+    return lookup.layout.tokens(lookup.layout.last_breakpoint)
 
 
 def _markers_that_do_nothing(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup]) -> Iterator[CheckFinding]:
@@ -207,13 +203,11 @@ def _markers_that_do_nothing(requests: Sequence[CheckedRequest], lookups: Sequen
         )
 
 
-def _notes(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup], examination: ExaminedCalls) -> Iterator[str]:
+def _notes(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup], examined: ExaminedCalls) -> Iterator[str]:
     if len(requests) == 1:
         yield "One request shows only its markers. Give two or more, to see whether what repeats would be read."
     sizes = [(lookup, _marked_tokens(lookup)) for lookup in lookups]
-    sizes += [
-        (each.lookup, path.fork.tokens) for each, path in zip(examination.observations, examination.paths, strict=True)
-    ]
+    sizes += [(each.lookup, each.path.fork.tokens) for each in examined.calls]
     minimums = {each.rates.model: each.rates.cache.min_tokens for each in lookups}
     for lookup, tokens in sizes:
         model = lookup.rates.model
@@ -228,5 +222,7 @@ def _notes(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup], examin
             yield f"The model {request.rates.model!r} is not known, so its cache's rules are assumed."
         elif request.rates.cache.best_effort:
             yield f"The cache of {request.rates.model} is best effort, so a read is a chance and not a promise."
+        for name in request.unknown_parts[:1]:
+            yield f"The type of {name} is not known, so it was only compared as a whole. Is it spelled right?"
         if request.prompt.server_state:
             yield "The provider holds the earlier turns of some requests, and those turns were not checked."

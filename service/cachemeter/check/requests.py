@@ -11,6 +11,7 @@ from zlib import crc32
 from msgspec.structs import replace
 
 from cachemeter import UserError
+from cachemeter.check.parts import unknown_parts
 from cachemeter.config import Settings
 from cachemeter.economics.prices import Prices
 from cachemeter.economics.rates import Rates
@@ -35,6 +36,7 @@ class CheckedRequest(NamedTuple):
     rates: Rates
     at: float | None
     account: int | None  # stands for its account and region
+    unknown_parts: list[str]
 
 
 def read_requests(
@@ -53,6 +55,7 @@ def read_requests(
         record: Mapping[str, Any] = value if isinstance(value, Mapping) and "request" in value else {"request": value}
         try:
             prompt = read_prompt(record["request"])
+            unknown = list(unknown_parts(prompt))
             fingerprint = _in_detail(unpack(pack_prompt(prompt)), prompt.blocks)
         except UnreadableRequest as error:
             raise UserError(f"{where}: {error}") from None
@@ -61,7 +64,7 @@ def read_requests(
             raise UserError(f"{where}: the request names no model; give it with --model")
         rates = rates_of(name, bool(fingerprint.markers) or fingerprint.automatic_marker is not None)
         account = hash(repr((record.get("account"), record.get("region"))))
-        requests.append(CheckedRequest(file, line, prompt, fingerprint, rates, _time(record, where), account))
+        requests.append(CheckedRequest(file, line, prompt, fingerprint, rates, _time(record, where), account, unknown))
     if not requests:
         raise UserError("there are no requests to check")
     return requests

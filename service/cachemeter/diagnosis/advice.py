@@ -85,6 +85,10 @@ def worth(change: WhatIf, calls: str = "these calls") -> str:
     return f"{change.detail}: {calls} would have cost {amount} {'less' if change.gain >= 0 else 'more'}."
 
 
+def place_words(block: str | None, lines: tuple[int, int] | None) -> str:
+    return f"what changes in {line_words(lines)} of {block}" if lines else f"{block}"
+
+
 def line_words(lines: tuple[int, int]) -> str:
     return f"line {lines[0]}" if lines[0] == lines[1] else f"lines {lines[0]} to {lines[1]}"
 

@@ -6,7 +6,7 @@ from functools import cache
 from cachemeter.diagnosis import advice
 from cachemeter.diagnosis.doubts import MATERIAL, Doubt, doubts
 from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, examine
-from cachemeter.diagnosis.observations import UnpackedCall, missed, prompt_tokens
+from cachemeter.diagnosis.observations import UnpackedCall
 from cachemeter.diagnosis.report import Cause, Diagnosis, FirstToken, Times, WhatIf
 from cachemeter.diagnosis.what_if import what_ifs
 from cachemeter.economics.figures import Figures, figures
@@ -41,17 +41,17 @@ def diagnose(
     are only its latest. `check_deadline` is called between the passes, and may raise to stop them.
     """
     sharing = sharing or {}
-    examination = examine(_records(calls, context, sharing.values()), now, check_deadline)
+    examined = examine(_records(calls, context, sharing.values()), now, check_deadline)
     actual = figures(usage_of(calls))
-    what_if = what_ifs(examination, actual, now, check_deadline)
-    open_questions = list(doubts(calls, examination, actual))
-    causes = _causes(examination, what_if, actual)
+    what_if = what_ifs(examined, actual, now, check_deadline)
+    open_questions = list(doubts(calls, examined, actual))
+    causes = _causes(examined, what_if, actual)
     window_requests = max(window_requests or 0, len(calls))
     these = f"the {counted(len(calls), 'call')} examined"  # an alert has no window beside it to say which
     if sharing:
         these += f", with those of {advice.listed(sorted(sharing))},"
     return Diagnosis(
-        summary=_summary(examination, causes, what_if, open_questions, actual, these),
+        summary=_summary(examined, causes, what_if, open_questions, actual, these),
         causes=causes,
         what_if=what_if,
         net_saving_usd=actual.net_saving_usd,
@@ -79,37 +79,26 @@ def _records(
     records = [record(call, True, False) for call in context] + [record(call, True, True) for call in calls]
     records += [record(call, False, call.at >= start) for route in others for call in route]
     # Within one tick of the clock, a write comes before its reads, and a turn before the next.
-    return sorted(records, key=lambda each: (each.call.at, each.call.read, prompt_tokens(each.call)))
+    return sorted(records, key=lambda each: (each.call.at, each.call.read, each.call.prompt))
 
 
-def _causes(examination: ExaminedCalls, what_if: Sequence[WhatIf], actual: Figures) -> list[Cause]:
-    total, causes = sum(finding.tokens for finding in examination.findings), []
+def _causes(examined: ExaminedCalls, what_if: Sequence[WhatIf], actual: Figures) -> list[Cause]:
+    total, causes = sum(finding.tokens for finding in examined.findings), []
     cured = {change.cause for change in what_if if change.gain > 0 and change.change != "off"}
-    for each in examination.findings:
-        example, share = examination.observations[each.misses[-1].index], each.tokens / total
+    for each in examined.findings:
+        example, share = each.misses[-1].observed, each.tokens / total
         words = f"{percent(share)} of the missed tokens {advice.predicate(each, example)}."
-        if each.cause != "first_use" and (release := examination.release_of(each)):
-            words += f" They are of release {release}{_replaced(release, examination)}."
-        if each.needs or (each.cause not in cured and _is_a_fault(each, examination, actual)):
+        if each.cause != "first_use" and (release := examined.release_of(each)):
+            words += f" They are of release {release}{_replaced(release, examined)}."
+        if each.needs or (each.cause not in cured and _is_a_fault(each, actual)):
             words += f" {advice.remark(each, example)}"
-        causes.append(
-            Cause(
-                each.cause,
-                each.block,
-                each.requests,
-                each.tokens,
-                share,
-                words.strip(),
-                each.needs,
-                each.how,
-                each.lines,
-            )
-        )
+        details = each.needs, each.how, each.lines
+        causes.append(Cause(each.cause, each.block, each.requests, each.tokens, share, words.strip(), *details))
     return causes
 
 
-def _replaced(release: str, examination: ExaminedCalls) -> str:
-    releases = [each.call.release for each in reversed(examination.observations) if each.own]
+def _replaced(release: str, examined: ExaminedCalls) -> str:
+    releases = [each.call.release for each in reversed(examined.calls) if each.own]
     since = releases.index(release)
     if since < GONE_FOR * len(releases):
         return ""
@@ -117,7 +106,7 @@ def _replaced(release: str, examination: ExaminedCalls) -> str:
 
 
 def _summary(
-    examination: ExaminedCalls,
+    examined: ExaminedCalls,
     causes: Sequence[Cause],
     what_if: Sequence[WhatIf],
     open_questions: Sequence[Doubt],
@@ -125,10 +114,11 @@ def _summary(
     these: str,
 ) -> str:
     """The change that gains most, after its cause; or else the largest fault; and what the calls cannot show."""
-    best = what_if[0] if what_if and what_if[0].gain_tokens >= WORTH_A_HEADLINE * actual.effective_tokens else None
-    pairs = list(zip(examination.findings, causes, strict=True))
-    faults = [cause for finding, cause in pairs if _is_a_fault(finding, examination, actual)]
-    if best and best.gain > 0:
+    least = WORTH_A_HEADLINE * actual.effective_tokens
+    best = next((change for change in what_if[:1] if change.gain > 0 and change.gain_tokens >= least), None)
+    pairs = list(zip(examined.findings, causes, strict=True))
+    faults = [cause for finding, cause in pairs if _is_a_fault(finding, actual)]
+    if best:
         cured = [cause.explanation for cause in causes if cause.cause == best.cause]
         sentences = [*cured[:1], advice.worth(best, these)]
     else:
@@ -143,16 +133,12 @@ def _summary(
     return " ".join(dict.fromkeys(sentences))
 
 
-def _is_a_fault(finding: CacheFinding, examination: ExaminedCalls, actual: Figures) -> bool:
+def _is_a_fault(finding: CacheFinding, actual: Figures) -> bool:
     """Some tokens are always used only once. That is a fault where a call pays a premium to write little else."""
     if finding.cause == "single_use":
-        calls = [(miss.tokens, examination.observations[miss.index]) for miss in finding.misses]
-        wasted = sum(
-            tokens * (each.call.rates.write_for(each.lifetime) - 1)
-            for tokens, each in calls
-            if each.call.write > each.call.read
-        )
-        return wasted >= MATERIAL / 2 * actual.effective_tokens and wasted > 0
+        writes = [miss for miss in finding.misses if miss.observed.call.write > miss.observed.call.read]
+        wasted = sum(miss.tokens * (miss.observed.call.rates.write_for(miss.observed.lifetime) - 1) for miss in writes)
+        return wasted > MATERIAL / 2 * actual.effective_tokens
     # A missing marker, or an edit of the messages, has a priced fix. Unless that gains, the tokens repeat by chance.
     harmless = finding.cause in ("first_use", "unmarked") or finding.in_messages
     return not harmless and finding.tokens >= MATERIAL * actual.effective_tokens
@@ -162,8 +148,8 @@ def _first_token(calls: Sequence[PricedCall]) -> FirstToken:
     hits: list[int] = []
     misses: list[int] = []
     for call in calls:
-        if call.ttft_ms is not None and (call.read or missed(call)):
-            (hits if call.read >= missed(call) else misses).append(call.ttft_ms)
+        if call.ttft_ms is not None and (call.read or call.missed):
+            (hits if call.read >= call.missed else misses).append(call.ttft_ms)
     return FirstToken(_times(sorted(hits)), _times(sorted(misses)))
 
 

@@ -4,15 +4,16 @@ From its front, a prompt has the tokens that it read, those of an entry that it 
 before but never stored, those that it repeats behind an edit, and new ones. Any of these stretches may be empty.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cachemeter.cache.replay import CacheEntry, Caches, read_step, typical_wait
-from cachemeter.cache.tree import Node, TreePath
+from cachemeter.cache.tree import Node
+from cachemeter.diagnosis.by_fingerprint import SIZE_ERROR
 from cachemeter.diagnosis.edits import Edit
-from cachemeter.diagnosis.observations import SIZE_ERROR, ObservedCall, missed
+from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import CauseName, Evidence
 from cachemeter.times import HOUR
 
@@ -20,25 +21,28 @@ CLOCK_ERROR = 1  # second: many senders give whole ones
 SLOW = 5  # a reply may begin this many times later than is typical
 MOSTLY = 0.8  # reading this share of an entry is reading it, where its size is an estimate
 
-_OTHER_CACHE = {"model_changed", "service_tier_changed"}
-_SETTINGS = {
-    "prompt_cache_key_changed": "prompt_cache_key",
-    "reasoning_effort_changed": "effort",
-    "text_format_changed": "text_format",
-    "verbosity_changed": "verbosity",
+# The providers' own reasons for a miss. Any other names the part of the prompt that changed.
+_REASONS: dict[str, tuple[CauseName, str | None, Evidence | None]] = {
+    "model_changed": ("other_cache", None, None),
+    "service_tier_changed": ("other_cache", None, None),
+    "prompt_cache_key_changed": ("setting_changed", "prompt_cache_key", None),
+    "reasoning_effort_changed": ("setting_changed", "effort", None),
+    "text_format_changed": ("setting_changed", "text_format", None),
+    "verbosity_changed": ("setting_changed", "verbosity", None),
+    "context_compacted": ("prefix_changed", "input", "request"),
 }
 
 
 class Miss(Struct, gc=False):
     """Some tokens of one call, and why they were not read."""
 
-    index: int  # of the call
-    cause: CauseName
+    observed: ObservedCall
     tokens: int
+    cause: CauseName
     block: str | None = None
     needs: Evidence | None = None
     edit: Edit | None = None
-    node: Node | None = None  # the prefix that should have been read
+    depth: int = 0  # of the prefix that should have been read
 
 
 class Outcome(Struct, gc=False):
@@ -49,228 +53,140 @@ class Outcome(Struct, gc=False):
     beyond_the_model: CauseName | None = None  # why it read less than that
 
 
-def explain_misses(
-    observations: Sequence[ObservedCall], paths: Sequence[TreePath], edits: dict[int, Edit], now: float | None
-) -> list[Outcome]:
-    """An outcome for each call. `now` is None for finished history."""
-    finder = _CauseFinder(observations, paths, edits, now)
-    outcomes = [finder.follow(index) for index in range(len(observations))]
-    return _doubting_guesses(observations, outcomes)
-
-
-class _CauseFinder:
+class CauseFinder:
     """Follows the calls in order, keeping the caches as their real usage left them."""
 
-    def __init__(
-        self, observations: Sequence[ObservedCall], paths: Sequence[TreePath], edits: dict[int, Edit], now: float | None
-    ) -> None:
-        self._observations, self._paths, self._edits, self._now = observations, paths, edits, now
+    def __init__(self, calls: Sequence[ObservedCall], edits: dict[ObservedCall, Edit], now: float | None) -> None:
+        """`now` is None for finished history."""
+        self._calls, self._edits, self._now = calls, edits, now
+        self._later_edits = {edit.earlier: edit for edit in edits.values()}
+        self._nothing_was_read = not any(each.call.read for each in calls)
         self._caches = Caches()
         self._last_sent: dict[Node, float] = {}
         self._last_stored: dict[Node, CacheEntry] = {}  # in whichever cache
-        self._later_edits = {edit.earlier: edit for edit in edits.values()}
 
-    def follow(self, index: int) -> Outcome:
-        observation, path = self._observations[index], self._paths[index]
-        call, lookup = observation.call, observation.lookup
-        outcome = Outcome(self._caches.readable(lookup, path), [])
-
-        explained = call.read
-        for miss in self._stretches(index, outcome):
+    def follow(self, each: ObservedCall) -> Outcome:
+        call, explained = each.call, each.call.read
+        outcome = Outcome(self._caches.readable(each.lookup, each.path), [])
+        for miss in self._stretches(each, outcome):
             if miss.tokens > explained:
                 miss.tokens, explained = miss.tokens - explained, miss.tokens
                 outcome.misses.append(miss)
-        if call.miss_reason and index not in self._edits and missed(call):
-            outcome.misses = [_providers_reason(index, call.miss_reason, missed(call))]
+        if call.miss_reason and each not in self._edits and call.missed:
+            changed = ("prefix_changed", call.miss_reason.removesuffix("_changed"), "request")
+            outcome.misses = [Miss(each, call.missed, *_REASONS.get(call.miss_reason, changed))]
             outcome.beyond_the_model = "unknown"
 
-        self._last_stored.update(self._caches.keep(index, lookup, path, call.read))
-        if observation.reading:
-            node: Node | None = path.end
-            while node:
-                self._last_sent[node], node = call.at, node.junction
+        self._last_stored.update(self._caches.keep(each.index, each.lookup, each.path, call.read))
+        node = each.path.end if each.reading else None
+        while node:
+            self._last_sent[node], node = call.at, node.junction
         return outcome
 
-    def _stretches(self, index: int, outcome: Outcome) -> Iterator[Miss]:
-        """From the front of the prompt. Here each one's `tokens` is where it ends."""
-        observation, path, edit = self._observations[index], self._paths[index], self._edits.get(index)
-        call = observation.call
-        offered = call.read + missed(call)
-        shared = path.fork
-        if path.stops and path.stops[-1].node.depth < shared.depth:
-            shared = path.stops[-1].node
-
-        def end_of(node: Node) -> int:
-            return path.offered if path.stops and node is path.stops[-1].node else min(node.tokens, offered)
-
-        stored = shared
-        while stored.parent and stored not in self._last_stored and stored.tokens > call.read:
+    def _stretches(self, each: ObservedCall, outcome: Outcome) -> Iterator[Miss]:
+        """From the front of the prompt. Here each one's `tokens` is where it ends, which may be where it began."""
+        path, edit, offered = each.path, self._edits.get(each), each.call.offered
+        stored = path.fork
+        while stored.parent and (stored not in self._last_stored or stored.depth > each.layout.last_breakpoint):
             stored = stored.parent
-        rounded_off = False
-        if stored in self._last_stored and end_of(stored) > call.read:
-            miss = self._why_not_read(index, stored, end_of(stored), outcome)
-            rounded_off = miss is None
-            if miss:
-                yield miss
+        end = offered if stored.depth == each.layout.last_breakpoint else min(stored.tokens, offered)
+        if end > each.call.read and stored.parent and (miss := self._why_not_read(each, stored, end, edit)):
+            outcome.beyond_the_model = miss.cause if outcome.expected > each.call.read else None
+            yield miss
 
-        changed = None
-        if edit:
-            repeats_to = round(path.fork.tokens + edit.lost) if edit.sure else offered
-            changed = _edit_miss(index, edit, min(repeats_to, path.tokens))
-        if changed and offered:
-            yield Miss(index, changed.cause, min(changed.tokens, offered), changed.block, changed.needs, edit)
-        elif end_of(shared) > call.read and not (rounded_off and stored is shared):
-            yield from self._never_stored(index, shared, end_of(shared))
-        if offered > call.read:
-            yield from self._new(index, offered)
+        # What repeats is missed in front of the last marker, where it is written again, and behind it too.
+        changed = [_changed(each, edit, min(round(path.fork.tokens + edit.lost), path.tokens))] if edit else []
+        unstored = list(self._never_stored(each))
+        yield from (replace(miss, tokens=min(miss.tokens, offered)) for miss in changed or unstored)
+        yield from self._new(each)
+        yield from unstored
+        if edit and edit.lost and _in_time(each, edit.earlier.call.at):
+            yield from changed
 
-        if observation.reading and offered < path.tokens:  # behind the last marker, only what repeats in time is missed
-            yield from self._never_stored(index, path.fork, path.tokens)
-            if changed and edit and edit.lost and self._in_time(observation, self._observations[edit.earlier].call.at):
-                yield changed
-
-    def _why_not_read(self, index: int, node: Node, end: int, outcome: Outcome) -> Miss | None:
+    def _why_not_read(self, each: ObservedCall, node: Node, end: int, edit: Edit | None) -> Miss | None:
         """Why an entry that was stored before was missed. None if it was read, as nearly as its size is known."""
-        observation, path, edit = self._observations[index], self._paths[index], self._edits.get(index)
-        call, rules = observation.call, observation.call.rates.cache
-        own, latest = self._caches.entries[observation.lookup.scope].get(node), self._last_stored[node]
-        writer = self._observations[(own or latest).writer].call
-        measured = observation.reading is None or self._is_measured(node)
-        exact = measured and not call.rates.automatic
+        call, reading, best_effort = each.call, each.reading, each.call.rates.cache.best_effort
+        own, latest = self._caches.entries[each.lookup.scope].get(node), self._last_stored[node]
+        writer = self._calls[(own or latest).writer].call
+        exact = node.measured and not call.rates.automatic
         if call.read and call.read + read_step(call.rates) > (end if exact else MOSTLY * end):
             return None
+        may_be_too_short = not exact and end < SIZE_ERROR * each.min_tokens
+        if edit and (edit.section == "settings" or (may_be_too_short and self._nothing_was_read)):
+            return _changed(each, edit, end)  # it lost more than the rules say
 
         def because(cause: CauseName, needs: Evidence | None = None) -> Miss:
-            if outcome.expected > call.read:
-                outcome.beyond_the_model = cause
-            return Miss(index, cause, end, needs=needs, node=node)
+            return Miss(each, end, cause, needs=needs, depth=node.depth)
 
-        if not measured and observation.reading and not observation.reading.has_sizes:
+        if not node.measured and reading and not reading.has_sizes:
             return because("unknown", "bytes")
-        if own and own.expires >= call.at and all(not s.reach <= node.depth <= s.node.depth for s in path.stops):
+        is_live = own is not None and own.expires >= call.at
+        if is_live and not any(stop.reach <= node.depth <= stop.node.depth for stop in each.path.stops):
             return because("beyond_lookback")
-        if edit and edit.section == "settings":  # on some models a setting loses more than the rules say
-            return _edit_miss(index, edit, end)
         if not (call.timed and writer.timed):
-            return because("unknown", "timestamp" if observation.reading else "prefix")
-        if own is None or own.expires < call.at:
+            return because("unknown", "timestamp" if reading else "prefix")
+        if own is None or not is_live:
             return because("other_cache" if latest.expires >= call.at else "expired")
-        slow_reply = writer.ttft_ms is None and missed(writer) and call.at < writer.at + SLOW * typical_wait(end)
-        if call.at < own.ready + CLOCK_ERROR or (slow_reply and not rules.best_effort):
+        may_be_slow = writer.ttft_ms is None and not best_effort
+        if call.at < own.ready + CLOCK_ERROR or (may_be_slow and call.at < writer.at + SLOW * typical_wait(end)):
             return because("concurrent")
-        if rules.best_effort and call.at > own.used + call.rates.ttl:
+        if best_effort and call.at > own.used + call.rates.ttl:  # it is usually kept for longer than is promised
             return because("expired")
-        if observation.reading is None:
+        if reading is None:
             return because("unknown", "prefix")
-        if not exact and not call.read and not rules.best_effort and end < SIZE_ERROR * observation.min_tokens:
-            return because("too_short")  # its size is an estimate, and it may never have been stored
-        if rules.best_effort:
+        if best_effort:
             return because("unknown")
-        return because("unknown", "region" if observation.reading.fingerprint.whole else "request")
+        if may_be_too_short:
+            return because("too_short")
+        return because("unknown", "region" if reading.fingerprint.whole else "request")
 
-    def _is_measured(self, node: Node) -> bool:
-        breakpoints = self._observations[node.first].lookup.layout.breakpoints
-        return any(each.measured and each.depth == node.depth for each in breakpoints)
-
-    def _never_stored(self, index: int, shared: Node, end: int) -> Iterator[Miss]:
+    def _never_stored(self, each: ObservedCall) -> Iterator[Miss]:
         """The longest prefix that was sent in time to be read, had it been an entry."""
-        observation, node = self._observations[index], shared
-        reading, layout = observation.reading, observation.lookup.layout
+        reading, layout, node = each.reading, each.layout, each.path.fork
         if reading is None or not reading.has_sizes:
             return
-        while node.parent and not self._in_time(observation, self._last_sent.get(node)):
+        while node.parent and not _in_time(each, self._last_sent.get(node)):
             node = node.parent
-        if not node.depth:
+        if node.tokens <= each.call.read or (node in self._last_stored and node.depth <= layout.last_breakpoint):
             return
-        block = reading.name(node.depth - 1) if node.depth <= len(reading.hashes) else "messages"
-        end, minimum, automatic = min(node.tokens, end), observation.min_tokens, observation.call.rates.automatic
-        marked = [each.depth for each in layout.breakpoints if each.depth <= node.depth and not automatic]
-        if observation.unheeded == "marker_ignored":
-            yield Miss(index, "marker_ignored", end, node=node)
-        elif node.tokens < minimum or (observation.unheeded and node.depth in marked):
+        tokens, block, head = min(node.tokens, each.path.tokens), reading.name(node.depth - 1), layout.first_message
+        if each.marker_ignored:
+            yield Miss(each, tokens, "marker_ignored")
+        elif tokens < each.min_tokens or (not each.call.offered and node.depth == layout.last_breakpoint):
             # Without a marker on it, a short prefix matters only if it is most of the prompt, and nearly long enough.
-            is_the_bulk = 2 * node.tokens >= max(minimum, self._paths[index].tokens)
-            if marked or (is_the_bulk and (automatic or not layout.breakpoints)):
-                yield Miss(index, "too_short", end, block, node=node)
-        elif not automatic:
-            head = layout.first_message
-            if 0 < head < node.depth and (head_tokens := round(sum(layout.sizes[:head]))) >= minimum:
-                yield Miss(index, "unmarked", min(head_tokens, end), reading.name(head - 1))
-            yield Miss(index, "unmarked", end, block, node=node)
+            is_marked = not each.call.rates.automatic and any(at.depth <= node.depth for at in layout.breakpoints)
+            if is_marked or 2 * tokens >= max(each.min_tokens, each.path.tokens):
+                yield Miss(each, tokens, "too_short", block, depth=node.depth)
+        elif not each.call.rates.automatic:
+            if head < node.depth and layout.tokens(head) >= each.min_tokens:  # other conversations share this much
+                yield Miss(
+                    each, min(round(layout.tokens(head)), tokens), "unmarked", reading.name(head - 1), depth=head
+                )
+            yield Miss(each, tokens, "unmarked", block, depth=node.depth)
 
-    @staticmethod
-    def _in_time(observation: ObservedCall, sent: float | None) -> bool:
-        """A call that has no marker yet could have one of any lifetime."""
-        could_choose = not observation.lookup.layout.breakpoints and HOUR in observation.call.rates.writes
-        return sent is not None and observation.call.at <= sent + (HOUR if could_choose else observation.lifetime)
-
-    def _new(self, index: int, offered: int) -> Iterator[Miss]:
-        observation, path = self._observations[index], self._paths[index]
-        if observation.guess and observation.guess.needs:
-            yield Miss(index, "unknown", offered, needs=observation.guess.needs)
-            return
-        asked_again = path.end
-        while asked_again is not path.fork and not asked_again.forks and asked_again.parent:
-            asked_again = asked_again.parent
-        depth = 0 if asked_again is path.fork else asked_again.depth
-        if (later := self._later_edits.get(index)) and later.earlier_end > depth:
-            if not later.sure:
-                yield Miss(index, "unknown", offered, needs="bytes")
-                return
-            depth = later.earlier_end
-        may_be_read = self._now is not None and self._now < observation.call.at + observation.lifetime
-        layout = observation.lookup.layout
-        if may_be_read or (layout.breakpoints and depth >= layout.breakpoints[-1].depth):
-            yield Miss(index, "first_use", offered)
-            return
-        if depth:
-            yield Miss(index, "first_use", min(round(sum(layout.sizes[:depth])), offered))
-        yield Miss(index, "single_use", offered)
+    def _new(self, each: ObservedCall) -> Iterator[Miss]:
+        """New tokens are a first use as far as a later call asks for them, with or without an edit, or still may."""
+        offered, asked_for = each.call.offered, each.path.end
+        if each.needs:
+            yield Miss(each, offered, "unknown", needs=each.needs)
+        if self._now is not None and self._now < each.call.at + each.lifetime:
+            yield Miss(each, offered, "first_use")
+        while not asked_for.forks and asked_for.parent:
+            asked_for = asked_for.parent
+        depth = 0 if asked_for is each.path.fork else asked_for.depth
+        if later := self._later_edits.get(each):
+            depth = max(depth, later.earlier_end)
+        yield Miss(each, min(round(each.layout.tokens(depth)), offered), "first_use")
+        yield Miss(each, offered, "single_use")
 
 
-def _edit_miss(index: int, edit: Edit, end: int) -> Miss:
+def _in_time(each: ObservedCall, sent: float | None) -> bool:
+    """Whether an entry from that time would still be live. A call without a marker could yet choose the long one."""
+    could_choose = not each.layout.breakpoints and HOUR in each.call.rates.writes
+    return sent is not None and each.call.at <= sent + (HOUR if could_choose else each.lifetime)
+
+
+def _changed(each: ObservedCall, edit: Edit, end: int) -> Miss:
     if not edit.sure:
-        return Miss(index, "unknown", end, needs="bytes")
-    return Miss(
-        index, "setting_changed" if edit.section == "settings" else "prefix_changed", end, edit.block, edit=edit
-    )
-
-
-def _providers_reason(index: int, reason: str, tokens: int) -> Miss:
-    if reason in _OTHER_CACHE:
-        return Miss(index, "other_cache", tokens)
-    if reason in _SETTINGS:
-        return Miss(index, "setting_changed", tokens, _SETTINGS[reason])
-    block = "input" if reason == "context_compacted" else reason.removesuffix("_changed")
-    return Miss(index, "prefix_changed", tokens, block, needs="request")
-
-
-def _doubting_guesses(observations: Sequence[ObservedCall], outcomes: list[Outcome]) -> list[Outcome]:
-    """Where the cache contradicts a guess from sizes as often as it bears it out, nothing is known of those calls."""
-    confirmed: Counter[object] = Counter()
-    refuted: Counter[object] = Counter()
-    for observation, outcome in zip(observations, outcomes, strict=True):
-        if observation.guess and outcome.expected:
-            if outcome.beyond_the_model == "unknown" and observation.call.read < MOSTLY * outcome.expected:
-                refuted[observation.guess.group] += 1
-            elif observation.call.read:
-                confirmed[observation.guess.group] += 1
-    failed = {group for group, times in refuted.items() if times >= confirmed[group]}
-    guessed = [observation.guess.group in failed for observation in observations if observation.guess]
-    # Where many sessions miss for no visible reason, a session of one call may have missed likewise.
-    many_failed = sum(guessed) > len(guessed) / 4
-
-    def doubted(index: int, observation: ObservedCall, outcome: Outcome) -> Outcome:
-        if observation.guess is None or observation.call.miss_reason or not outcome.misses:
-            return outcome
-        if observation.guess.group in failed:
-            return Outcome(
-                outcome.expected, [Miss(index, "unknown", missed(observation.call), needs="prefix")], "unknown"
-            )
-        last = outcome.misses[-1]
-        if many_failed and last.cause == "single_use" and not confirmed[observation.guess.group]:
-            misses = [*outcome.misses[:-1], Miss(index, "unknown", last.tokens, needs="prefix")]
-            return Outcome(outcome.expected, misses, outcome.beyond_the_model)
-        return outcome
-
-    return list(map(doubted, range(len(outcomes)), observations, outcomes)) if failed else outcomes
+        return Miss(each, end, "unknown", needs="bytes")
+    return Miss(each, end, "setting_changed" if edit.section == "settings" else "prefix_changed", edit.block, edit=edit)

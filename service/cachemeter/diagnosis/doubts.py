@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cachemeter.diagnosis.advice import WOULD_TELL
+from cachemeter.diagnosis.by_size import MANY
 from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls
-from cachemeter.diagnosis.observations import prompt_tokens
 from cachemeter.diagnosis.report import Evidence
 from cachemeter.diagnosis.what_if import MIN_WRITES
 from cachemeter.economics.figures import Figures
@@ -15,7 +15,6 @@ from cachemeter.words import counted, dollars
 
 MATERIAL = 0.05  # of what the calls cost; less than this could not hide a fault worth fixing
 UNSEEN = 0.2  # of that cost, for tokens that were never offered to the cache, since some never repeat
-SAME_SIZE = 0.005  # the share by which two versions of one block may differ in size
 
 
 class Doubt(NamedTuple):
@@ -23,31 +22,30 @@ class Doubt(NamedTuple):
     words: str
 
 
-def doubts(calls: Sequence[PricedCall], examination: ExaminedCalls, actual: Figures) -> Iterator[Doubt]:
-    for finding in examination.findings:
+def doubts(calls: Sequence[PricedCall], examined: ExaminedCalls, actual: Figures) -> Iterator[Doubt]:
+    for finding in examined.findings:
         if finding.tokens >= MATERIAL * actual.effective_tokens:
             if finding.needs:
                 yield Doubt(finding.needs, "")  # the finding's own explanation says so
             elif finding.cause == "single_use":
-                yield from _lookalikes(finding, examination)
-    yield from _unseen(calls, examination, actual)
+                yield from _lookalikes(finding, examined)
+    yield from _unseen(calls, examined, actual)
     if 0 < len(calls) < MIN_WRITES and not actual.cache_read_tokens:
         yield Doubt("calls", WOULD_TELL["calls"])
 
 
-def _lookalikes(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Doubt]:
+def _lookalikes(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Doubt]:
     """A block that is new on every call, yet always of one size, probably has one changing value inside."""
-    blocks = []
+    blocks = {}
     for miss in finding.misses:
-        reading, path = examination.observations[miss.index].reading, examination.paths[miss.index]
-        part = path.fork.depth
-        if reading and path.extends is None and part < len(reading.sizes) and not reading.fingerprint.pieces:
-            blocks.append((reading.name(part), reading.sizes[part], reading.fingerprint.whole))
-    alike = [a for a, b in pairwise(blocks) if a[0] == b[0] and a[1] and abs(a[1] - b[1]) <= SAME_SIZE * a[1]]
-    if len(alike) >= max(2, finding.requests / 2):
+        each, reading, part = miss.observed, miss.observed.reading, miss.observed.path.fork.depth
+        if reading and not reading.fingerprint.pieces and miss.tokens >= each.min_tokens and each.path.extends is None:
+            blocks[each] = reading.name(part), sum(reading.sizes[part : part + 1]), reading.fingerprint.whole
+    alike = [block for before, block in pairwise(blocks.values()) if block == before and block[1]]
+    if len(alike) >= max(MANY, len(blocks) / 2):
         name, _, whole = alike[-1]
         cure = "Run `cachemeter check` on two requests" if whole else "Send `request` with each call"
-        name = f"Since release {release}, {name}" if (release := examination.release_of(finding)) else name
+        name = f"Since release {release}, {name}" if (release := examined.release_of(finding)) else name
         yield Doubt(
             "request",
             f"{name} differs from call to call while its size stays the same, so it may hold one changing value, such"
@@ -55,14 +53,15 @@ def _lookalikes(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[D
         )
 
 
-def _unseen(calls: Sequence[PricedCall], examination: ExaminedCalls, actual: Figures) -> Iterator[Doubt]:
+def _unseen(calls: Sequence[PricedCall], examined: ExaminedCalls, actual: Figures) -> Iterator[Doubt]:
     """Tokens that no fingerprint describes and that were not offered to the cache may repeat, or may not."""
-    unlisted = {id(each.call): each.lookup.layout.unlisted for each in examination.observations if each.counts}
-    unseen = []
-    for call in calls:
-        tokens = unlisted.get(id(call), prompt_tokens(call))
-        if id(call) not in unlisted or (tokens >= call.rates.cache.min_tokens and not call.rates.automatic):
-            unseen.append((call, tokens))
+    hidden = {id(call): float(call.prompt) for call in calls}
+    for each, outcome in zip(examined.calls, examined.outcomes, strict=True):
+        tokens = each.layout.unlisted
+        if each.call.rates.automatic:  # it is offered everything, but sizes alone do not show an edit
+            tokens = 0 if each.reading else sum(miss.tokens for miss in outcome.misses if miss.cause == "single_use")
+        hidden[id(each.call)] = tokens if tokens >= each.min_tokens else 0
+    unseen = [(call, tokens) for call in calls if (tokens := hidden[id(call)])]
     total = sum(tokens for _, tokens in unseen)
     if not total or total < UNSEEN * actual.effective_tokens:
         return

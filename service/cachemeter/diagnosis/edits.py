@@ -1,22 +1,22 @@
-"""CacheFinding where a prompt differs from an earlier one that it otherwise repeats."""
+"""Finding where a prompt differs from an earlier one that it otherwise repeats."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, compress, count
-from operator import ne
+from operator import indexOf
 from typing import Literal
 
 from msgspec import Struct
 
-from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout, common_depth
+from cachemeter.cache.layout import LATER_PIECE, SETTINGS, common_depth
 from cachemeter.cache.reading import Reading
-from cachemeter.cache.tree import TreePath
-from cachemeter.diagnosis.observations import ObservedCall, prompt_tokens
+from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import How
 from cachemeter.usage.fingerprint import BlockKind
 
 MIN_REPEATED = 128  # tokens; fewer behind a changed message are a coincidence, or a closing formula
 NEW_PER_REPEATED = 10  # a repeated token behind more new ones than this is a coincidence too
 LAST_PARTS = 3  # of a prompt, by which a later one that repeats them finds it
+SMALL_CHANGE = 50  # tokens, by which a changed value may lengthen or shorten a prompt
 
 PromptSection = Literal["settings", "tools", "system", "messages"]
 
@@ -24,167 +24,110 @@ PromptSection = Literal["settings", "tools", "system", "messages"]
 class Edit(Struct, gc=False):
     """The parts from `start` to `end` repeat those of an earlier call up to `earlier_end`, but for a change."""
 
-    earlier: int
+    reading: Reading
+    earlier: ObservedCall
     start: int
     end: int
     earlier_end: int
+    lost: float  # the tokens behind the call's fork that it repeats; none if the change ends a text
     section: PromptSection
     block: str  # or the setting
-    how: How | None
-    lines: tuple[int, int] | None
-    versions: tuple[int, ...]  # the hashes of the parts that differ, in both calls
-    lost: float  # the tokens behind the call's fork that it repeats
-    in_system_too: tuple[int, ...] = ()  # the same, of the system prompt behind a change of tools or settings
+    how: How | None = None
+    lines: tuple[int, int] | None = None
     sure: bool = True  # False where the blocks have no sizes, and the changed one may be the bulk of the prompt
 
 
-def find_edits(observations: Sequence[ObservedCall], paths: Sequence[TreePath]) -> dict[int, Edit]:
-    """By the index of the call."""
+def find_edits(calls: Sequence[ObservedCall]) -> dict[ObservedCall, Edit]:
     edits = {}
-    senders: dict[int, int] = {}  # the last call that had this hash among its last parts, or as its largest
-    for index, (observation, path) in enumerate(zip(observations, paths, strict=True)):
-        if observation.reading is None:
+    senders: dict[int, ObservedCall] = {}  # the last call that had this hash among its last parts, or as its largest
+    for each in calls:
+        if each.reading is None:
             continue
-        layout, shared = observation.lookup.layout, path.fork.depth
-        if shared < len(layout.hashes):
-            compared = (_compare(observations, index, path, other) for other in _similar(layout, shared, senders))
-            edit = max(filter(None, compared), key=lambda edit: edit.lost, default=None)
-            edit = edit or _edit_at_end_of_text(observations, index, path)
-            # Without the edit, a short prompt would not have been cached either.
-            if edit and (observation.unheeded or path.fork.tokens + edit.lost >= observation.min_tokens):
-                edits[index] = edit
+        layout, fork = each.layout, each.path.fork
+        # It is compared with the calls that sent the last, and the largest, of the parts that it repeats.
+        repeated = list(compress(count(fork.depth), map(senders.__contains__, layout.hashes[fork.depth :])))
+        parts = [repeated[-1], max(repeated, key=layout.sizes.__getitem__)] if repeated else []
+        similar = dict.fromkeys(senders[layout.hashes[part]] for part in parts)
+        compared = filter(None, (_compare(each, each.reading, earlier) for earlier in similar))
+        edit = max(compared, key=lambda edit: edit.lost, default=None)
+        edit = edit or _edit_at_end_of_text(each, each.reading, calls[fork.first])
+        if edit and fork.tokens + edit.lost >= each.min_tokens:  # or it would not have been cached anyway
+            edits[each] = edit
         largest = layout.hashes[layout.sizes.index(max(layout.sizes))]
-        senders.update(dict.fromkeys([largest, *layout.hashes[-LAST_PARTS:]], index))
+        senders.update(dict.fromkeys([largest, *layout.hashes[-LAST_PARTS:]], each))
     return edits
 
 
-def _similar(layout: Layout, shared: int, senders: dict[int, int]) -> set[int]:
-    """The earlier calls that sent the last, and the largest, of the parts that this one repeats behind its fork."""
-    repeated = list(compress(count(shared), map(senders.__contains__, layout.hashes[shared:])))
-    if not repeated:
-        return set()
-    return {senders[layout.hashes[part]] for part in (repeated[-1], max(repeated, key=layout.sizes.__getitem__))}
-
-
-def _compare(observations: Sequence[ObservedCall], index: int, path: TreePath, other: int) -> Edit | None:
-    observation, earlier = observations[index], observations[other]
-    ours, theirs = observation.lookup.layout, earlier.lookup.layout
+def _compare(each: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edit | None:
+    ours, theirs, fork = each.layout, earlier.layout, each.path.fork
     start = common_depth(ours.hashes.tobytes(), theirs.hashes.tobytes())
-    in_messages = start >= ours.first_message and theirs.kinds[start : start + 1] != bytes([SETTINGS])
-    if start == len(theirs.hashes) or (in_messages and path.extends is not None):
+    in_messages = start >= max(ours.first_message, theirs.first_message)
+    if start == len(theirs.hashes) or (in_messages and each.path.extends is not None):
         return None  # a conversation goes on, and two conversations may well say the same thing
-    if theirs.kinds[start] == BlockKind.THINKING and observation.call.rates.cache.drops_thinking:
+    if theirs.kinds[start] == BlockKind.THINKING and each.call.rates.cache.drops_thinking:
         return None  # the provider's doing, not the prompt's
 
-    sent = set(theirs.hashes[start:])
-    repeats, sizes = list(map(sent.__contains__, ours.hashes[start:])), ours.sizes[start:]
+    # The edit ends where the repeated tokens most outweigh the new ones.
+    repeats, sizes = list(map(set(theirs.hashes[start:]).__contains__, ours.hashes[start:])), ours.sizes[start:]
     weights = [size if again else -size / NEW_PER_REPEATED for size, again in zip(sizes, repeats, strict=True)]
     scores = list(accumulate(weights, initial=0))
     end = start + scores.index(max(scores))
-    behind = slice(max(path.fork.depth - start, 0), end - start)
-    repeated = sum(compress(sizes[behind], repeats[behind]))
-    if not repeated or (in_messages and repeated < MIN_REPEATED):
+    behind_fork = slice(fork.depth - start, end - start)
+    lost, span = sum(compress(sizes[behind_fork], repeats[behind_fork])), sum(sizes[behind_fork])
+    if not lost or (in_messages and lost < MIN_REPEATED):
         return None
-    span = sum(sizes[behind])
-    lost = span if repeated >= 0.9 * span else repeated  # a timestamp's few tokens need no cause of their own
-    if observation.reading and not observation.reading.has_sizes:
-        lost = sum(theirs.sizes) - path.fork.tokens
-    earlier_end = len(theirs.hashes) - theirs.hashes[::-1].index(ours.hashes[end - 1])
-    if set(ours.hashes[start:end]) == set(theirs.hashes[start:end]):  # the same parts, in another order
-        earlier_end = min(end, len(theirs.hashes))
-    return _described(observation, earlier, other, start, end, earlier_end, lost)
+    if not reading.has_sizes:
+        lost = sum(theirs.sizes) - fork.tokens
+    elif lost >= span - span / NEW_PER_REPEATED:  # a timestamp's few tokens need no cause of their own
+        lost = span
+    not_repeated = indexOf(map(set(ours.hashes[start:end]).__contains__, reversed(theirs.hashes)), True)
+    return _described(each, reading, earlier, start, end, len(theirs.hashes) - not_repeated, lost)
 
 
-def _edit_at_end_of_text(observations: Sequence[ObservedCall], index: int, path: TreePath) -> Edit | None:
+def _edit_at_end_of_text(each: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edit | None:
     """A text that is mostly as before but ends differently, such as a document with a question appended."""
-    observation, start = observations[index], path.fork.depth
-    layout, reading, earlier = observation.lookup.layout, observation.reading, observations[path.fork.first]
-    if layout.kinds[start] != LATER_PIECE or not reading or not earlier.reading or observation.call.rates.automatic:
+    layout, start = each.layout, each.path.fork.depth
+    if layout.kinds[start : start + 1] != bytes([LATER_PIECE]) or each.call.rates.automatic:
         return None
-    text = reading.block_of(start)
-    if sum(layout.sizes[text.start : start]) < sum(layout.sizes[start : text.stop]):
+    text = layout.block_of(start)
+    if start == len(earlier.layout.hashes) or sum(layout.sizes[text.start : start]) < sum(
+        layout.sizes[start : text.stop]
+    ):
         return None
-    return _described(observation, earlier, path.fork.first, start, text.stop, earlier.reading.block_of(start - 1).stop)
+    return _described(each, reading, earlier, start, text.stop, earlier.layout.block_of(start - 1).stop, 0)
 
 
 def _described(
-    observation: ObservedCall,
-    earlier: ObservedCall,
-    other: int,
-    start: int,
-    end: int,
-    earlier_end: int,
-    lost: float = 0,
-) -> Edit | None:
-    ours, theirs = observation.lookup.layout, earlier.lookup.layout
-    reading, earlier_reading = observation.reading, earlier.reading
-    if not reading or not earlier_reading or start >= min(len(reading.hashes), len(theirs.hashes)):
-        return None
+    each: ObservedCall, reading: Reading, earlier: ObservedCall, start: int, end: int, earlier_end: int, lost: float
+) -> Edit:
+    ours, theirs = each.layout, earlier.layout
     kinds = ours.kinds[start], theirs.kinds[start]
-    section: PromptSection = "system" if start < ours.first_message else "messages"
-    in_system_too: tuple[int, ...] = ()
-    if SETTINGS in kinds or BlockKind.TOOL in kinds:
-        section = "settings" if SETTINGS in kinds else "tools"
-        in_system_too = tuple(
-            set(_parts(ours, "system", start, end)) ^ set(_parts(theirs, "system", start, earlier_end))
+    if SETTINGS in kinds:
+        return Edit(
+            reading, earlier, start, end, earlier_end, lost, "settings", changed_setting(each, earlier) or "settings"
         )
-    if section == "settings":
-        setting = changed_setting(observation, reading, earlier_reading) or "settings"
-        return Edit(other, start, end, earlier_end, section, setting, None, None, (), lost, in_system_too)
+    section: PromptSection = "system" if start < ours.first_message else "messages"
+    section = "tools" if BlockKind.TOOL in kinds else section
 
-    our_parts, their_parts = _parts(ours, section, start, end), _parts(theirs, section, start, earlier_end)
-    added, dropped = set(our_parts).difference(their_parts), set(their_parts).difference(our_parts)
-    is_added, is_dropped = ours.hashes[start] in added, theirs.hashes[start] in dropped
+    sent = theirs.hashes[start:earlier_end]
+    is_added, is_dropped = ours.hashes[start] not in sent, theirs.hashes[start] not in ours.hashes[start:end]
     how: How = "edited" if is_added and is_dropped else "inserted" if is_added else "removed"
-    versions = added | dropped
-    if not is_added and not is_dropped and (section != "messages" or len(our_parts) == len(their_parts)):
-        how, versions = "reordered", set(compress(our_parts, map(ne, our_parts, their_parts)))
+    if not is_added and not is_dropped and (section != "messages" or end == earlier_end):
+        how = "reordered"  # a history that repeats its own messages is told from this by its length
 
     block = "tools" if section == "tools" and how != "edited" else reading.name(start)
-    text = reading.block_of(start)
-    changed_to = next((part for part in range(start + 1, text.stop) if ours.hashes[part] not in added), text.stop)
+    text = ours.block_of(start)
+    changed_to = next((part for part in range(start + 1, text.stop) if ours.hashes[part] in sent), text.stop)
     lines = reading.lines(start, changed_to) if is_added or start > text.start else None
-    sure = reading.has_sizes or _only_grew(observation, earlier, end)
-    return Edit(other, start, end, earlier_end, section, block, how, lines, tuple(versions), lost, in_system_too, sure)
+    # Without sizes, a changed block is known to be small only if the total barely moves, or new blocks follow.
+    growth = each.call.offered - earlier.call.offered
+    sure = reading.has_sizes or (growth > 0 if end < len(ours.hashes) else abs(growth) <= SMALL_CHANGE)
+    return Edit(reading, earlier, start, end, earlier_end, lost, section, block, how, lines, sure)
 
 
-def _parts(layout: Layout, section: PromptSection, start: int, end: int) -> Sequence[int]:
-    """The hashes of one section's parts, between two depths."""
-    if section == "messages":
-        return layout.hashes[start:end]
-    end = min(end, layout.first_message)
-    wanted = (BlockKind.TOOL,) if section == "tools" else (BlockKind.SYSTEM, LATER_PIECE)
-    return list(compress(layout.hashes[start:end], map(wanted.__contains__, layout.kinds[start:end])))
-
-
-def changed_setting(observation: ObservedCall, reading: Reading, earlier: Reading) -> str | None:
-    """Of those that differ, the one that loses most."""
-    ours, theirs = reading.fingerprint.settings, earlier.fingerprint.settings
-    losses = observation.call.rates.cache.setting_loses
-    changed = (
-        name
-        for loss in ("everything", "system", "messages")
-        for name in losses
-        if losses[name] == loss and ours.get(name) != theirs.get(name)
-    )
-    return next(changed, None)
-
-
-def _only_grew(observation: ObservedCall, earlier: ObservedCall, end: int) -> bool:
-    """Without sizes, a changed block is known to be small only if the total barely moves, or new blocks follow."""
-    ours, theirs = observation.call, earlier.call
-    growth = (ours.read + ours.write or prompt_tokens(ours)) - (theirs.read + theirs.write or prompt_tokens(theirs))
-    return growth > 0 if end < len(observation.lookup.layout.hashes) else abs(growth) <= 32 + prompt_tokens(ours) / 1000
-
-
-def runs_of(layout: Layout, hashes: set[int]) -> Iterator[range]:
-    """The stretches of a layout that have these hashes. None runs from one block into the next."""
-    start = end = 0
-    for part in compress(count(), map(hashes.__contains__, layout.hashes)):
-        if part != end or layout.kinds[part] != LATER_PIECE:
-            if end:
-                yield range(start, end)
-            start = part
-        end = part + 1
-    if end:
-        yield range(start, end)
+def changed_setting(each: ObservedCall, earlier: ObservedCall) -> str | None:
+    """Of the settings that differ between two calls, the one that loses most."""
+    ours, theirs = (call.reading.fingerprint.settings if call.reading else {} for call in (each, earlier))
+    losses = each.call.rates.cache.setting_loses
+    by_loss = (name for loss in ("everything", "system", "messages") for name in losses if losses[name] == loss)
+    return next((name for name in by_loss if ours.get(name) != theirs.get(name)), None)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from cachemeter.cache.tree import TreePath, place
-from cachemeter.diagnosis.causes import Miss, Outcome, explain_misses
+from cachemeter.diagnosis.causes import CauseFinder, Miss, Outcome
 from cachemeter.diagnosis.edits import Edit, find_edits
 from cachemeter.diagnosis.observations import ObservedCall, UnpackedCall, observe
 from cachemeter.diagnosis.report import CauseName, Evidence, How
@@ -16,6 +15,7 @@ MAX_NAMED = 10  # blocks; senders name their own, so there may be as many names 
 MAX_VARIANTS = 2  # changes; a prompt that takes a few forms, each of which then serves many calls, is not at fault
 MIN_SERVED = 3
 MIN_TURNS = 4  # between two cuts of a history
+OF_ONE_RELEASE = 0.9  # of a finding's tokens
 
 T = TypeVar("T")
 
@@ -34,11 +34,11 @@ class CacheFinding:
 
     @cached_property
     def requests(self) -> int:
-        return len({miss.index for miss in self.misses})
+        return len({miss.observed for miss in self.misses})
 
     @cached_property
-    def edits(self) -> dict[int, Edit]:
-        return {miss.index: miss.edit for miss in self.misses if miss.edit}
+    def edits(self) -> dict[ObservedCall, Edit]:
+        return {miss.observed: miss.edit for miss in self.misses if miss.edit}
 
     @cached_property
     def how(self) -> How | None:
@@ -70,62 +70,43 @@ class CacheFinding:
 
 @dataclass
 class ExaminedCalls:
-    """What a replay found. The first three lists have an item for each call that the model could follow."""
+    """What a replay found."""
 
-    observations: list[ObservedCall]
-    paths: list[TreePath]
-    outcomes: list[Outcome]
+    calls: list[ObservedCall]
+    outcomes: list[Outcome]  # one for each call
+    edits: dict[ObservedCall, Edit]
     findings: list[CacheFinding]  # the largest first
     findings_of_readers: list[CacheFinding]  # the edits that keep other routes from reading this one's entries
 
-    @cached_property
-    def _has_several_releases(self) -> bool:
-        return len({each.call.release for each in self.observations if each.own}) > 1
-
     def release_of(self, finding: CacheFinding) -> str | None:
         """The release that nearly all of a finding's tokens belong to, where the route has others."""
-        tokens: Counter[str | None] = Counter()
-        for miss in finding.misses if self._has_several_releases else ():
-            tokens[self.observations[miss.index].call.release] += miss.tokens
-        return next((release for release, count in tokens.items() if count >= 0.9 * finding.tokens), None)
+        release = commonest((miss.observed.call.release, miss.tokens) for miss in finding.misses)
+        tokens = sum(miss.tokens for miss in finding.misses if miss.observed.call.release == release)
+        has_others = any(each.own and each.call.release != release for each in self.calls)
+        return release if has_others and tokens >= OF_ONE_RELEASE * finding.tokens else None
 
     def is_occasional(self, finding: CacheFinding) -> bool:
         """A history must be cut some time. That is no fault if several turns then read what the cut wrote."""
-        descendants = set(finding.edits)
-        for index, path in enumerate(self.paths if finding.in_history else ()):
-            if path.extends in descendants:
-                descendants.add(index)
-        return finding.in_history and len(descendants) >= MIN_TURNS * len(finding.edits)
+        turns = {each.index for each in finding.edits}
+        for each in self.calls:
+            if each.path.extends in turns:
+                turns.add(each.index)
+        return finding.in_history and len(turns) >= MIN_TURNS * len(finding.edits)
 
 
 def examine(
     records: Sequence[UnpackedCall], now: float | None, check_deadline: Callable[[], None] = lambda: None
 ) -> ExaminedCalls:
     check_deadline()
-    observations = observe(records)
+    calls = observe(records)
     check_deadline()
-    paths = place([observation.lookup for observation in observations])
-    edits = find_edits(observations, paths)
+    edits = find_edits(calls)
     check_deadline()
-    outcomes = explain_misses(observations, paths, edits, now)
-    own: list[Miss] = []
-    of_readers: list[Miss] = []
-    for observation, outcome in zip(observations, outcomes, strict=True):
-        if observation.counts:
-            own += outcome.misses
-        elif observation.in_window:
-            of_readers += [miss for miss in outcome.misses if miss.edit and observations[miss.edit.earlier].own]
-    return ExaminedCalls(observations, paths, outcomes, _findings(own, paths), _findings(of_readers, paths))
-
-
-def _findings(misses: Iterable[Miss], paths: Sequence[TreePath]) -> list[CacheFinding]:
-    findings = _merge_moving(_grouped((miss.cause, miss.block, [miss]) for miss in misses))
-    findings = _grouped(
-        ("first_use", None, each.misses) if _is_a_variant(each, paths) else (each.cause, each.block, each.misses)
-        for each in findings
-    )
-    named = [each for each in findings if each.block][:MAX_NAMED]
-    return _grouped((each.cause, each.block if each in named else None, each.misses) for each in findings)
+    outcomes = list(map(CauseFinder(calls, edits, now).follow, calls))
+    misses = [miss for outcome in outcomes for miss in outcome.misses if miss.observed.in_window]
+    own = [miss for miss in misses if miss.observed.own]
+    of_readers = [miss for miss in misses if not miss.observed.own and miss.edit and miss.edit.earlier.own]
+    return ExaminedCalls(calls, outcomes, edits, _findings(own), _findings(of_readers))
 
 
 def commonest(weighted: Iterable[tuple[T, float]]) -> T | None:
@@ -133,6 +114,16 @@ def commonest(weighted: Iterable[tuple[T, float]]) -> T | None:
     for value, weight in weighted:
         weights[value] += weight
     return max(weights, key=weights.__getitem__, default=None)
+
+
+def _findings(misses: Iterable[Miss]) -> list[CacheFinding]:
+    findings = _merge_moving(_grouped((miss.cause, miss.block, [miss]) for miss in misses))
+    findings = _grouped(
+        ("first_use", None, each.misses) if _is_a_variant(each) else (each.cause, each.block, each.misses)
+        for each in findings
+    )
+    named = [each for each in findings if each.block][:MAX_NAMED]
+    return _grouped((each.cause, each.block if each in named else None, each.misses) for each in findings)
 
 
 def _grouped(rows: Iterable[tuple[CauseName, str | None, list[Miss]]]) -> list[CacheFinding]:
@@ -145,31 +136,30 @@ def _grouped(rows: Iterable[tuple[CauseName, str | None, list[Miss]]]) -> list[C
 
 def _merge_moving(findings: list[CacheFinding]) -> list[CacheFinding]:
     """A fault that moves along the messages, or among the tools, is one finding, named for that list."""
+    lists = {each: (each.block or "").partition("[")[0] for each in findings}
+    calls: Counter[tuple[CauseName, str]] = Counter()
+    for each, name in lists.items():
+        calls[each.cause, name] += each.requests
 
-    def list_of(finding: CacheFinding) -> str | None:
-        field = (finding.block or "").partition("[")[0]
-        return field if field in ("tools", "messages", "input", "contents") else None
+    def moves(each: CacheFinding) -> bool:
+        is_listed = lists[each] in ("tools", "messages", "input", "contents")
+        return is_listed and 2 * each.requests <= calls[each.cause, lists[each]]
 
-    calls: Counter[tuple[CauseName, str | None]] = Counter()
-    for finding in findings:
-        calls[finding.cause, list_of(finding)] += finding.requests
-
-    def block(finding: CacheFinding) -> str | None:
-        field = list_of(finding)
-        return field if field and 2 * finding.requests <= calls[finding.cause, field] else finding.block
-
-    return _grouped((finding.cause, block(finding), finding.misses) for finding in findings)
+    return _grouped((each.cause, lists[each] if moves(each) else each.block, each.misses) for each in findings)
 
 
-def _is_a_variant(finding: CacheFinding, paths: Sequence[TreePath]) -> bool:
+def _is_a_variant(finding: CacheFinding) -> bool:
     """A deploy, or the arms of a test, make new entries once, and later conversations share them."""
-    if finding.cause not in ("prefix_changed", "setting_changed", "unmarked") or finding.requests > MAX_VARIANTS:
-        return False
-    for miss in finding.misses:
-        path, served = paths[miss.index], 0
-        node = path.end
-        while node is not path.fork and node.parent:
-            served, node = served + node.forks, node.parent
-        if served < MIN_SERVED:
-            return False
-    return True
+
+    def served(each: ObservedCall) -> int:
+        node, forks = each.path.end, 0
+        while node is not each.path.fork and node.parent:
+            node, forks = node.parent, forks + node.forks
+        return forks
+
+    is_a_change = finding.cause in ("prefix_changed", "setting_changed", "unmarked")
+    return (
+        is_a_change
+        and finding.requests <= MAX_VARIANTS
+        and all(served(m.observed) >= MIN_SERVED for m in finding.misses)
+    )

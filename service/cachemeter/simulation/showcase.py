@@ -1,4 +1,4 @@
-"""The routes of the demo: one for each common way to waste money, and one that loses on purpose."""
+"""The routes of the demo: one for each common way to waste money, one that loses on purpose, and a sound one."""
 
 import heapq
 import math
@@ -37,12 +37,14 @@ PLANNER = Workload(
     "trip-planner", "2.0.0", head=30_000, message=(800, 2500), conversation=True, turns=(4, 8), fault="thinking_budget"
 )
 TRIAGE = Workload("ticket-triage", "6.4.0", HAIKU, head=3300, turns=(4, 6), gap=(5, 40))  # its model needs 4,096
+ORDERS = Workload("order-status", "8.1.0", head=12_000, turns=(1, 2), gap=(15, 45), ttl=HOUR)
 
 # Each route's team, and its sessions a day.
 ROUTES = {
     SUPPORT: ("support", 200),
     HELP: ("support", 60),
     TRIAGE: ("support", 40),
+    ORDERS: ("support", 300),
     TUTOR: ("education", 70),
     REVIEW: ("platform", 45),
     RESEARCH: ("platform", 8),

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from cachemeter.cache.layout import Layout
 from cachemeter.cache.tree import Lookup
+from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import CauseName, Change
 
-# Gives a call's lookup once the change is made, from its index and its lookup before. It sees the calls in order.
-Rewrite = Callable[[int, Lookup], Lookup]
+# Gives a call's lookup once the change is made, from its lookup before. It sees the calls in order.
+Rewrite = Callable[[ObservedCall, Lookup], Lookup]
 
 
 class Fix(NamedTuple):
@@ -19,7 +20,13 @@ class Fix(NamedTuple):
     detail: str
     rewrite: Rewrite
     in_all_routes: bool = False  # those that share the entries must make the change too
+    ttl_seconds: int | None = None
+    trusted_from: float = 0  # before this time, a read that the model cannot explain is not counted on
 
 
-def relaid(edit_layout: Callable[[int, Layout], Layout]) -> Rewrite:
-    return lambda index, lookup: replace(lookup, layout=edit_layout(index, lookup.layout))
+def relaid(edit_layout: Callable[[ObservedCall, Layout], Layout]) -> Rewrite:
+    return lambda each, lookup: replace(lookup, layout=edit_layout(each, lookup.layout))
+
+
+def in_turn(first: Rewrite, second: Rewrite) -> Rewrite:
+    return lambda each, lookup: second(each, first(each, lookup))

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cachemeter.cache.layout import Breakpoint, Layout
+from cachemeter.cache.layout import Breakpoint, Layout, part_hash
 from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import rounded
 from cachemeter.diagnosis.causes import Miss
@@ -16,173 +16,150 @@ from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, commonest
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.observations import ObservedCall
 
-MINOR = 0.02  # of the unmarked tokens; fewer in the messages are not worth a marker
 OUTLIERS = 0.02  # the share of calls that may part from the others in front of a new marker
+MARGIN = 0.01  # by which a prefix is lengthened beyond the minimum, since its size varies
 
 
 class Position(NamedTuple):
     """Where to put a marker in any of a route's prompts."""
 
     words: str
-    depth: Callable[[ObservedCall], int | None]
+    depth: Callable[[ObservedCall], int]  # 0 in a prompt that has no such place
 
 
-def for_a_missing_marker(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
-    """A marker goes on a block that many calls share, or near the end of a conversation, or on both."""
-    misses = [miss for each in examination.findings if each.cause == "unmarked" for miss in each.misses]
-    before_messages: Counter[str] = Counter()
-    at_message: Counter[str] = Counter()
-    near_end: Counter[int] = Counter()
-    for miss in misses:
-        sent = examination.observations[miss.node.first].lookup.layout if miss.node else None
-        if miss.node and sent and miss.node.depth > sent.first_message:
-            at_message[miss.block or ""] += miss.tokens
-            near_end[len(sent.hashes) - miss.node.depth] += miss.tokens
-        elif miss.block:
-            before_messages[miss.block] += miss.tokens
-    del at_message["messages"]  # a history that only sizes show
-
-    head = [_behind_shared_part(block, misses, examination) for block, _ in before_messages.most_common(1)]
-    if max(near_end.values(), default=0) > max(at_message.values(), default=0):
-        tail = [before_the_end(near_end.most_common(1)[0][0])]
-    else:
-        tail = [_behind_shared_part(block, misses, examination) for block, _ in at_message.most_common(1)]
-    choices = [head + tail, head] if near_end.total() >= MINOR * before_messages.total() and tail else [head]
-    for positions in filter(None, choices):
-        words = " and on ".join(position.words for position in positions)
-        yield Fix("add_marker", "unmarked", f"Put a cache marker on {words}", marked(positions, examination))
-        if any(examination.observations[miss.index].call.write for miss in misses):
-            detail = (
-                f"Move the last cache marker to {words}"
-                if len(positions) == 1
-                else f"Put cache markers only on {words}"
-            )
-            yield Fix("move_breakpoint", "unmarked", detail, marked(positions, examination, as_the_last=True))
+def for_a_missing_marker(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
+    """A marker goes on a block that many calls share, or among the messages, or on both."""
+    misses = [miss for each in examined.findings if each.cause == "unmarked" for miss in each.misses]
+    in_head = [miss for miss in misses if miss.depth <= miss.observed.layout.first_message]
+    in_messages = [miss for miss in misses if miss.depth > miss.observed.layout.first_message]
+    positions = [_behind_shared_part(in_head)] if in_head else []
+    positions += [_among_messages(in_messages, examined)] if in_messages else []
+    for chosen in (positions, positions[:1]):
+        words = " and on ".join(position.words for position in chosen)
+        yield Fix("add_marker", "unmarked", f"Put a cache marker on {words}", marked(chosen))
+    for position in positions if any(miss.observed.call.write for miss in misses) else ():
+        detail = f"Move the last cache marker to {position.words}"
+        yield Fix("move_breakpoint", "unmarked", detail, marked([position], as_the_last=True))
 
 
-def for_large_one_offs(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
+def for_large_one_offs(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
     """Prompts that nothing reads can be told beforehand if they are far larger than any new prompt that is read."""
-    wasted = {
-        miss.index for miss in finding.misses if 2 * miss.tokens > examination.observations[miss.index].call.write
-    }
-    openings = {
-        index: path.offered - path.fork.tokens
-        for index, (each, path) in enumerate(zip(examination.observations, examination.paths, strict=True))
-        if each.own and each.reading and each.call.write and path.extends is None
-    }
-    limit = 2 * max((tokens for index, tokens in openings.items() if index not in wasted), default=math.inf)
-    large = {index for index, tokens in openings.items() if tokens > limit}
+    wasted = {miss.observed for miss in finding.misses if 2 * miss.tokens > miss.observed.call.write}
+    openings = {each: each.call.write for each in examined.calls if each.reading and each.path.extends is None}
+    limit = 2 * max((tokens for each, tokens in openings.items() if tokens and each not in wasted), default=math.inf)
 
-    def edit_layout(index: int, layout: Layout) -> Layout:
-        return layout.with_breakpoints(layout.breakpoints[:-1]) if index in large else layout
+    def edit_layout(each: ObservedCall, layout: Layout) -> Layout:
+        return layout.with_breakpoints(layout.breakpoints[:-1]) if openings.get(each, 0) > limit else layout
 
-    if large:
+    if max(openings.values(), default=0) > limit:
         detail = f"Leave the last marker off a call that opens with over {rounded(limit):,} new tokens"
         yield Fix("move_breakpoint", finding.cause, detail, relaid(edit_layout))
 
 
-def for_wasted_writes(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
-    """Mark no more than the head that the calls which wasted their writes had in common with others."""
-    heads = []
-    for miss in finding.misses:
-        each, path = examination.observations[miss.index], examination.paths[miss.index]
-        head = path.stops[0].node if each.guess and path.stops else path.fork
-        is_sized = each.reading is None or each.reading.has_sizes or head.tokens == each.call.read
-        if each.call.write and is_sized and head.forks >= 2 and each.min_tokens <= head.tokens < path.offered:
-            heads.append((each, head))
+def for_wasted_writes(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
+    """Mark no more than the head that the calls which wasted their writes had in common with several others."""
+    heads = [
+        replace(miss, depth=fork.depth, tokens=fork.tokens)
+        for miss in finding.misses
+        if miss.observed.call.write and (fork := miss.observed.path.fork).forks > 1
+        if miss.observed.min_tokens <= fork.tokens
+    ]
     if not heads:
         return
-    tokens = median(head.tokens for _, head in heads)
-    calls = [each.call for each in examination.observations if each.counts]
+    tokens, calls = median(head.tokens for head in heads), [each.call for each in examined.calls if each.counts]
     premium = sum(call.rates.premium(call.write, call.write_1h, call.write_12h) for call in calls)
     if premium < sum((1 - call.rates.read) * max(call.read - tokens, 0) for call in calls):
-        return  # what is read behind the head repays all writes, so a replay would only show a loss
-    size = f"about {rounded(tokens):,} tokens"
-    block = commonest(
-        (each.reading.name(fork.depth - 1) if each.reading and fork.depth <= len(each.reading.hashes) else None, 1)
-        for each, fork in heads
-    )
-    forks = [replace(miss, node=examination.paths[miss.index].fork, block=block) for miss in finding.misses]
-    position = (
-        _behind_shared_part(block, forks, examination)
-        if block
-        else Position("", lambda each: 1 if each.guess else None)
-    )
-    detail = f"Cache only the shared head ({f'up to {position.words}, ' if block else ''}{size})"
-    yield Fix("move_breakpoint", finding.cause, detail, marked([position], examination, as_the_last=True))
+        return  # what is read behind the head repays all writes
+    position, place = Position("", lambda each: 1), ""  # a guessed layout's first part is its head
+    if heads[-1].observed.reading:
+        position = _behind_shared_part(heads)
+        place = f"up to {position.words}, "
+    detail = f"Cache only the shared head ({place}about {rounded(tokens):,} tokens)"
+    yield Fix("move_breakpoint", finding.cause, detail, marked([position], as_the_last=True))
 
 
-def for_an_ignored_marker(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
-    def rewrite(index: int, lookup: Lookup) -> Lookup:
-        return replace(lookup, min_tokens=examination.observations[index].min_tokens)
+def for_an_ignored_marker(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
+    detail = "Have the gateway or SDK pass the cache markers on to the provider"
+    yield Fix("pass_markers", finding.cause, detail, lambda each, lookup: replace(lookup, min_tokens=each.min_tokens))
 
+
+def for_a_long_turn(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
+    depths = {miss.observed: miss.depth for miss in finding.misses}
+    position = Position("where the previous call had its last one", lambda each: depths.get(each, 0))
+    yield Fix("add_marker", finding.cause, f"Keep a second marker {position.words}", marked([position]))
+
+
+def for_a_short_prefix(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
+    short = [miss for each in examined.findings if each.cause == "too_short" for miss in each.misses]
+    example, shortest = short[0].observed, min(miss.observed.layout.tokens(miss.depth) for miss in short)
+    minimum = example.call.rates.cache.min_tokens
+    padding = Layout.of([(part_hash(0), max(minimum - shortest, 0) + MARGIN * minimum)])
+    positions = [] if example.layout.breakpoints else [_behind_shared_part(short)]
+
+    def rewrite(each: ObservedCall, lookup: Lookup) -> Lookup:
+        return replace(lookup, layout=marked(positions)(each, lookup).layout.spliced(0, 0, padding), min_tokens=minimum)
+
+    detail = f"Lengthen the prefix from about {rounded(shortest):,} tokens to the model's minimum of {minimum:,}"
     yield Fix(
-        "pass_markers", finding.cause, "Have the gateway or SDK pass the cache markers on to the provider", rewrite
+        "lengthen", "too_short", "".join([detail, *(f", and put a marker on {p.words}" for p in positions)]), rewrite
     )
 
 
-def for_a_long_turn(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
-    entries = {miss.index: miss.node for miss in finding.misses if miss.node}
-
-    def edit_layout(index: int, layout: Layout) -> Layout:
-        if index not in entries:
-            return layout
-        marker = Breakpoint(entries[index].depth, examination.observations[index].lifetime)
-        return layout.with_breakpoints([marker, *layout.breakpoints])
-
-    detail = "Keep a second marker where the previous call had its last one"
-    yield Fix("add_marker", finding.cause, detail, relaid(edit_layout))
-
-
-def behind_block(name: str, pieces: int | None = None) -> Position:
+def behind_block(name: str, pieces: int = 0) -> Position:
     """At the end of a block, or after some of its pieces."""
 
-    def depth(observation: ObservedCall) -> int | None:
-        reading = observation.reading
-        if reading is None or name not in (names := reading.fingerprint.names):
-            return None
-        end = reading.depth_after(names.index(name))
-        return min(reading.block_of(end - 1).start + pieces, end) if pieces and end else end
+    def depth(each: ObservedCall) -> int:
+        if each.reading is None or name not in (names := each.reading.fingerprint.names):
+            return 0
+        end = each.reading.depth_after(names.index(name))
+        return min(each.layout.block_of(end - 1).start + pieces, end) if pieces else end
 
     return Position(name, depth)
 
 
-def _behind_shared_part(block: str, misses: list[Miss], examination: ExaminedCalls) -> Position:
-    """Where the calls part ways inside a text, behind as much of it as nearly all of them share."""
-    shared: list[
-        Sequence[int] | None
-    ] = []  # for each call, the lines of its shared pieces, or None for the whole block
-    for miss in misses:
-        reading = examination.observations[miss.index].reading
-        if reading and miss.node and miss.block == block and 0 < miss.node.depth <= len(reading.hashes):
-            depth = miss.node.depth
-            text = reading.block_of(depth - 1)
-            is_inside = depth < text.stop
-            shared.append(reading.text_of(text.start).lines[: depth - text.start] if is_inside else None)
-    shared.sort(key=lambda lines: math.inf if lines is None else sum(lines))
-    lines = shared[int(OUTLIERS * len(shared))] if shared else None
-    if not lines:
-        return behind_block(block)
-    part = f"the first {sum(lines)} lines" if lines[-1] else "the unchanging start"
-    return Position(
-        f"{part} of {block}, as a block of {'their' if lines[-1] else 'its'} own", behind_block(block, len(lines)).depth
-    )
-
-
 def before_the_end(parts: int) -> Position:
     words = f"the last block that the next turn repeats ({parts} before the end)" if parts else "the last message"
-    return Position(words, lambda each: len(each.lookup.layout.hashes) - parts)
+    return Position(words, lambda each: max(len(each.layout.hashes) - parts, 0))
 
 
-def marked(positions: Iterable[Position], examination: ExaminedCalls, as_the_last: bool = False) -> Rewrite:
-    def rewrite(index: int, lookup: Lookup) -> Lookup:
-        observation, layout = examination.observations[index], lookup.layout
-        depths = [depth for position in positions if (depth := position.depth(observation)) and depth > 0]
-        if not depths or lookup.rates.automatic:
+def _among_messages(misses: list[Miss], examined: ExaminedCalls) -> Position:
+    """What repeats ends in one block, as a document does, or at one distance from the end, as a conversation does."""
+    by_block: Counter[str | None] = Counter()
+    by_distance: Counter[int] = Counter()
+    for miss in misses:
+        by_block[miss.block] += (
+            miss.tokens if miss.block != "messages" else 0
+        )  # that is a history which only sizes show
+        by_distance[len(examined.calls[miss.observed.path.fork.first].layout.hashes) - miss.depth] += miss.tokens
+    ((distance, tokens),) = by_distance.most_common(1)
+    return before_the_end(distance) if tokens > max(by_block.values()) else _behind_shared_part(misses)
+
+
+def _behind_shared_part(misses: list[Miss]) -> Position:
+    """The block in which most of these prefixes end. Inside a text, as much of it as nearly all of them have."""
+    ends = [(miss, reading) for miss in misses if (reading := miss.observed.reading)]
+    block = commonest((reading.name(miss.depth - 1), miss.tokens) for miss, reading in ends) or ""
+    shared = sorted(
+        (miss.depth >= text.stop, list(reading.line_counts(text.start)[: miss.depth - text.start]))
+        for miss, reading in ends
+        if reading.name((text := miss.observed.layout.block_of(miss.depth - 1)).start) == block
+    )
+    is_whole, lines = shared[int(OUTLIERS * len(shared))]
+    if is_whole:
+        return behind_block(block)
+    words = f"the first {sum(lines)} lines of {block}, as a block of their own"
+    if not lines[-1]:
+        words = f"the unchanging start of {block}, as a block of its own"
+    return Position(words, behind_block(block, len(lines)).depth)
+
+
+def marked(positions: Sequence[Position], as_the_last: bool = False) -> Rewrite:
+    def rewrite(each: ObservedCall, lookup: Lookup) -> Lookup:
+        new = [Breakpoint(depth, each.lifetime) for position in positions if (depth := position.depth(each))]
+        if not new or lookup.rates.automatic:
             return lookup
-        kept = [each for each in layout.breakpoints if not as_the_last or each.depth <= max(depths)]
-        layout = layout.with_breakpoints([*(Breakpoint(depth, observation.lifetime) for depth in depths), *kept])
-        heeded = observation.unheeded != "marker_ignored"
-        return replace(lookup, layout=layout, min_tokens=observation.min_tokens if heeded else lookup.min_tokens)
+        kept = [marker for marker in lookup.layout.breakpoints if not as_the_last or marker.depth <= new[-1].depth]
+        min_tokens = lookup.min_tokens if each.marker_ignored else each.min_tokens
+        return replace(lookup, layout=lookup.layout.with_breakpoints(new + kept), min_tokens=min_tokens)
 
     return rewrite

@@ -1,263 +1,213 @@
-"""Fixes that change what the prompt says, or its order."""
+"""Fixes that undo an edit. Each call is given the prompt of the earlier call that it repeats, as far as it does."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import compress, count
+from collections.abc import Iterator
+from itertools import compress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout, part_hash
-from cachemeter.cache.reading import Reading
-from cachemeter.cache.tree import Lookup
-from cachemeter.diagnosis.advice import line_words, rounded
-from cachemeter.diagnosis.edits import Edit, changed_setting, runs_of
-from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, commonest
-from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
+from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout
+from cachemeter.diagnosis.advice import place_words
+from cachemeter.diagnosis.edits import Edit, changed_setting
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls
+from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, in_turn, relaid
 from cachemeter.diagnosis.fixes.markers import before_the_end, behind_block, marked
 from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import Change
 from cachemeter.usage.fingerprint import BlockKind
 
-TRIM_EVERY = 10  # turns
+TRIM_STEPS = (5, 10)  # turns; the dearer a read, the shorter the best step
 MAX_PLACES = 3  # that one fix names
+EXAMPLES = 20  # edits, from which the words for a fix are taken
+VARIES = 0.25  # a part that changes in over this share of the edits that have it belongs to no template
+DISTURBED = 0.06  # of a text usually shares its pieces with a change; a fingerprint allows a tenth
 
-_CUT_TEXT = re.compile(b".%c+" % LATER_PIECE, re.DOTALL)  # matches the kinds of its parts
+Edits = dict[ObservedCall, Edit]
 
 
-def for_an_edit(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
+def for_an_edit(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
     """The change that undoes the edits, joined to any other without which it would be worthless."""
-    if not finding.edits or examination.is_occasional(finding):
+    if not finding.edits or examined.is_occasional(finding):
         return
-    index, edit = next(reversed(finding.edits.items()))
-    observations = examination.observations
-    example = observations[index]
-    change, detail, rewrite = _undoing(finding, examination, edit, example)
-
-    if 2 * sum(bool(each.in_system_too) for each in finding.edits.values()) > len(finding.edits):
-        in_system = {version for each in finding.edits.values() for version in each.in_system_too}
-        if places := _changing_places(example, in_system):
-            detail += f", and move {places} {_behind(example)}"
-            rewrite = _one_after_another(_moving_behind(in_system, examination), rewrite)
-
-    if edit.section != "settings" and (setting := _setting_that_varies_too(finding, examination)):
-        detail += f", and give {setting} one value"
-        rewrite = _one_after_another(rewrite, relaid(lambda _, layout: _without_settings(layout)))
-
-    layout = example.lookup.layout
-    if example.reading and not (layout.breakpoints and layout.breakpoints[-1].depth > edit.start):
-        last = min(edit.end, len(example.reading.hashes)) - 1  # of the parts that the change makes repeat
-        in_one_place = len({each.end for each in finding.edits.values()}) == 1 or last < layout.first_message
-        position = behind_block(example.reading.name(last)) if in_one_place else before_the_end(0)
-        detail += f", and put a marker on {position.words}"
-        rewrite = _one_after_another(marked([position], examination), rewrite)
-
-    across_routes = sum(observations[i].own != observations[each.earlier].own for i, each in finding.edits.items())
-    in_all_routes = 2 * across_routes > len(finding.edits)
-    yield Fix(change, finding.cause, f"{detail}, in each route" if in_all_routes else detail, rewrite, in_all_routes)
+    example, edit = next(reversed(finding.edits.items()))
+    in_all_routes = 2 * sum(each.own != its.earlier.own for each, its in finding.edits.items()) > len(finding.edits)
+    for change, detail, rewrite in _ways_to_undo(finding, examined):
+        if example.layout.last_breakpoint <= edit.start:
+            in_one_place = edit.end <= example.layout.first_message or len({e.end for e in finding.edits.values()}) == 1
+            position = behind_block(edit.reading.name(edit.end - 1)) if in_one_place else before_the_end(0)
+            detail, rewrite = f"{detail}, and put a marker on {position.words}", in_turn(marked([position]), rewrite)
+        detail = detail[0].upper() + detail[1:] + (", in each route" if in_all_routes else "")
+        yield Fix(change, finding.cause, detail, rewrite, in_all_routes)
 
 
-def _undoing(
-    finding: CacheFinding, examination: ExaminedCalls, edit: Edit, example: ObservedCall
-) -> tuple[Change, str, Rewrite]:
-    """`edit` is one of the finding's, and `example` the call that has it."""
-    block, edits = finding.block, finding.edits
-    versions = {version for each in edits.values() for version in each.versions}
-    if edit.section == "settings":
-        return "hold_setting", f"Give {block} one value on every call", relaid(lambda _, each: _without_settings(each))
+def _ways_to_undo(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[tuple[Change, str, Rewrite]]:
+    block, first = finding.block, min(finding.edits.values(), key=lambda edit: edit.start)
+    edits = {each: e for each, e in examined.edits.items() if e.section == first.section and e.start >= first.start}
     if finding.in_history:
-        detail = f"Leave the history as it was sent, and trim it only once in {TRIM_EVERY} turns"
-        return "trim_in_steps", detail, relaid(_TrimmedInSteps(finding, examination))
-    if finding.how == "reordered":
-        detail = f"Send the blocks from {block} on in one order"
-        if edit.section == "tools":
-            detail = "Send the tools in one order, by sorting them"
-        return "keep_order", detail, relaid(lambda _, layout: _sorted(layout, versions))
-    if edit.section == "tools":
-        detail = "Send the same tools, in the same order, on every call"
-        if block != "tools":
-            detail = f"Keep {block} the same on every call, and put what varies in the last message"
-        return "hold_block", detail, relaid(_with_the_same_tools(finding, examination))
+        for step in TRIM_STEPS:
+            detail = f"leave the history as it was sent, and trim it only once in {step} turns"
+            yield "trim_in_steps", detail, _undone(_between_cuts(edits, examined, step), examined, None)
+        return
+    at_the_end = [edit for edit in finding.edits.values() if not edit.lost]  # of a text
+    grows = all(each.call.prompt > edit.earlier.call.prompt for each, edit in finding.edits.items())
+    if grows and any(edit.earlier in edits for edit in at_the_end):  # a conversation is sent as one string
+        detail = f"send each turn that is added to {block} as a block of its own, and mark the last"
+        yield "reorder", detail, _undone(_as_turns(edits, first, examined), examined, {})
+        return
 
-    at_the_end = {index: each for index, each in edits.items() if not each.lost}  # of a text
-    chained = sum(each.earlier in edits for each in at_the_end.values())
-    if 2 * chained > len(edits):  # each builds on the one before: a conversation is sent as one string
-        detail = f"Send each turn that is added to {block} as a block of its own, and mark the last"
-        return "reorder", detail, relaid(_in_turns(at_the_end, examination))
-    detail = f"Move {_changing_places(example, versions, finding)} {_behind(example)}"
-    spans = [each.lines for each in at_the_end.values() if each.lines]
+    edits = {each: _span_to_undo(each.layout, edit, each.call.rates.automatic) for each, edit in edits.items()}
+    runs = _varying_text(edits)
+    # A few edits differ in far more than the fault, and a few in less, so the words come from one in between.
+    described = [_instructions(finding, each, edits[each], runs[each]) for each in list(finding.edits)[-EXAMPLES:]]
+    words = sorted(described, key=lambda words: len("".join(words.values())))[len(described) * 2 // 3]
+    spans = [edit.lines for edit in at_the_end if edit.lines]
     if spans and max(first for first, _ in spans) > min(last for _, last in spans):  # the texts differ in length
-        detail = f"Send what is added at the end of {block} as a block of its own"
-    return "reorder", detail, _moving_behind(versions, examination)
+        words = {"reorder": f"send what is added at the end of {block} as a block of its own"}
+    moved = {
+        each: sum(_moved(each.layout, run) for run in runs[each]) for each in edits if edits[each].reading.has_sizes
+    }
+    if finding.in_messages:  # passages that merely come twice by chance leave nothing stable
+        edits = {
+            each: edit for each, edit in edits.items() if sum(map(len, runs[each])) < max(edit.end - edit.start, 2)
+        }
+    rewrite = _undone(edits, examined, moved)
+    rewrite = in_turn(_with_all_tools(edits), rewrite) if block == "tools" else rewrite
+    yield next(iter(words)), ", and ".join(words.values()), rewrite
 
 
-def _behind(example: ObservedCall) -> str:
-    return "to the end of the prompt" if example.call.rates.automatic else "behind the cache breakpoint"
+def _span_to_undo(layout: Layout, edit: Edit, automatic: bool) -> Edit:
+    """A fix in front of the messages leaves them as they are. One that nearly reaches a text's marker goes up to it."""
+    theirs, end, earlier_end = edit.earlier.layout, edit.end, edit.earlier_end
+    if edit.section != "messages":
+        end, earlier_end = min(end, layout.first_message), min(earlier_end, theirs.first_message)
+    text = layout.block_of(max(end - 1, 0))
+    if not automatic and end < text.stop and _moved(layout, range(end, text.stop)) == 0:
+        end, earlier_end = text.stop, theirs.block_of(earlier_end - 1).stop
+    return replace(edit, end=end, earlier_end=earlier_end)
 
 
-def _setting_that_varies_too(finding: CacheFinding, examination: ExaminedCalls) -> str | None:
-    """Only one that stands in front of something that is cached matters."""
-    changed = []
-    for index, edit in finding.edits.items():
-        each, earlier = examination.observations[index], examination.observations[edit.earlier]
-        layout = each.lookup.layout
-        if each.reading and earlier.reading and layout.breakpoints:
-            matters = SETTINGS in layout.kinds[: layout.breakpoints[-1].depth]
-            changed.append(changed_setting(each, each.reading, earlier.reading) if matters else None)
-    varying = [setting for setting in changed if setting]
-    return commonest((setting, 1) for setting in varying) if 4 * len(varying) > len(finding.edits) else None
+def _varying_text(edits: Edits) -> dict[ObservedCall, list[range]]:
+    """For each edit, its runs of blocks or pieces that vary. None runs from one block into the next."""
+    sent, changed = Counter[int](), Counter[int]()
+    for each, edit in edits.items():
+        ours = set(each.layout.hashes[edit.start : edit.end])
+        theirs = set(edit.earlier.layout.hashes[edit.start : edit.earlier_end])
+        sent.update(ours | theirs)
+        changed.update(ours ^ theirs)
+    runs: dict[ObservedCall, list[range]] = {each: [] for each in edits}
+    for each, found in runs.items():
+        hashes, kinds = each.layout.hashes, each.layout.kinds
+        for part in range(edits[each].start, edits[each].end):
+            if changed[hashes[part]] > VARIES * sent[hashes[part]] and kinds[part] not in (BlockKind.TOOL, SETTINGS):
+                goes_on = found and found[-1].stop == part and kinds[part] == LATER_PIECE
+                found.append(range(found.pop().start if goes_on else part, part + 1))
+    return runs
 
 
-def _one_after_another(first: Rewrite, second: Rewrite) -> Rewrite:
-    return lambda index, lookup: second(index, first(index, lookup))
+def _moved(layout: Layout, run: range) -> float:
+    """The tokens of some varying parts, less those of the stable lines that share their pieces."""
+    text = layout.block_of(run.start)
+    stable = DISTURBED * sum(layout.sizes[text.start : text.stop]) if len(text) > 1 else 0
+    return max(sum(layout.sizes[run.start : run.stop]) - stable, 0)
 
 
-def _changing_places(example: ObservedCall, versions: set[int], finding: CacheFinding | None = None) -> str:
-    """A finding knows the first place better than one example does."""
+def _instructions(finding: CacheFinding, each: ObservedCall, edit: Edit, runs: list[range]) -> dict[Change, str]:
+    """What must be done about each difference between the two prompts, the finding's own first."""
+    block, reading, theirs = finding.block, edit.reading, edit.earlier.layout
+    places = [place_words(reading.name(run.start), reading.lines(run.start, run.stop)) for run in runs[:MAX_PLACES]]
+    words: dict[Change, str] = {}
+    if edit.section == "settings":
+        words["hold_setting"] = f"give {block} one value on every call"
+    elif edit.section != "tools" and finding.how == "reordered":
+        words["keep_order"] = f"send the blocks from {block} on in one order"
+    elif edit.section != "tools":
+        places[:1] = [place_words(block, finding.lines)]  # the finding knows the first place better than one edit does
+    elif finding.how == "reordered":
+        words["keep_order"] = "send the tools in one order, by sorting them"
+    elif block != "tools" and len(_tools(each.layout).keys() - _tools(theirs)) == 1:
+        words["hold_block"] = f"keep {block} the same on every call, and put what varies in the last message"
+    else:
+        words["hold_block"] = "send the same tools, in the same order, on every call"
+    if places:
+        behind = "to the end of the prompt" if each.call.rates.automatic else "behind the cache breakpoint"
+        words["reorder"] = f"move {' and '.join(dict.fromkeys(places))} {behind}"
+    if edit.section == "settings" and list(_tools(each.layout)) != list(_tools(theirs)):
+        words["hold_block"] = "send the same tools, in the same order"
+    kinds = each.layout.kinds[edit.start : edit.end] + theirs.kinds[edit.start : edit.earlier_end]
+    if SETTINGS in kinds and (setting := changed_setting(each, edit.earlier)):
+        words.setdefault("hold_setting", f"give {setting} one value")
+    return words
 
-    def words(block: str | None, lines: tuple[int, int] | None) -> str:
-        return f"what changes in {line_words(lines)} of {block}" if lines else str(block)
 
-    places = [words(finding.block, finding.lines)] if finding else []
-    if reading := example.reading:
-        for run in list(runs_of(example.lookup.layout, versions))[len(places) : MAX_PLACES]:
-            if run.stop <= len(reading.hashes):
-                places.append(words(reading.name(run.start), reading.lines(run.start, run.stop)))
-    return " and ".join(dict.fromkeys(places))
+def _tools(layout: Layout) -> dict[int, float]:
+    """The tokens of each tool, by its hash."""
+    is_tool = [kind == BlockKind.TOOL for kind in layout.kinds[: layout.first_message]]
+    return dict(compress(zip(layout.hashes, layout.sizes, strict=True), is_tool))
 
 
-def _moving_behind(versions: set[int], examination: ExaminedCalls) -> Rewrite:
-    def edit_layout(index: int, layout: Layout) -> Layout:
-        reading = examination.observations[index].reading
-        if reading is None:
+def _with_all_tools(edits: Edits) -> Rewrite:
+    """Tools that come and go must all be sent, so the prompt grows. A plain list has them all in one block."""
+    listed = [_tools(each.layout) for each, edit in edits.items() if edit.reading.fingerprint.whole]
+    total = sum({tool: tokens for tools in listed for tool, tokens in tools.items()}.values())
+    return relaid(lambda _, layout: layout.resized(0, total - sum(_tools(layout).values())) if listed else layout)
+
+
+def _between_cuts(edits: Edits, examined: ExaminedCalls, step: int) -> Edits:
+    """The edits to undo, if a history is cut only once in `step` turns."""
+    turns_since_cut: dict[int | None, int] = {}
+    for each in examined.calls:
+        earlier = edits[each].earlier.index if each in edits else each.path.extends
+        if each in edits or earlier in turns_since_cut:
+            turns = turns_since_cut.get(earlier, 0) + 1
+            turns_since_cut[each.index] = 0 if each in edits and turns >= step else turns
+    return {each: edit for each, edit in edits.items() if turns_since_cut[each.index]}
+
+
+def _as_turns(edits: Edits, example: Edit, examined: ExaminedCalls) -> Edits:
+    """Each prompt is the one before and one more part. A growing text is cut anew at times, which hides some edits."""
+    turns, latest = {}, dict[int | None, ObservedCall]()
+    for each in examined.calls:
+        earlier = edits[each].earlier if each in edits else latest.get(each.call.session, each)
+        if earlier.call.prompt < each.call.prompt:
+            start, end, earlier_end = each.layout.first_message, len(each.layout.hashes) - 1, len(earlier.layout.hashes)
+            turns[each] = replace(
+                example, earlier=earlier, start=min(start, example.start), end=end, earlier_end=earlier_end
+            )
+        latest[each.call.session] = each
+    return turns
+
+
+class _Rewritten(NamedTuple):
+    layout: Layout
+    start: int  # the depth up to which it is as it was sent
+    moved: float = 0  # the tokens that went behind its last part
+
+
+def _undone(edits: Edits, examined: ExaminedCalls, moved: dict[ObservedCall, float] | None) -> Rewrite:
+    """A call without an edit follows the first call that sent its fork.
+
+    With `moved`, a prompt keeps its size, and so many of its tokens go to its end. Without, it grows by what the
+    earlier prompt had more, and any edit that is not given stays.
+    """
+    rewritten: dict[ObservedCall, _Rewritten] = {}
+
+    def edit_layout(each: ObservedCall, layout: Layout) -> Layout:
+        edit, fork = edits.get(each), each.path.fork
+        earlier = edit.earlier if edit else examined.calls[fork.first]
+        before = rewritten.get(earlier) or _Rewritten(earlier.layout, len(earlier.layout.hashes))
+        if not edit and (fork.depth <= before.start or (moved is None and each in examined.edits)):
             return layout
-        moved = 0.0
-        for run in reversed(list(runs_of(layout, versions))):
-            tokens, staying = sum(layout.sizes[run.start : run.stop]), _stable_tokens(layout, reading, run)
-            rest = _one_part(part_hash(0), staying, layout.kinds[run.start]) if staying else Layout.of([])
-            layout, moved = layout.spliced(run.start, run.stop, rest), moved + tokens - staying
-        if reading.texts:
-            layout = _with_repetitive_texts_whole(layout)
-        return replace(layout, unlisted=layout.unlisted + moved)
+        start, end, earlier_end = (edit.start, edit.end, edit.earlier_end) if edit else [fork.depth] * 3
+        start, gone = min(start, before.start), 0.0
+        if earlier_end > before.start:  # a depth behind a change keeps its distance from the end
+            earlier_end += len(before.layout.hashes) - len(earlier.layout.hashes)
+        parts = before.layout.parts(start, earlier_end)
+        if moved is not None and parts.hashes:
+            gone = moved.get(each, 0) if edit else before.moved
+            parts = parts.resized(0, sum(layout.sizes[start:end]) - gone - sum(parts.sizes))
+        layout = replace(layout.spliced(start, end, parts), unlisted=layout.unlisted + gone)
+        rewritten[each] = _Rewritten(layout, start, gone)
+        return layout
 
     return relaid(edit_layout)
-
-
-def _stable_tokens(layout: Layout, reading: Reading, run: range) -> float:
-    """Of some changed parts, the tokens that need not move: all but one line of a text's pieces, within reason."""
-    tokens = sum(layout.sizes[run.start : run.stop])
-    if not reading.has_sizes:  # the block is known to be small, so its even share of the tokens is really others'
-        return tokens
-    lines = reading.lines(run.start, run.stop) if run.stop <= len(reading.hashes) else None
-    if lines is None:
-        return 0
-    text, changed_lines = reading.text_of(run.start), lines[1] - lines[0] + 1
-    changed_bytes, all_lines = sum(reading.sizes[run.start : run.stop]), sum(text.lines)
-    bytes_a_line = (sum(text.sizes) - changed_bytes) / max(all_lines - changed_lines, 1)
-    return tokens * min(1, bytes_a_line * min(changed_lines - 1, all_lines / 10) / max(changed_bytes, 1))
-
-
-def _with_repetitive_texts_whole(layout: Layout) -> Layout:
-    """Identical lines can be cut only by counting, so an edit shifts every later cut. One part hides that."""
-    for text in reversed(list(_CUT_TEXT.finditer(layout.kinds))):
-        start, end = text.span()
-        piece, times = Counter(layout.hashes[start:end]).most_common(1)[0]
-        if times > max((end - start) / 2, 2):
-            layout = layout.spliced(start, end, _one_part(piece, sum(layout.sizes[start:end]), layout.kinds[start]))
-    return layout
-
-
-def _in_turns(edits: dict[int, Edit], examination: ExaminedCalls) -> Callable[[int, Layout], Layout]:
-    """Makes each text end with the piece that the next turn has there, so that the next turn extends it."""
-    next_turns = {edit.earlier: (index, edit) for index, edit in edits.items()}
-
-    def edit_layout(index: int, layout: Layout) -> Layout:
-        if index not in next_turns:
-            return layout
-        later, edit = next_turns[index]
-        piece = examination.observations[later].lookup.layout.hashes[edit.start]
-        tokens = sum(layout.sizes[edit.start : edit.earlier_end])
-        return layout.spliced(edit.start, edit.earlier_end, _one_part(piece, tokens, LATER_PIECE))
-
-    return edit_layout
-
-
-def _one_part(own_hash: int, tokens: float, kind: int) -> Layout:
-    return replace(Layout.of([(own_hash, tokens)]), kinds=bytes([kind]))
-
-
-def _without_settings(layout: Layout) -> Layout:
-    while (part := layout.kinds.find(SETTINGS)) >= 0:
-        layout = layout.spliced(part, part + 1, Layout.of([]))
-    return layout
-
-
-def _sorted(layout: Layout, versions: set[int]) -> Layout:
-    places = list(compress(count(), map(versions.__contains__, layout.hashes)))
-    hashes, sizes = layout.hashes[:], layout.sizes[:]
-    for place, source in zip(places, sorted(places, key=layout.hashes.__getitem__), strict=True):
-        hashes[place], sizes[place] = layout.hashes[source], layout.sizes[source]
-    return replace(layout, hashes=hashes, sizes=sizes)
-
-
-def _with_the_same_tools(finding: CacheFinding, examination: ExaminedCalls) -> Callable[[int, Layout], Layout]:
-    """Tools that come and go must all be sent, so the prompt may grow."""
-
-    def tools(layout: Layout) -> slice:
-        return slice(max(layout.kinds.find(BlockKind.TOOL), 0), layout.kinds.rfind(BlockKind.TOOL) + 1)
-
-    layouts = [examination.observations[index].lookup.layout for index in finding.edits]
-    each_once = {
-        h: size for each in layouts for h, size in zip(each.hashes[tools(each)], each.sizes[tools(each)], strict=True)
-    }
-    one_version_each = finding.block != "tools" or all(tools(each).stop == 1 for each in layouts)
-
-    def edit_layout(_: int, layout: Layout) -> Layout:
-        own = tools(layout)
-        tokens = sum(layout.sizes[own]) if one_version_each else sum(each_once.values())
-        return layout.spliced(own.start, own.stop, Layout.of([(part_hash(0), tokens)]))
-
-    return edit_layout
-
-
-class _TrimmedInSteps:
-    """Undoes each change of the history, by taking the history of the call before, until it is time for a step."""
-
-    def __init__(self, finding: CacheFinding, examination: ExaminedCalls) -> None:
-        self._edits, self._examination = finding.edits, examination
-        self._turns_since_step: dict[int, int] = {}
-        self._rewritten: dict[int, tuple[Layout, int]] = {}  # the new layout, and where it begins to differ
-
-    def __call__(self, index: int, layout: Layout) -> Layout:
-        edit, path = self._edits.get(index), self._examination.paths[index]
-        earlier = edit.earlier if edit else path.extends
-        if earlier is None or not (edit or earlier in self._turns_since_step):
-            return layout
-        turns = self._turns_since_step[index] = self._turns_since_step.get(earlier, 0) + 1
-        if edit and turns >= TRIM_EVERY:
-            self._turns_since_step[index] = 0
-            return layout
-        as_sent = self._examination.observations[earlier].lookup.layout
-        before, start = self._rewritten.get(earlier, (as_sent, len(as_sent.hashes)))
-        end = earlier_end = path.fork.depth
-        if edit:
-            start, end, earlier_end = min(start, edit.start), edit.end, edit.earlier_end
-        history = before.parts(start, len(before.hashes) - (len(as_sent.hashes) - earlier_end))
-        self._rewritten[index] = layout.spliced(start, end, history), start
-        return self._rewritten[index][0]
-
-
-def for_a_short_prefix(finding: CacheFinding, examination: ExaminedCalls) -> Iterator[Fix]:
-    short = [miss for each in examination.findings if each.cause == "too_short" for miss in each.misses]
-    example = examination.observations[short[0].index]
-    minimum, shortest = example.call.rates.cache.min_tokens, min(miss.node.tokens for miss in short if miss.node)
-    padding = Layout.of([(part_hash(0), max(minimum - shortest, 0) + 0.01 * minimum)])
-    unmarked = not example.lookup.layout.breakpoints
-    mark = marked([behind_block(finding.block or "")] if unmarked else [], examination)
-
-    def rewrite(index: int, lookup: Lookup) -> Lookup:
-        lookup = mark(index, lookup)
-        return replace(lookup, layout=lookup.layout.spliced(0, 0, padding), min_tokens=minimum)
-
-    detail = f"Lengthen the prefix from about {rounded(shortest):,} tokens to the model's minimum of {minimum:,}"
-    yield Fix("lengthen", "too_short", detail + (f", and put a marker on {finding.block}" if unmarked else ""), rewrite)

@@ -1,0 +1,156 @@
+"""The layout of calls that have a fingerprint. Usage gives the tokens at a few depths, and bytes divide the rest."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from operator import mul
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cachemeter.cache.layout import Breakpoint, Layout, block_of, common_depth, part_hash
+from cachemeter.cache.reading import Reading
+from cachemeter.diagnosis.by_size import MAX_DEPTH
+from cachemeter.economics.rates import PricedCall
+from cachemeter.usage.fingerprint import BlockKind
+
+SIZE_ERROR = 1.5  # how far the tokens that bytes suggest may be from the true number
+MAX_INNER_DEPTHS = 8  # at which entries in front of a call's last one are looked for
+GROWING_CALLS = 4  # a session whose unlisted tokens rise over this many calls is sending its history there
+DAMPING = 0.01  # draws the messages' tokens a byte towards the rest's, where their sizes vary too little to tell
+
+
+class FingerprintedCall(NamedTuple):
+    call: PricedCall
+    reading: Reading
+    lifetime: int
+
+
+def measure_layouts(calls: Sequence[FingerprintedCall]) -> list[Layout]:
+    """A layout for each call. They must be in time order."""
+    inner, density = _InnerEntries(calls), _message_density(calls)
+    layouts = [_layout(each, inner.of(each), density) for each in calls]
+    for session in _sessions_of_plain_lists(calls):
+        for index, layout in _with_hidden_history(session, calls[session[0]], layouts):
+            layouts[index] = layout
+    return layouts
+
+
+def _layout(each: FingerprintedCall, inner: dict[int, int], density: float) -> Layout:
+    """`inner` gives the tokens at some depths, where other calls read an entry."""
+    call, reading, lifetime = each
+    end, listed, breakpoints = len(reading.hashes), float(call.prompt), _breakpoints(each)
+    if not reading.fingerprint.whole and reading.has_sizes and BlockKind.MEDIA not in reading.kinds:
+        listed = min(listed, SIZE_ERROR * sum(reading.sizes) / call.rates.cache.bytes_per_token)  # the rest is unlisted
+    known: dict[int, float] = {end: listed}
+    if call.offered:  # the usage measures the last breakpoint
+        depth, tokens = (end, listed) if call.rates.automatic else (breakpoints[-1].depth, call.offered)
+        known = {at: size for at, size in inner.items() if at < depth and size < tokens} | {depth: tokens}
+        lifetimes = {marker.depth: marker.lifetime for marker in breakpoints} | dict.fromkeys(known, lifetime)
+        if reading.fingerprint.whole and not call.rates.automatic:
+            lifetimes |= {marker.depth: marker.lifetime for marker in breakpoints[: -1 if call.write else None]}
+        breakpoints = tuple([Breakpoint(at, lifetimes[at], at in known) for at in sorted(lifetimes)])
+        known.setdefault(end, call.prompt)
+
+    head, first = reading.first_message, min(known)
+    if 0 < head < first and (head_bytes := sum(reading.sizes[:head])):
+        known[head] = known[first] * head_bytes / (head_bytes + density * sum(reading.sizes[head:first]))
+    return reading.layout(sorted(known.items()), breakpoints, call.prompt - known[end])
+
+
+def _breakpoints(each: FingerprintedCall) -> tuple[Breakpoint, ...]:
+    call, reading, lifetime = each
+    end = len(reading.hashes)
+    if call.rates.automatic or not reading.fingerprint.whole:
+        return (Breakpoint(end, lifetime),)
+    breakpoints = reading.breakpoints(call.rates, call.rates.ttl)
+    if breakpoints or not call.offered:
+        return breakpoints
+    depth = _nearest_depth(reading, range(1, end + 1), end, call.offered / call.prompt)  # a gateway added the marker
+    return (Breakpoint(block_of(reading.kinds, depth - 1).stop, lifetime),)
+
+
+def _nearest_depth(reading: Reading, depths: Iterable[int], end: int, share: float) -> int:
+    """Of some depths, the one that has nearest to a share of the bytes in front of `end`. 0 if there are none."""
+    totals = list(accumulate(reading.sizes[:end], initial=0))
+    return min(depths, key=lambda depth: abs(totals[depth] - share * totals[end]), default=0)
+
+
+def _message_density(calls: Sequence[FingerprintedCall]) -> float:
+    """The tokens a byte of the messages, as a multiple of those of the tools and system prompt in front of them.
+
+    Data takes far more tokens than prose. Prompts of different lengths show by how much: this is the ridge
+    regression `tokens = rate * all bytes + extra * message bytes`.
+    """
+    whole = [each for each in calls if each.reading.fingerprint.whole and BlockKind.MEDIA not in each.reading.kinds]
+    tokens = [call.prompt for call, _, _ in whole]
+    sizes = [sum(reading.sizes) for _, reading, _ in whole]
+    messages = [sum(reading.sizes[reading.first_message :]) for _, reading, _ in whole]
+
+    def dot(first: list[int], second: list[int]) -> int:
+        return sum(map(mul, first, second))
+
+    damped = dot(messages, messages) + DAMPING * dot(tokens, tokens) / (len(whole) or 1)
+    rate = dot(sizes, tokens) * damped - dot(messages, tokens) * dot(sizes, messages)
+    extra = dot(messages, tokens) * dot(sizes, sizes) - dot(sizes, tokens) * dot(sizes, messages)
+    return 1 + extra / rate if rate > 0 and rate + extra > 0 else 1
+
+
+class _InnerEntries:
+    """A read that is not the size of any call's last entry measures an entry in front of that one."""
+
+    def __init__(self, calls: Sequence[FingerprintedCall]) -> None:
+        self._tokens: dict[tuple[str, bytes], int] = {}  # by the model and the hashes in front of the entry's end
+        explained = {(call.rates.model, call.offered) for call, _, _ in calls if not call.rates.automatic}
+        sent: set[int] = set()  # the hashes of blocks without sizes
+        for index, each in enumerate(calls):
+            (call, reading, _), depth = each, 0
+            is_new = call.read and (call.rates.model, call.read) not in explained
+            if not reading.has_sizes:  # it read what it shares with the call before, if its next block is new
+                shared = common_depth(reading.hashes.tobytes(), calls[index - 1].reading.hashes.tobytes())
+                depth = shared if is_new and sent.isdisjoint(reading.hashes[shared : shared + 1]) else 0
+                sent.update(reading.hashes)
+            elif is_new and not call.rates.automatic:
+                *inner, last = (marker.depth for marker in _breakpoints(each))
+                depths = inner if reading.fingerprint.whole else range(1, last)
+                depth = _nearest_depth(reading, depths, last, call.read / call.offered)
+                estimate = call.offered * sum(reading.sizes[:depth]) / (sum(reading.sizes[:last]) or 1)
+                depth = depth if call.read / SIZE_ERROR < estimate < call.read * SIZE_ERROR else 0
+                explained.add((call.rates.model, call.read))
+            if depth:
+                self._tokens.setdefault((call.rates.model, reading.hashes[:depth].tobytes()), call.read)
+        commonest = Counter(len(hashes) // 4 for _, hashes in self._tokens).most_common(MAX_INNER_DEPTHS)
+        self._depths = [depth for depth, _ in commonest]
+
+    def of(self, each: FingerprintedCall) -> dict[int, int]:
+        """The tokens of those that the call begins with, by their depths."""
+        keys = {depth: (each.call.rates.model, each.reading.hashes[:depth].tobytes()) for depth in self._depths}
+        return {depth: self._tokens[key] for depth, key in keys.items() if key in self._tokens}
+
+
+def _sessions_of_plain_lists(calls: Sequence[FingerprintedCall]) -> Iterable[list[int]]:
+    """A plain list of blocks may hide a conversation: folded into its last block, or left out behind the marker."""
+    sessions: defaultdict[object, list[int]] = defaultdict(list)
+    for index, (call, reading, _) in enumerate(calls):
+        if reading.fingerprint.folded:
+            sessions[call.session, "folded", *reading.hashes[-2:-1]].append(index)
+        elif not reading.fingerprint.whole and call.session is not None and not call.rates.automatic:
+            sessions[call.session, reading.hashes[-1]].append(index)
+    return sessions.values()
+
+
+def _with_hidden_history(
+    session: list[int], first: FingerprintedCall, layouts: list[Layout]
+) -> Iterator[tuple[int, Layout]]:
+    """New layouts for a session's calls, with a part for each step by which its hidden history grew."""
+    folded, unlisted = first.reading.fingerprint.folded, [layouts[index].unlisted for index in session]
+    if not folded and (len(session) < GROWING_CALLS or any(a >= b for a, b in pairwise(unlisted))):
+        return
+    totals: list[int] = []
+    for index in session:
+        layout = layouts[index]
+        end, rest = len(layout.hashes), layout.unlisted if folded else 0
+        start, total = end - folded, round(sum(layout.sizes) + layout.unlisted - rest)
+        totals = [*(earlier for earlier in totals[-MAX_DEPTH:] if earlier < total), total]
+        steps = [(part_hash(session[0], round(b)), b - a) for a, b in pairwise([layout.tokens(start), *totals])]
+        yield index, replace(layout.spliced(start, end, Layout.of(steps)), unlisted=rest)
