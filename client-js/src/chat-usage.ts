@@ -12,7 +12,6 @@ export function asksForStream(json: string): boolean {
 
 /** The parts of the body that asks for the usage, or undefined if the app's own will do. */
 export function withUsageAsked(json: string): string[] | undefined {
-  if (!json.includes('"stream"')) return undefined; // several times faster than a pattern
   const streamFields = json.match(/"stream(_options"|"\s*:\s*true)/g) ?? []; // one pass over a body of megabytes
   if (!streamFields.some(asksForStream)) return undefined;
   if (streamFields.every(asksForStream)) {

@@ -1,5 +1,6 @@
 /** One thread for all meters, which fingerprints large requests. It does not keep the process alive. */
 
+import { setImmediate } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
 import { type Encoded, encode, type Job } from "./record";
 
@@ -25,7 +26,9 @@ export function isForThread({ request }: Job): boolean {
 export async function encodeOnThread(job: Job): Promise<Encoded> {
   const size = job.request.length + RECORD_SIZE;
   backlog += size;
+  await setImmediate(); // the app gets its reply before the request is copied to the thread
   const answer = await new Promise<Encoded | undefined>((resolve) => {
+    if (broken) return resolve(undefined);
     worker ??= start();
     worker.postMessage(job);
     waiting.push(resolve);

@@ -78,6 +78,7 @@ class Outbox:
             if not (prompt_size >= LARGE_PROMPT or self._postponed_size) or self._postponed_size + size > MAX_POSTPONED:
                 return False
             self._start_sender()
+            _keep_freed_memory()
             self._postponed.append(put_record)
             self._postponed_size += size
             if self._postponed_size > MAX_POSTPONED / 2:
@@ -172,6 +173,15 @@ class Outbox:
         self._settled += count
         self._changed.notify_all()
         return count
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Held prompts fill the heap's gaps, so glibc would fetch and return the SDK's buffers on each call, at 2 ms a MB.
+
+    It keeps up to twice the largest block that was ever freed (mallopt(3)). This one's pages are never touched.
+    """
+    bytes(8 * 2**20)
 
 
 def _reset_all() -> None:
