@@ -5,22 +5,18 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from cachemeter_client._record import Recorder
 from cachemeter_client.formats.replies import DATA, USAGE, first_at
 from cachemeter_client.formats.sendable import Record, fold, sendable
 
-_EVENT_PATTERNS = {
-    api: {name: re.compile(stream[name]) for name in ("first", "counts", "token", "closing") if name in stream}
-    for api, stream in DATA["streams"].items()
-    if api != "about"
-}
+_STREAMS = {api: stream for api, stream in DATA["streams"].items() if api != "about"}
+_compiled = cache(re.compile)
 
 
-@dataclass(frozen=True)
-class Hooks:
+class Hooks(NamedTuple):
     """What the hooks in a wrapped client need of its meter."""
 
     recorder: Recorder
@@ -56,7 +52,7 @@ class WatchedCall:
     def see_event(self, event: str) -> None:
         """Take in an event of the stream, as JSON text. Few events have counts, and only those are parsed."""
         self._answered = True
-        api = self._api = self._api or next(api for api in _EVENT_PATTERNS if _matches(api, "first", event))
+        api = self._api = self._api or next(api for api in _STREAMS if _matches(api, "first", event))
         if "ttft_ms" not in self._tags and _matches(api, "token", event):
             self.see_token()
         if _matches(api, "counts", event):
@@ -95,5 +91,4 @@ def parsed(text: str | bytes | bytearray) -> Any:
 
 
 def _matches(api: str, name: str, event: str) -> bool:
-    pattern = _EVENT_PATTERNS[api].get(name)
-    return bool(pattern and pattern.search(event))
+    return name in _STREAMS[api] and bool(_compiled(_STREAMS[api][name]).search(event))

@@ -60,16 +60,11 @@ class Meter:
         exit_timeout: float = 2.0,
     ) -> None:
         url = url or os.environ.get("CACHEMETER_URL") or DEFAULT_URL
+        salt = salt or os.environ.get("CACHEMETER_SALT", "")
         token = (token or os.environ.get("CACHEMETER_TOKEN", "")).strip()
         self._drops = Drops()
-        self._outbox = Outbox(
-            Service(url, token, timeout).post,
-            self._drops,
-            max_bytes=max_queue_bytes,
-            send_every=send_every,
-            exit_timeout=exit_timeout,
-        )
-        self._recorder = Recorder(self._outbox, self._drops, salt or os.environ.get("CACHEMETER_SALT", ""))
+        self._outbox = Outbox(Service(url, token, timeout), self._drops, max_queue_bytes, send_every, exit_timeout)
+        self._recorder = Recorder(self._outbox, self._drops, salt)
         self._scoped_tags: ContextVar[dict[str, object]] = ContextVar("cachemeter_tags")
         weakref.finalize(self, self._outbox.retire).atexit = False
 

@@ -13,7 +13,7 @@ from functools import cache
 from itertools import accumulate
 
 from cachemeter_client._log import Drops, log
-from cachemeter_client._service import Unavailable
+from cachemeter_client._service import Service, Unavailable
 
 BATCH_BYTES = 512 * 2**10  # under the 1 MB that proxies commonly allow a body
 # These three are in characters.
@@ -25,16 +25,8 @@ MAX_BACKOFF = 30.0
 
 
 class Outbox:
-    def __init__(
-        self,
-        post: Callable[[list[bytes]], list[str]],
-        drops: Drops,
-        *,
-        max_bytes: int,
-        send_every: float,
-        exit_timeout: float,
-    ) -> None:
-        self._post = post
+    def __init__(self, service: Service, drops: Drops, max_bytes: int, send_every: float, exit_timeout: float) -> None:
+        self._service = service
         self._drops = drops
         self._max_bytes = max_bytes
         self._send_every = send_every
@@ -156,7 +148,7 @@ class Outbox:
         while records:
             fitting = bisect_right(list(accumulate(map(len, records))), BATCH_BYTES) or 1
             batch, records = records[:fitting], records[fitting:]
-            for reason in self._post(batch):
+            for reason in self._service.post(batch):
                 self._drops.add(reason)
             first += len(batch)
             with self._lock:

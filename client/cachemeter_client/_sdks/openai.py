@@ -1,6 +1,6 @@
 """OpenAI's clients, and others of that design, make every call through their documented `post`.
 
-It gets the body as plain data. An HTTP hook would have to parse it, and could not see that the app omitted a field.
+An HTTP hook would not do: the app's own HTTP client is private to the SDK, and `omit` leaves no trace in a body.
 """
 
 import inspect
@@ -129,6 +129,5 @@ class _Request:
 def _is_silent_on_usage(body: dict[str, Any], extra_body: dict[str, Any]) -> bool:
     """A Chat stream reports its usage only if it is asked to. The app can forbid that in `extra_body`."""
     forced = extra_body.get("stream_options", {})
-    if not isinstance(forced, dict) or "include_usage" in forced:
-        return False
-    return not (body.get("stream_options") or {}).get("include_usage")
+    is_asked = (body.get("stream_options") or {}).get("include_usage")
+    return isinstance(forced, dict) and "include_usage" not in forced and not is_asked

@@ -31,7 +31,6 @@ PROVIDERS_BY_ID: dict[str, str] = DATA["providers_by_id"]  # how the ids of Clau
 MADE_UP_IDS = tuple(DATA["made_up_ids"])  # how the ids start that a framework gives in place of the provider's
 MISS_REASONS = frozenset(DATA["miss_reasons"])
 
-LITELLM_MARKERS: list[str] = DATA["litellm"]["markers"]
 LITELLM_USAGE = split_paths(DATA["litellm"]["usage"])
 LITELLM_FIELDS = _by_name(DATA["litellm"]["fields"])
 LITELLM_TAGS: str = DATA["litellm"]["tags"]
@@ -57,7 +56,7 @@ def first_at(record: dict[str, Any], paths: Paths) -> Any:
 
 
 def is_litellm_entry(keys: Mapping[str, Any] | frozenset[str]) -> bool:
-    return "call_type" in keys and any(marker in keys for marker in LITELLM_MARKERS)
+    return "call_type" in keys and any(marker in keys for marker in DATA["litellm"]["markers"])
 
 
 def request_of(record: Mapping[str, Any]) -> Any:

@@ -62,7 +62,9 @@ def label(value: object) -> object:
         return value
     if isinstance(value, datetime):
         return value.isoformat()
-    return str(value) if isinstance(value, UUID) else _number(value)
+    if isinstance(value, Number):  # a Decimal, or one of NumPy's numbers
+        return float(value)  # type: ignore[arg-type]
+    return str(value) if isinstance(value, UUID) else None
 
 
 def fields_of(value: Any) -> Mapping[str, Any]:
@@ -80,16 +82,11 @@ def _count(key: str, value: Any) -> Any:
         if (_WORD if key in _WORD_KEYS else _NUMERAL).fullmatch(value):
             return value
         return "?" if _COUNT_KEY.search(key) else None  # a garbled count must be refused, not read as zero
-    if isinstance(value, int | float):
-        return value
+    if isinstance(value, Number):
+        return label(value)
     if isinstance(value, list | tuple):
         return [kept for item in value if (kept := counts(item))]
-    return counts(value) if fields_of(value) else _number(value)
-
-
-def _number(value: Any) -> float | None:
-    """A Decimal, or one of NumPy's numbers."""
-    return float(value) if isinstance(value, Number) else None  # type: ignore[arg-type]
+    return counts(value) if fields_of(value) else None
 
 
 def _tags(tags: object) -> list[str] | None:
