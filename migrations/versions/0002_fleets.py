@@ -220,7 +220,7 @@ def add_small_tables() -> None:
 
 
 def rewrite_alerts() -> None:
-    """An alert keeps its figures as numbers, and who was told of it."""
+    """An alert keeps its figures as numbers, and its recipients."""
     connection = op.get_bind()
     for alert in connection.execute(sa.text("SELECT route, name, starts_ms, alert FROM alerts")).mappings().all():
         connection.execute(
@@ -253,4 +253,4 @@ def new_alert(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def new_notice(old: dict[str, Any]) -> dict[str, Any]:
-    return old | {"alert": new_alert(old["alert"]), "reason": "escalated" if old.get("rose") else "changed"}
+    return old | {"alert": new_alert(old["alert"]), "escalates": bool(old.get("rose"))}

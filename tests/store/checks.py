@@ -1,6 +1,9 @@
 """What a database holds, read without the store's help."""
 
-from sqlalchemy import NullPool, create_engine
+import sqlite3
+from contextlib import closing
+
+import psycopg
 
 from cachemeter.store.schema import STORED_GRAINS
 
@@ -9,8 +12,10 @@ def query(source, sql):
     """`source` is a database's URL, a `Server` or an `App`."""
     if hasattr(source, "service"):
         source = source.service.settings.database_url.get_secret_value()
-    with create_engine(getattr(source, "database_url", source), poolclass=NullPool).connect() as connection:
-        return [tuple(row) for row in connection.exec_driver_sql(sql)]
+    url = getattr(source, "database_url", source)
+    path = url.removeprefix("sqlite:///")
+    with closing(psycopg.connect(url) if path == url else sqlite3.connect(path)) as connection:
+        return connection.execute(sql).fetchall()
 
 
 def assert_totals_equal_calls(source):

@@ -1,5 +1,5 @@
-import subprocess
-import sys
+from collections import Counter
+from contextlib import closing
 
 import pytest
 
@@ -8,14 +8,14 @@ from cachemeter.config import Settings
 from cachemeter.store import Store, copying
 from cachemeter.times import DAY, HOUR
 from tests.harness import NOW, App, call, traffic
-from tests.programs import clean_environment
+from tests.programs import cachemeter
+from tests.store.checks import query
 
 PREFIX = [{"name": "system[0]", "hash": "a", "bytes": 200_000}]
 
 
 def copy(source, target):
-    command = [sys.executable, "-m", "cachemeter", "copy", "--database-url", source, "--to", target]
-    return subprocess.run(command, capture_output=True, text=True, env=clean_environment(), check=False)
+    return cachemeter("copy", "--database-url", source, "--to", target)
 
 
 @pytest.fixture
@@ -28,11 +28,11 @@ def test_a_copy_gives_the_same_answers_and_carries_on(start, database_url, other
     channel = {"kind": "webhook", "url": receiver.url}
     app = start(f'[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"')
     once = call("文書", read=7, id="once", release="1.0", session="s", at=NOW - 20 * DAY)
-    app.ingest([once, *traffic("losing", 0.1, copying.PAGE + 1, NOW - DAY, NOW - HOUR, prefix=PREFIX)])
+    app.ingest([once, *traffic("losing", 0.1, 100, NOW - DAY, NOW - HOUR, prefix=PREFIX)])
     app.tick(2)
     assert len(receiver.taken) == 1
 
-    assert "Copied 5,002 calls" in copy(database_url, other_url).stdout
+    assert "with 101 calls" in copy(database_url, other_url).stdout
     with App(Settings(database_url=other_url, notify=[channel]), clock) as moved:
         for path in ("/v1/routes?window=30d", "/v1/alerts", "/v1/diagnosis?route=losing"):
             assert moved.get(path).json() == app.get(path).json()
@@ -42,6 +42,17 @@ def test_a_copy_gives_the_same_answers_and_carries_on(start, database_url, other
     assert [post.json["commonLabels"]["route"] for post in receiver.taken] == ["losing", "new"]
 
 
+def test_every_value_arrives_as_it_was_across_pages(app, other_url, monkeypatch):
+    monkeypatch.setattr(copying, "PAGE", 3)
+    evidence = {"region": "é \"a\\b\", {c} 'd' %s", "ttft_ms": 0, "session": "s", "prefix": PREFIX}
+    app.ingest([call(read=10**10), *(call(f"r{n % 2}", write=n, at=NOW - n // 4 / 7, **evidence) for n in range(20))])
+    with closing(Store(Settings(database_url=other_url))) as target:
+        copying.copy(app.service.store.database, target.database, lambda *_: None)
+    for table in ("calls", "totals", "names", "tariffs"):
+        assert Counter(query(other_url, f"SELECT * FROM {table}")) == Counter(query(app, f"SELECT * FROM {table}"))
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_target_that_holds_data_is_refused(app, database_url, tmp_path):
     app.ingest(call(read=1))
     Store(Settings(database_url=(empty := f"sqlite:///{tmp_path}/empty.db"))).close()

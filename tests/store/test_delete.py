@@ -1,20 +1,22 @@
+from cachemeter.store import removal
 from cachemeter.times import DAY, HOUR, floor
 from tests.harness import NOW, call, traffic
 from tests.store.checks import assert_totals_equal_calls, query
 
 
-def test_a_load_test_goes_and_nothing_else_does(start, receiver):
+def test_a_load_test_goes_and_nothing_else_does(start, receiver, monkeypatch):
+    monkeypatch.setattr(removal, "STEP", 400)
     app = start(f'[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"')
-    app.ingest(traffic("r", 0.9, 500, NOW - 3 * DAY, NOW - HOUR - 7) + traffic("other", 0, 50, NOW - DAY, NOW - 600))
+    app.ingest(traffic("r", 0.9, 100, NOW - 3 * DAY, NOW - HOUR - 7) + traffic("other", 0, 50, NOW - DAY, NOW - 600))
     before = app.routes(), app.get("/v1/history?route=r").json()
-    app.ingest(traffic("r", 0, 4500, NOW - HOUR - 5, NOW - 600))  # it shares a bucket with real calls
+    app.ingest(traffic("r", 0, 900, NOW - HOUR - 5, NOW - 600))  # it shares a bucket with real calls
     app.tick(2)
     assert "r" in {alert["route"] for alert in app.alerts()}
 
     which = {"route": "r", "from": NOW - HOUR - 6, "to": NOW}
-    assert app.delete("/v1/calls", params=which | {"dry_run": True}).json() == {"calls": 4500, "deleted": False}
-    assert app.routes()["r"]["requests"] == 5000
-    assert app.delete("/v1/calls", params=which).json() == {"calls": 4500, "deleted": True}
+    assert app.delete("/v1/calls", params=which | {"dry_run": True}).json() == {"calls": 900, "deleted": False}
+    assert app.routes()["r"]["requests"] == 1000
+    assert app.delete("/v1/calls", params=which).json() == {"calls": 900, "deleted": True}
     assert (app.routes(), app.get("/v1/history?route=r").json()) == before
 
     app.tick(2)

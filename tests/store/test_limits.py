@@ -126,6 +126,27 @@ def test_a_commit_that_is_too_late_stores_nothing(app):
     assert app.routes() == {}
 
 
+def test_calls_that_were_drafted_before_their_names_lost_their_room_count_under_other(start, clock):
+    app = start('max_routes = 1\nmax_models = 1\nkeep_calls = "1h"')
+    app.ingest(call("first", read=1))
+    clock.now += 2 * HOUR
+    ledger = app.service.store.ledger
+    drafted = ledger.prepare(read_records([call("first", read=1)], None, clock.now).calls)
+    app.ingest(call("second", read=1, model="another"))
+    assert ledger.store([drafted], clock.now)[0].beyond == {"max_routes": [0], "max_models": [0]}
+    rows = app.get("/v1/routes?window=1h&by=model").json()["routes"]
+    assert {(row["route"], row["model"]) for row in rows} == {("second", "another"), ("__other__", "__other__")}
+    assert_totals_equal_calls(app)
+
+
+def test_a_model_without_room_is_never_priced(start, monkeypatch):
+    app = start("max_models = 2")
+    prices, priced = app.service.store.prices, set()
+    monkeypatch.setattr(prices, "tariff", lambda c, model, real=prices.tariff: priced.add(model) or real(c, model))
+    app.ingest([call(read=1, model=f"made-up-{n}") for n in range(50)])
+    assert priced == {"made-up-0", "made-up-1", "__other__"}
+
+
 def test_a_turn_goes_to_one_replica_an_interval(start):
     one, other = (start().service.store.database for _ in range(2))
     assert claim_turn(one, "work", NOW, 30) == 0

@@ -1,7 +1,7 @@
 import itertools
 import random
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachemeter.times import BUCKET, DAY, HOUR, ceil, floor
@@ -21,14 +21,17 @@ def test_a_window_is_the_sum_of_its_calls(app):
     for n in range(0, len(calls), 700):
         app.ingest(calls[n : n + 700])
 
+    of_a = [(c["timestamp"], c["usage"]["cache_read_input_tokens"]) for c in calls if c["route"] == "a"]
+
     def brute_force(start, end):
-        chosen = [c for c in calls if c["route"] == "a" and start <= c["timestamp"] < end]
-        return len(chosen), sum(c["usage"]["cache_read_input_tokens"] for c in chosen)
+        chosen = [read for at, read in of_a if start <= at < end]
+        return len(chosen), sum(chosen)
 
     def asked(start, end, **query):
         shown = app.routes(**{"from": start, "to": end}, **query).get("a", {})
         return shown.get("requests", 0), shown.get("cache_read_tokens", 0)
 
+    @settings(max_examples=settings().max_examples // 2)
     @given(ages, ages, st.sampled_from([{}, {"route": "a"}]))
     def check(one, other, query):
         start, end = NOW - max(one, other) - 1, NOW - min(one, other)

@@ -1,7 +1,9 @@
 """Load for the survival tests, and checks of what the database holds afterwards."""
 
+import json
 import random
 import threading
+import time
 from contextlib import contextmanager
 
 import httpx2
@@ -23,14 +25,15 @@ def retrying_senders(url, count=4):
                 batch = [
                     call(f"r{n % 5}", 1, 0, draw.randrange(10**6), id=draw.randbytes(9).hex()) for n in range(size)
                 ]
-                for _ in range(3000):
+                body = json.dumps(batch)
+                for _ in range(600):
                     try:
-                        if client.post("/v1/usage", json=batch).status_code == 200:
+                        if client.post("/v1/usage", content=body).status_code == 200:
                             acknowledged.extend(batch)
                             break
                     except httpx2.TransportError:
                         pass
-                    threading.Event().wait(0.02)
+                    time.sleep(0.1)
 
     threads = [threading.Thread(target=send, args=[seed], daemon=True) for seed in range(count)]
     for thread in threads:

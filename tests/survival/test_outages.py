@@ -11,10 +11,13 @@ from pathlib import Path
 
 import pytest
 
+from cachemeter import UserError
 from cachemeter.config import Settings
+from cachemeter.runtime.opening import Opening
+from cachemeter.store import Store
 from cachemeter.store.writer import Writer
 from tests.harness import App, call, samples, traffic
-from tests.programs import PostgreSQL, cachemeter, execute, own_postgresql, until
+from tests.programs import PostgreSQL, execute, own_postgresql, until
 from tests.store.checks import query
 
 linux_only = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
@@ -126,9 +129,8 @@ def test_a_restart_of_the_database_while_idle_costs_no_post(stoppable_postgresql
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
 def test_a_database_that_cannot_hold_every_name_is_refused(stoppable_postgresql, encoding):
     url = PostgreSQL.new_database(stoppable_postgresql, f"ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
-    refusal = cachemeter("serve", "--port", 0, "--database-url", url)
-    assert refusal.returncode == 2 and f"the encoding {encoding}" in refusal.stderr
-    assert "Traceback" not in refusal.stderr
+    with pytest.raises(UserError, match=f"the encoding {encoding}"):
+        Opening(Store(Settings(database_url=url), opened=False)).start()
 
 
 def test_a_refusal_that_comes_after_waiting_stops_the_service(serve, stoppable_postgresql):
@@ -137,6 +139,7 @@ def test_a_refusal_that_comes_after_waiting_stops_the_service(serve, stoppable_p
     with stopped(None, stoppable_postgresql):
         server = serve(database_url=url)
     assert server.process.wait(30) == 2 and "a newer release" in server.log
+    assert "Traceback" not in server.log
 
 
 @linux_only

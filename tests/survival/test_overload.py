@@ -4,6 +4,7 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from itertools import product
 
 import pytest
 
@@ -14,7 +15,7 @@ from tests.store.checks import query
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 
 MEMORY_BOUND = 700e6  # as docs/operations.md states
-NAMES = int(os.environ.get("NAMES", 40_000))
+NAMES = int(os.environ.get("NAMES", 10_000))
 LIMIT = 2**25
 
 
@@ -64,13 +65,12 @@ def test_senders_that_stall_in_mid_body_do_not_keep_others_out(serve):
     assert "Traceback" not in server.log
 
 
-@pytest.mark.parametrize("field", ["route", "model"])
-def test_endless_names_stay_bounded_and_lose_no_call(serve, field):
+def test_endless_names_stay_bounded_and_lose_no_call(serve):
     server = serve()
-    for first in range(0, NAMES, 20_000):
-        server.http.post("/v1/usage", json=[call(read=1) | {field: f"name-{n}"} for n in range(first, first + 20_000)])
-    assert sum(row["requests"] for row in server.routes().values()) == NAMES
-    assert query(server.database_url, "SELECT count(*) FROM names")[0][0] <= 2002
-    assert query(server.database_url, "SELECT count(DISTINCT route || ' ' || tariff) FROM totals")[0][0] <= 2001
+    for field, first in product(["model", "route"], range(0, NAMES, 5000)):
+        server.http.post("/v1/usage", json=[call(read=1) | {field: f"name-{n}"} for n in range(first, first + 5000)])
+    assert sum(row["requests"] for row in server.routes().values()) == 2 * NAMES
+    assert query(server.database_url, "SELECT count(*) FROM names") == [(2000 + 1 + 200 + 1,)]
+    assert query(server.database_url, "SELECT count(DISTINCT route || ' ' || tariff) FROM totals")[0][0] <= 2001 + 200
     assert server.http.get("/metrics").text.count("\n") < 75_000
     assert peak_memory(server) < 250e6

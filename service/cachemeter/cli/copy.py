@@ -51,6 +51,8 @@ def copy(
         except Unavailable as error:
             raise UserError(f"the copy failed, and nothing was kept in {target.database.name}: {error}") from None
 
-    typer.echo(f"Copied {counted(calls, 'call')} and all else to {target.database.name}. The totals agree.")
+    typer.echo(
+        f"Copied the whole database, with {counted(calls, 'call')}, to {target.database.name}. The totals agree."
+    )
     if not settings.salt and (key_file := Path(f"{address.database}.key")).is_file():
         typer.echo(f"To go on comparing new prompts with stored ones, set CACHEMETER_SALT to the text of {key_file}.")

@@ -14,7 +14,7 @@ from cachemeter.store.database import Database
 
 PAGE = 5000  # rows
 
-# What a service writes even though it was never sent or told anything.
+# The tables that have rows even in a database that holds no data.
 _BOOKKEEPING = (schema.probes, schema.turns, schema.pruning, schema.state)
 
 # For each table, its rows and then the sum of each of its counts.
@@ -22,7 +22,7 @@ Checksums = dict[str, tuple[int, ...]]
 
 
 def copy(source: Database, target: Database, on_progress: Callable[[int, int], None]) -> int:
-    """Returns the number of calls. `on_progress` is told the rows that are done, and how many there are."""
+    """Returns the number of calls. `on_progress` is given the rows that are done, and how many there are."""
     with target.unpooled() as writing:
         target.dialect.begin_migration(writing)
         if writing.dialect.name == "postgresql":  # it waits while the whole source is added up

@@ -54,7 +54,7 @@ tariffs = Table(
     *_required(Text, "writes"),
 )
 
-# On SQLite it has a rowid. Without one, each row of over 1,000 bytes would take a further page.
+# On SQLite it has a rowid. That costs a plain call 25 bytes, but without one a row of over 1,000 would take 4 KB more.
 calls = Table(
     "calls",
     metadata,

@@ -29,12 +29,12 @@ class _SpansRow(Struct, gc=False):
     spans: bytes
 
 
-class _Group(Struct, gc=False):
+class _SpanGroup(Struct, gc=False):
     group: int
     row_count: int = 0
 
 
-_wanted = given(_Group)
+_wanted = given(_SpanGroup)
 _of_wanted = _wanted.join(spans, spans.c.group == _wanted.c.group)
 _row_count = (func.max(spans.c.position) + 1).label("row_count")
 _ROW_COUNTS = select(spans.c.group, _row_count).select_from(_of_wanted).group_by(spans.c.group)
@@ -101,7 +101,7 @@ def _look_up(database: Database, new: Mapping[int, list[Call]]) -> tuple[dict[in
     row_counts = _row_counts(database, new)
     signs = {group: signs_of_a_match(new[group]) for group in row_counts}
     existing = _row_counts(database, {sign for its_signs in signs.values() for sign in its_signs or ()}).keys()
-    wanted = [_Group(group) for group, its_signs in signs.items() if its_signs is None or existing & its_signs]
+    wanted = [_SpanGroup(group) for group, its_signs in signs.items() if its_signs is None or existing & its_signs]
     earlier = defaultdict[int, list[Call]](list)
     for row in sorted(database.look_up(_SpansRow, _LATEST, wanted), key=attrgetter("position")):
         earlier[row.group] += _decode(row.spans)
@@ -109,4 +109,7 @@ def _look_up(database: Database, new: Mapping[int, list[Call]]) -> tuple[dict[in
 
 
 def _row_counts(database: Database, groups: Iterable[int]) -> dict[int, int]:
-    return {found.group: found.row_count for found in database.look_up(_Group, _ROW_COUNTS, list(map(_Group, groups)))}
+    return {
+        found.group: found.row_count
+        for found in database.look_up(_SpanGroup, _ROW_COUNTS, list(map(_SpanGroup, groups)))
+    }

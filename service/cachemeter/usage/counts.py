@@ -10,7 +10,7 @@ from cachemeter.usage.shapes import SHAPES, Shape
 from cachemeter.usage.unknown_counts import Kind, refuse_unknown_counts
 from cachemeter.usage.values import MAX_COUNT, read_count
 
-# The counts that are billed, and then those that only check them. Each has its place in a list, as that is fastest.
+# The counts that are billed, and then those that only check them. Each has its index in a list, as that is fastest.
 _BILLED = ("input", "tool_input", "read", "write", "write_short", "write_1h", "write_12h")
 _COUNTS = (*_BILLED, "output", "reasoning", "total")
 _NOTHING_FOUND = (None,) * len(_COUNTS)
@@ -30,23 +30,25 @@ class _Level:
     """What a shape makes of the keys of a usage, or of an object inside one."""
 
     def __init__(
-        self, places: dict[KeyPath, int], prefix: str, branches: "dict[str, Layouts[_Level]]", keys: Keys
+        self, indexes: dict[KeyPath, int], prefix: str, branches: "dict[str, Layouts[_Level]]", keys: Keys
     ) -> None:
         self._prefix = prefix
-        self._counts = [(key, places[key,]) for key in keys if (key,) in places]
-        if not prefix and not any(_COUNTS[place] == "total" for _, place in self._counts):  # nothing to check against
-            self._counts = [(key, place) for key, place in self._counts if place < len(_BILLED)]
+        self._counts = [(key, indexes[key,]) for key in keys if (key,) in indexes]
+        if not prefix and not any(_COUNTS[index] == "total" for _, index in self._counts):  # nothing to check against
+            self._counts = [(key, index) for key, index in self._counts if index < len(_BILLED)]
         self._branches = [(key, branches[key]) for key in keys if key in branches]
-        self._unknown = [key for key in keys if (key,) not in places and key not in branches]
+        self._unknown = [key for key in keys if (key,) not in indexes and key not in branches]
 
     def collect(self, usage: Json, found: list[int | None]) -> bool:
-        """Put each count in its place. True if the usage also holds something that the shape does not know."""
-        for key, place in self._counts:
+        """Put each count at its index. True if the usage also holds something that the shape does not know."""
+        for key, index in self._counts:
             count = usage[key]
-            if (type(count) is int and 0 <= count <= MAX_COUNT) or (count := self._odd(count, key, place)) is not None:
-                known = found[place]
+            if (type(count) is int and 0 <= count <= MAX_COUNT) or (
+                count := self._read_unusual(count, key, index)
+            ) is not None:
+                known = found[index]
                 if known is None or count > known:  # gateways repeat a count under several keys, or zero one of them
-                    found[place] = count
+                    found[index] = count
         holds_more = False
         for key, levels in self._branches:
             if type(inner := usage[key]) is dict:
@@ -58,30 +60,30 @@ class _Level:
                 return True
         return holds_more
 
-    def _odd(self, value: object, key: str, place: int) -> int | None:
+    def _read_unusual(self, value: object, key: str, index: int) -> int | None:
         # `cache_creation` is a count in the flat form, and Anthropic's split by lifetime otherwise.
         if value is None or (type(value) is dict and key in dict(self._branches)):
             return None
         try:
             return read_count(value, self._prefix + key)
         except Refused:
-            if place < len(_BILLED):
+            if index < len(_BILLED):
                 raise
             return None
 
 
-def _levels(places: dict[KeyPath, int], prefix: str = "") -> Layouts[_Level]:
-    """`places` gives the place in `_COUNTS` of the count at each path."""
+def _levels(indexes: dict[KeyPath, int], prefix: str = "") -> Layouts[_Level]:
+    """`indexes` gives the index in `_COUNTS` of the count at each path."""
     inner: dict[str, dict[KeyPath, int]] = {}
-    for (key, *rest), place in places.items():
+    for (key, *rest), index in indexes.items():
         if rest:
-            inner.setdefault(key, {})[tuple(rest)] = place
+            inner.setdefault(key, {})[tuple(rest)] = index
     branches = {key: _levels(paths, f"{prefix}{key}.") for key, paths in inner.items()}
-    return Layouts(partial(_Level, places, prefix, branches))
+    return Layouts(partial(_Level, indexes, prefix, branches))
 
 
 _TOP_LEVELS = {
-    shape: _levels({path: place for place, name in enumerate(_COUNTS) for path in getattr(shape, name)})
+    shape: _levels({path: index for index, name in enumerate(_COUNTS) for path in getattr(shape, name)})
     for shape in SHAPES
 }
 

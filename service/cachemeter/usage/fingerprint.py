@@ -41,7 +41,7 @@ class Pieces(NamedTuple):
 
 
 class NameStep(NamedTuple):
-    """A block's name, told from the name before it, so that a long conversation needs only a few different steps."""
+    """A block's name, as a change to the name before it, so that a long conversation needs only a few different steps."""
 
     words: tuple[str, ...]  # the name, split at its first two indexes
     moves: tuple[int, ...]  # what to add to the indexes that `_origin` gives
@@ -102,10 +102,12 @@ def code_names(names: tuple[str, ...], kinds: tuple[str, ...] | None = None) -> 
     """Without `kinds`, the names decide them. Raises ValueError if the names are unprintable or too irregular."""
     if not "".join(names).isprintable():
         raise ValueError
-    places: dict[tuple[NameStep, str], int] = {}
+    code_of: dict[tuple[NameStep, str], int] = {}
     steps = zip(map(_name_step, ("", *names), names), kinds or map(_kind_named, names), strict=True)
-    codes = bytes([places.setdefault(step, len(places)) for step in steps])
-    return NameCodes(tuple([step for step, _ in places]), bytes([BlockKind[kind.upper()] for _, kind in places]), codes)
+    codes = bytes([code_of.setdefault(step, len(code_of)) for step in steps])
+    return NameCodes(
+        tuple([step for step, _ in code_of]), bytes([BlockKind[kind.upper()] for _, kind in code_of]), codes
+    )
 
 
 def _kind_named(name: str) -> str:

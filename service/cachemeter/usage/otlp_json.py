@@ -13,27 +13,27 @@ from cachemeter.usage.bodies import Undecodable, check_json_density, decode
 from cachemeter.usage.paths import Json
 
 
-class _Message(Struct, rename="camel", gc=False):
+class _OtlpMessage(Struct, rename="camel", gc=False):
     pass
 
 
-class _Value(_Message):
+class _Value(_OtlpMessage):
     string_value: Any = None
     int_value: Any = None
     double_value: Any = None
 
 
-class _Attribute(_Message):
+class _Attribute(_OtlpMessage):
     key: str = ""
     value: _Value | None = None
 
 
-class _Named(_Message):
+class _Named(_OtlpMessage):
     name: str = ""
     attributes: list[_Attribute] | None = None
 
 
-class _Status(_Message):
+class _Status(_OtlpMessage):
     code: Any = 0
 
 
@@ -46,17 +46,17 @@ class _Span(_Named):
     status: _Status | None = None
 
 
-class _ScopeSpans(_Message):
+class _ScopeSpans(_OtlpMessage):
     scope: _Named | None = None
     spans: list[_Span] | None = None
 
 
-class _ResourceSpans(_Message):
+class _ResourceSpans(_OtlpMessage):
     resource: _Named | None = None
     scope_spans: list[_ScopeSpans] | None = None
 
 
-class Export(_Message):
+class Export(_OtlpMessage):
     resource_spans: list[_ResourceSpans] | None = None
 
 

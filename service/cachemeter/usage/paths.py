@@ -13,20 +13,20 @@ from cachemeter.formats.replies import KeyPath, Paths, first_at
 Json = dict[str, Any]
 Keys = tuple[str, ...]
 Finder = Callable[[Json], Any]
-Layout = TypeVar("Layout")
+KeyLayout = TypeVar("KeyLayout")
 
 _MAX_LAYOUTS = 256
 _MAX_KEYS = 64
 _MAX_KEY_TEXT = 2000  # characters in all the keys of an object
 
 
-class Layouts(dict[Keys, Layout]):
+class Layouts(dict[Keys, KeyLayout]):
     """A bounded cache of layouts by an object's keys, used as `layouts[tuple(record)]`."""
 
-    def __init__(self, build: Callable[[Keys], Layout]) -> None:
+    def __init__(self, build: Callable[[Keys], KeyLayout]) -> None:
         self._build = build
 
-    def __missing__(self, keys: Keys) -> Layout:
+    def __missing__(self, keys: Keys) -> KeyLayout:
         layout = self._build(keys)
         if len(self) >= _MAX_LAYOUTS:
             self.clear()
