@@ -4,10 +4,13 @@ python -m benchmarks.alerts [false-pages ROUTE_DAYS | delays RUNS | fleet ROUTES
 """
 
 import asyncio
+import math
 import sys
 import time
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -16,21 +19,21 @@ from pydantic import SecretStr
 
 from benchmarks.traffic import GPT_4O, HEALTHY, MONDAY, OneRoute, replay, steady
 from cachemeter.alerts import cusum
-from cachemeter.alerts.alert import Alert
+from cachemeter.alerts.alert import Alert, Baseline, Group
 from cachemeter.alerts.baseline import MEASURE_EVERY, groups_to_test, measure
 from cachemeter.alerts.regression import REGRESSION
-from cachemeter.alerts.replay import ReplayedHistory
-from cachemeter.alerts.sampling import SLOT, latest_slots
+from cachemeter.alerts.replay import Replay, ReplayedHistory
+from cachemeter.alerts.slots import Slot, calls_in, hits_in, latest_slots
 from cachemeter.config import Settings
 from cachemeter.economics.rates import PricedCall
 from cachemeter.runtime.evaluator import Evaluator
 from cachemeter.store import Store
-from cachemeter.times import DAY, HOUR, MINUTE, WEEK
+from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, ceil
 from cachemeter.usage.records import read_records
 
 HIT, MISS = "cache_read_input_tokens", "cache_creation_input_tokens"
 DAYS_A_ROUTE = 10
-NEAR = 0.7 * cusum.THRESHOLD
+NEAR = 0.8 * cusum.THRESHOLD
 
 
 def regressions(calls: list[PricedCall], watched_from: float) -> list[Alert]:
@@ -38,20 +41,36 @@ def regressions(calls: list[PricedCall], watched_from: float) -> list[Alert]:
 
 
 def false_pages(calls: list[PricedCall], start: float) -> int:
-    """Replaying each evaluation is slow. So after the first hours the test is run once over each stretch that has one
-    baseline, and only a stretch in which the evidence comes near the threshold is replayed."""
-    history, seen, pages = ReplayedHistory("r", OneRoute(calls)), 0, 0
-    for begin in range(int(start), int(calls[-1].at), MEASURE_EVERY):
-        usual = measure(history, history.last_call_at) if begin > start else {}
-        history.now = end = begin + MEASURE_EVERY
-        while seen < len(calls) and calls[seen].at < end:
-            history.add(calls[seen])
-            seen += 1
-        slots = latest_slots(history, end - SLOT, MEASURE_EVERY, start=begin - 30 * MINUTE)
-        peaks = (cusum.fall(slots, *tested).peak for tested in groups_to_test(slots, usual).items())
-        if seen and (not usual or max(peaks, default=0) >= NEAR):
-            pages += sum(alert.starts_at >= begin for alert in regressions(calls[:seen], begin - 5 * MINUTE))
-    return pages
+    """Replaying every evaluation is slow. So after a route's first hours, the real rules are run only around the times
+    when a sum that is kept here, and that is quicker to rise than theirs, comes near their threshold."""
+    ahead, replayed = ReplayedHistory("r", OneRoute(calls)), Replay("r", Settings(), OneRoute(calls), start)
+    alerts: list[Alert] = []
+    for _, hours in groupby(calls, lambda call: call.at // MEASURE_EVERY):
+        usual, stretch = measure(ahead) if ahead.last_call_at > start + MEASURE_EVERY else {}, list(hours)
+        for call in stretch:
+            ahead.add(call)
+        slots = latest_slots(ahead, stretch[-1].at + 1, sys.maxsize, start=stretch[0].at - HOUR)
+        near = sorted(at for tested in groups_to_test(slots, usual).items() for at in _near_threshold(slots, *tested))
+        for _, minutes in groupby(stretch, lambda call: call.at // BUCKET):
+            part = list(minutes)
+            is_near = bisect_left(near, part[0].at - BUCKET) < bisect_left(near, part[-1].at + 1)
+            skipped = usual and not is_near and all(alert.ends_at for alert in alerts)
+            replayed.next_evaluation = math.inf if skipped else ceil(part[0].at, 30)
+            alerts = [alert for alert in replayed.run(part, part[-1].at) if alert.name == REGRESSION.name]
+    return len(alerts)
+
+
+def _near_threshold(slots: list[Slot], group: Group, baseline: Baseline) -> Iterator[float]:
+    """It allows for neither thin traffic, a cold start nor parallel calls."""
+    healthy = cusum.healthy_rate(baseline.hit_rate)
+    seen = [(slot.start, len(calls), hits_in(calls)) for slot in slots if (calls := calls_in(slot, group))]
+    for fault in (cusum.COLLAPSE, cusum.PARTIAL_FALL):
+        per_hit, per_miss = (cusum.log_ratio(1, hits, fault * healthy, healthy) for hits in (1, 0))
+        total = 0.0
+        for at, count, hits in seen:
+            total = min(max(total + hits * per_hit + (count - hits) * per_miss, 0), cusum.CEILING)
+            if total >= NEAR:
+                yield at
 
 
 def count_false_pages(route_days: int, seed: str) -> None:
@@ -104,7 +123,7 @@ def time_delays(runs: int, seed: str) -> None:
                 found = regressions(fault(random, onset, onset + minutes * MINUTE * max(6 / pace, 0.5), pace), onset)
                 delays.append((found[0].starts_at - onset) / MINUTE if found else float("inf"))
             late = sum(delay > limit for delay in delays)
-            cells.append(f"{pace}/min: median {median(delays):.1f} min, {late} of {runs} over {limit:g}")
+            cells.append(f"{pace}/min: median {median(delays):.1f}, longest {max(delays):.1f}, {late} over {limit:g}")
         print(f"{name}. {'; '.join(cells)}", flush=True)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from random import Random
 
+from msgspec.structs import replace
+
 from cachemeter.alerts.alert import Alert
 from cachemeter.alerts.replay import Replay
 from cachemeter.config import Settings
@@ -86,6 +88,18 @@ def steady(
     ]
 
 
+def sessions_on_bad_pods(random: Random, start: float, end: float, per_minute: float) -> list[PricedCall]:
+    """Three sessions at a time, of 4 to 25 calls. A third of them never hit, and the others hit 92% of the time."""
+    to_come: list[list[bool]] = [[], [], []]
+    calls = []
+    for at in arrivals(random, start, end, per_minute):
+        if not (session := random.choice(to_come)):
+            hit_rate = random.choice([0, 0.92, 0.92])
+            session += [random.random() < hit_rate for _ in range(random.randint(4, 25))]
+        calls.append(priced(at, session.pop()))
+    return calls
+
+
 def office_hours(peak: float, night: float) -> Pace:
     """`night` is the share of the peak that nights and weekends have."""
 
@@ -156,10 +170,26 @@ def deploys(random: Random, start: float, end: float) -> list[PricedCall]:
     times = list(arrivals(random, start, end, per_minute))
     releases = [str(int((at - random.uniform(0, rollout)) // (DAY / 2))) for at in times]
     requests = [(at, (release, random.randrange(prompts))) for at, release in zip(times, releases, strict=True)]
-    calls = list(through_a_cache(requests))
-    for call, release in zip(calls, releases, strict=True):
-        call.release = release
-    return calls
+    return _of_releases(through_a_cache(requests), releases)
+
+
+def new_prompts(random: Random, start: float, end: float) -> list[PricedCall]:
+    """A pool of documents, all of whose entries are lost at once when the prompt is changed, four times a day."""
+    per_minute = _pace(random)
+    documents = random.randint(1, math.ceil(3 * per_minute))
+    times = arrivals(random, start, end, per_minute)
+    return list(through_a_cache((at, (at // (DAY / 4), random.randrange(documents))) for at in times))
+
+
+def canaries(random: Random, start: float, end: float) -> list[PricedCall]:
+    """For two hours of each day, a tenth of the calls run a new release, with a prompt of its own."""
+    times = list(arrivals(random, start, end, _pace(random)))
+    releases = [str(at // DAY) if at % DAY < 2 * HOUR and random.random() < 0.1 else "stable" for at in times]
+    return _of_releases(through_a_cache(zip(times, releases, strict=True)), releases)
+
+
+def _of_releases(calls: Iterable[PricedCall], releases: list[str]) -> list[PricedCall]:
+    return [replace(call, release=release) for call, release in zip(calls, releases, strict=True)]
 
 
 def conversations(random: Random, start: float, end: float) -> list[PricedCall]:
@@ -177,4 +207,4 @@ def conversations(random: Random, start: float, end: float) -> list[PricedCall]:
     return sorted((call for call in calls if call.at < end), key=_AT)
 
 
-HEALTHY = [uneven_sizes, changing_models, quiet_nights, cold_bursts, deploys, conversations]
+HEALTHY = [uneven_sizes, changing_models, quiet_nights, cold_bursts, deploys, new_prompts, canaries, conversations]

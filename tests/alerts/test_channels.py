@@ -181,6 +181,48 @@ def test_a_storm_goes_dearest_first_and_to_slack_as_one_digest(start, receiver):
 
 
 @sqlite_only
+@pytest.mark.parametrize(("waves", "digests"), [(3, ["15"]), (9, ["35", "10"])])
+def test_a_storm_that_takes_several_evaluations_is_gathered_for_three_minutes(start, receiver, waves, digests):
+    app = start(channel("slack", receiver.url))
+    for wave in range(waves):
+        app.ingest([record for n in range(5) for record in losing(f"{wave}-{n}", 40)])
+        app.tick()
+    app.tick()
+    assert [post.json["text"].split()[0] for post in receiver.taken] == digests
+
+    for wave in range(3):
+        for n in range(5):
+            app.post("/v1/rebaseline", params={"route": f"{wave}-{n}", "reason": "fixed"})
+        app.tick(2)
+    assert [post.json["text"][:22] for post in receiver.taken[len(digests) :]] == ["15 alerts: 15 resolved"]
+
+
+def test_replicas_with_different_addresses_for_a_channel_tell_each_address_everything_once(start, receiver):
+    first, second = (start(channel("webhook", f"{receiver.url}/{name}")) for name in ("first", "second"))
+
+    def take_turns():
+        for evaluating, other in [(first, second), (second, first)] * 2:
+            evaluating.clock.now += 30
+            evaluating.portal.call(evaluating.service.evaluator.evaluate)
+            other.deliver()
+            evaluating.deliver()
+
+    first.ingest(losing())
+    take_turns()
+    first.ingest(losing(calls=4000))
+    take_turns()
+    first.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})
+    take_turns()
+    for name in ("/first", "/second"):
+        heard = [post.json for post in receiver.taken if post.path.startswith(name)]
+        assert [(post["status"], post["commonLabels"]["severity"]) for post in heard] == [
+            ("firing", "warning"),
+            ("firing", "critical"),
+            ("resolved", "critical"),
+        ]
+
+
+@sqlite_only
 def test_a_critical_alert_overtakes_the_warnings_that_are_waiting(start, receiver, clock):
     app = start(channel("webhook", receiver.url))
     receiver.answers = [429]
@@ -220,6 +262,7 @@ def test_an_open_alert_reaches_a_corrected_channel_once(start, receiver, clock, 
     start(channel("webhook", receiver.url)).tick(3)
     app.tick()  # a replica that still has the old settings
     start(channel("webhook", receiver.url)).tick()
+    assert not any(app.metrics()["cachemeter_pending_deliveries"].values())
     assert [post.path.split("/")[1] for post in receiver.attempts] == ["typo", "webhook"]
 
 

@@ -1,6 +1,7 @@
 """Regressions through the HTTP API, where calls arrive late and routes take turns, and through `backtest`."""
 
 import json
+from operator import itemgetter
 from random import Random
 from urllib.parse import parse_qsl, urlsplit
 
@@ -42,6 +43,43 @@ def test_a_fall_pages_with_the_right_dollars_however_late_its_records(app, late)
     (alert,) = regressions(app)
     assert (alert["severity"], alert["usd_per_day"]) == ("critical", pytest.approx(USD_PER_DAY, rel=0.1))
     assert parse_time(alert["from"]) == pytest.approx(NOW - late, abs=MINUTE)
+
+
+def arriving_late(app, records, minutes, draw):
+    """Each record takes from 30 minutes to 2 hours to arrive."""
+    arrivals = [(record["timestamp"] + draw.uniform(30 * MINUTE, 2 * HOUR), record) for record in records]
+    before = 0
+    for _ in range(2 * minutes):
+        app.ingest([record for at, record in arrivals if before < at <= app.clock.now])
+        before = app.clock.now
+        app.tick()
+
+
+@sqlite_only
+def test_records_that_are_each_late_by_another_time_page_with_the_right_dollars(app):
+    fall = NOW - 40 * MINUTE  # about 3 records of it have arrived, and there will be 13 in another 10 minutes
+    arriving_late(app, steady(0.92, NOW - 5 * HOUR, fall) + steady(0, fall, NOW), 12, Random(0))
+    (alert,) = regressions(app)
+    assert alert["usd_per_day"] == pytest.approx(USD_PER_DAY, rel=0.25)
+
+
+@sqlite_only
+def test_late_records_of_a_night_that_is_as_quiet_as_the_last_page_no_one(app):
+    def day_and_night(dusk):
+        return steady(0.92, dusk - 3 * HOUR, dusk) + traffic("r", 0, 72, dusk, dusk + 6 * HOUR)
+
+    arriving_late(app, day_and_night(NOW - DAY - 5 * HOUR) + day_and_night(NOW - 5 * HOUR), 15, Random(0))
+    assert app.alerts() == []
+
+
+@sqlite_only
+def test_the_cost_takes_in_records_that_arrive_out_of_order(app):
+    app.ingest(steady(0.92, NOW - 3 * HOUR, NOW - 10 * MINUTE) + steady(0, NOW - 10 * MINUTE, NOW))
+    app.tick(2)
+    (before,) = regressions(app)
+    app.ingest(steady(0, NOW - 10 * MINUTE + 1, NOW + 1) + steady(0, NOW, NOW + 10))
+    app.tick()
+    assert regressions(app)[0]["cost_usd"] == pytest.approx(2 * before["cost_usd"], rel=0.05)
 
 
 @sqlite_only
@@ -102,7 +140,7 @@ def test_the_advice_keeps_up_with_the_page_that_the_link_opens(start, receiver):
 
     live(app, 1, 3, release="v3", prefix=prefix("same"))
     assert app.alerts()[0]["state"] == "firing" and "is recovering" in app.alerts()[0]["summary"]
-    live(app, 1, 4, release="v3", prefix=prefix("same"))
+    live(app, 1, 9, release="v3", prefix=prefix("same"))
     resolution = receiver.taken[-1].json["alerts"][0]
     assert resolution["status"] == "resolved" and "&to=2027-01-02T12:1" in resolution["generatorURL"]
     assert len(receiver.taken) == 2
@@ -120,7 +158,9 @@ def test_an_open_regression_survives_a_restart_and_one_stored_without_its_baseli
     live(app, 0, 1)
     assert [alert["state"] for alert in app.alerts()] == ["firing"]
     assert parse_time(app.alerts()[0]["from"]) == pytest.approx(NOW - 10 * MINUTE, abs=MINUTE)
-    live(app, 1, 8)
+    app.clock.now += 30 * MINUTE
+    app.ingest(steady(1, NOW + MINUTE, app.clock.now))
+    app.tick()
     assert [alert["state"] for alert in app.alerts()] == ["resolved"]
 
 
@@ -144,15 +184,17 @@ def test_backtest_gives_what_the_service_gave_and_can_fail_a_build(app, tmp_path
     times = [NOW - HOUR + 10 * n for n in range(400)]
     hits = [draw.random() < (0.92 if at < NOW else 0.2) for at in times]
     records = [call("r", 300, 9000 * (not hit), 9000 * hit, at) for at, hit in zip(times, hits, strict=True)]
-    app.ingest(records[:360])
-    for first in range(360, 400, 3):
+    app.ingest(records[:300])
+    app.clock.now -= 10 * MINUTE  # so that both have measured the baseline at the same moment
+    for first in range(300, 400, 3):
         app.ingest(records[first : first + 3])
         app.tick()
     app.tick()
 
     status, (replayed,) = backtest(tmp_path, records, "--fail-on", "alert")
     (served,) = app.alerts()
-    assert status == 1 and all(replayed[key] == served[key] for key in ("starts_at", "from", "severity"))
+    same = itemgetter("starts_at", "from", "severity")
+    assert (status, same(replayed)) == (1, same(served))
     assert replayed["usd_per_day"] == pytest.approx(served["usd_per_day"], rel=0.05)
     assert backtest(tmp_path, records[:360], "--fail-on", "alert") == (0, [])
 

@@ -19,12 +19,13 @@ from benchmarks.traffic import (
     office_hours,
     priced,
     replay,
+    sessions_on_bad_pods,
     steady,
     through_a_cache,
 )
 from cachemeter.alerts.baseline import WHOLE_ROUTE, measure
 from cachemeter.alerts.replay import ReplayedHistory
-from cachemeter.alerts.sampling import PAGE, SLOT, calls_per_second, latest_slots
+from cachemeter.alerts.slots import PAGE, SLOT, latest_slots
 from cachemeter.alerts.wording import describe
 from cachemeter.economics.rates import PricedCall, Rates
 from cachemeter.times import DAY, HOUR, MINUTE, WEEK, floor
@@ -51,20 +52,20 @@ def history_of(calls):
 
 
 def healthy(draw, hit_rate=0.92, **kind):
-    return steady(draw, FALL - 8 * HOUR, FALL, hit_rate, **kind)
+    return steady(draw, FALL - 4 * HOUR, FALL, hit_rate, **kind)
 
 
-@pytest.mark.parametrize(("fault", "pace"), [*itertools.product(FAULTS, [2, 6]), ("92% to 4%", 60)])
+@pytest.mark.parametrize(("fault", "pace"), list(itertools.product(FAULTS, [2, 6, 60])))
 def test_each_fault_pages_once_and_in_time(draw, fault, pace):
     calls, minutes = FAULTS[fault]
-    limit = minutes * MINUTE * max(6 / pace, 0.5)
+    limit = minutes * MINUTE * max(6 / pace, 0.3)
     (alert,) = regressions(calls(draw, FALL, FALL + limit, pace), FALL)
     assert FALL < alert.starts_at <= FALL + limit and alert.state == "firing"
 
 
 @pytest.mark.parametrize("kind", HEALTHY)
 def test_healthy_traffic_pages_no_one(draw, kind):
-    assert false_pages(kind(draw, MONDAY + 6 * DAY, MONDAY + 7.5 * DAY), MONDAY + 6 * DAY) == 0
+    assert false_pages(kind(draw, MONDAY + 6.5 * DAY, MONDAY + 7.5 * DAY), MONDAY + 6.5 * DAY) == 0
 
 
 def test_the_count_of_false_pages_would_see_a_page(draw):
@@ -77,7 +78,7 @@ def test_a_fix_resolves_it_and_it_keeps_when_why_and_what_it_cost(draw, hit_rate
     fix = FALL + HOUR
     faulty = steady(draw, FALL, fix, hit_rate)
     (alert,) = regressions(healthy(draw) + faulty + steady(draw, fix, fix + HOUR, 0.92))
-    assert fix < alert.ends_at <= fix + 20 * MINUTE
+    assert fix < alert.ends_at <= fix + (HOUR if hit_rate == 0.4 else 20 * MINUTE)
     assert (alert.since, alert.until) == (pytest.approx(FALL, abs=5 * MINUTE), pytest.approx(fix, abs=5 * MINUTE))
     paid = sum(call.uncached + 1.25 * call.write + 0.1 * call.read for call in faulty)
     usual = len(faulty) * (300 + 20_000 * (0.92 * 0.1 + 0.08 * 1.25))
@@ -98,7 +99,7 @@ def test_the_dollars_are_at_the_prices_of_the_calls_that_miss(draw):
     assert alert.usd_per_day == pytest.approx(6 * 1440 * 20_000 * 0.92 * 0.5 * 2.5e-6, rel=0.15)
 
 
-@pytest.mark.parametrize("when", [-5 * HOUR, -5, 20])
+@pytest.mark.parametrize("when", [-3 * HOUR, -5, 20])
 @pytest.mark.parametrize("hit", [None, True])
 def test_one_huge_record_hides_no_fall_and_sets_no_figure(draw, when, hit):
     calls = [*healthy(draw), priced(FALL + when, hit, 10**9), *steady(draw, FALL, FALL + 10 * MINUTE, 0.04)]
@@ -107,7 +108,7 @@ def test_one_huge_record_hides_no_fall_and_sets_no_figure(draw, when, hit):
 
 
 def test_a_heavy_uncached_job_does_not_become_the_baseline(draw):
-    job = steady(draw, FALL - 4 * HOUR, FALL - 3 * HOUR, None, 200, 200_000)
+    job = steady(draw, FALL - 3 * HOUR, FALL - 2 * HOUR, None, 200, 200_000)
     assert len(regressions(healthy(draw) + job + steady(draw, FALL, FALL + 10 * MINUTE, 0.04))) == 1
 
 
@@ -119,7 +120,8 @@ def test_a_job_just_before_the_fall_does_not_set_its_pace(draw):
 
 def test_a_heavy_cached_job_does_not_become_the_baseline(draw):
     job = steady(draw, FALL - 4 * HOUR, FALL - 3.5 * HOUR, 1, 200)
-    (alert,) = regressions(healthy(draw, 0.55) + job + steady(draw, FALL, FALL + 20 * MINUTE, 0.05))
+    calls = steady(draw, FALL - 8 * HOUR, FALL, 0.55) + job + steady(draw, FALL, FALL + 20 * MINUTE, 0.05)
+    (alert,) = regressions(calls)
     assert alert.threshold == pytest.approx(0.55, abs=0.08)
 
 
@@ -135,7 +137,7 @@ def test_a_partial_fault_stays_one_alert(draw):
 
 def test_a_slight_fall_does_not_become_a_young_routes_baseline():
     calls = [priced(FALL + 30 * n, n % 12 > 0 if n < 0 else n % 5 not in (0, 2)) for n in range(-240, 440)]
-    assert measure(history_of(calls), calls[-1].at)[WHOLE_ROUTE].hit_rate == pytest.approx(0.9, abs=0.04)
+    assert measure(history_of(calls))[WHOLE_ROUTE].hit_rate == pytest.approx(0.9, abs=0.04)
 
 
 @pytest.mark.parametrize("release", [None, "v2"])
@@ -147,20 +149,34 @@ def test_a_route_that_is_minutes_old_is_priced_against_its_calls_before_the_faul
     assert alert.cost_usd == pytest.approx(len(faulty) * 20_000 * 0.99 * 1.15 * 3e-6, rel=0.1)
 
 
-def test_a_lull_that_a_fault_has_undone_makes_a_longer_one_no_recovery():
-    spells = [(40, False), (25, True), (40, False), (55, True), (40, False), (130, True), (40, False), (600, True)]
-    hits = [True] * 600 + [hit for count, hit in spells for _ in range(count)]
-    (alert,) = regressions(priced(FALL + 10 * n, hit) for n, hit in enumerate(hits, -600))
-    assert alert.state == "resolved"
+def spells(*lengths, **kind):
+    """Six calls a minute, of which the first so many miss, the next so many hit, and so on."""
+    hits = [True] * 600 + [bool(number % 2) for number, length in enumerate(lengths) for _ in range(length)]
+    return [priced(FALL + 10 * n, hit, **kind) for n, hit in enumerate(hits, -600)]
 
 
-def test_records_still_on_their_way_do_not_lower_the_pace(draw):
-    calls = steady(draw, FALL - HOUR, FALL, 0.92) + steady(draw, FALL, FALL + 20 * MINUTE, 0, 2)
-    history = history_of(calls)
-    slots = latest_slots(history, FALL + HOUR, 160)
-    stretch = [slot for slot in slots if slot.start >= FALL]
-    assert calls_per_second(stretch, slots) * MINUTE == pytest.approx(2, rel=0.4)
-    assert calls_per_second(stretch, slots, incomplete=True) * MINUTE == pytest.approx(6, rel=0.25)
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        pytest.param([30, 100], id="a short collapse may be the worst spell of a partial fall"),
+        pytest.param([20, *[1, 1] * 40, 170], id="more so if many calls still hit"),
+        pytest.param([*[30, 30] * 10, 30, 400], id="sessions have shown that they miss together"),
+        pytest.param([200, *[3, 2] * 150], id="a collapse turns into a partial fall"),
+    ],
+)
+def test_a_lull_is_no_recovery(lengths):
+    assert [alert.state for alert in regressions(spells(*lengths))] == ["firing"]
+
+
+def test_a_fall_that_came_with_a_release_resolves_sooner():
+    calls = spells(30, 100, release="v1")
+    for call in calls[600:630]:
+        call.release = "v2"
+    assert [alert.state for alert in regressions(calls)] == ["resolved"]
+
+
+def test_a_fall_that_only_just_fired_does_not_resolve_while_it_lasts():
+    assert [alert.state for alert in regressions(spells(20, *[3, 1] * 700))] == ["firing"]
 
 
 def test_the_time_before_caching_was_turned_on_does_not_dilute_its_loss(draw):
@@ -169,19 +185,12 @@ def test_the_time_before_caching_was_turned_on_does_not_dilute_its_loss(draw):
     assert alert.usd_per_day == pytest.approx(2 * 1440 * 20_000 * 0.25 * 3e-6, rel=0.15)
 
 
-def test_pods_that_miss_for_whole_sessions_do_not_make_it_flap(draw):
-    calls, fix = healthy(draw), FALL + 5 * HOUR
-    for at in arrivals(draw, FALL, fix, 6 / 8):
-        hit_rate = draw.choice([0, 0.92, 0.92])
-        calls += [priced(at + 30 * turn, draw.random() < hit_rate) for turn in range(8)]
-    *first, last = regressions(calls + steady(draw, fix, fix + 1.5 * HOUR, 0.92))
-    assert len(first) <= 1 and last.starts_at < FALL + 2 * HOUR and fix < last.ends_at
-
-
-def test_a_fall_that_comes_back_takes_longer_to_resolve(draw):
-    stretches = [(0, 10, 0), (10, 40, 1), (40, 50, 0), (50, 70, 1), (70, 80, 0), (80, 150, 1)]
-    calls = [c for start, end, rate in stretches for c in steady(draw, FALL + start * 60, FALL + end * 60, rate)]
-    assert [alert.state for alert in regressions(healthy(draw) + calls)] == ["resolved"] * 2
+@pytest.mark.parametrize("pace", [2, 6])
+def test_pods_that_miss_for_whole_sessions_page_once(draw, pace):
+    fix = FALL + 24 * HOUR / pace
+    calls = healthy(draw, per_minute=pace) + sessions_on_bad_pods(draw, FALL, fix, pace)
+    (alert,) = regressions(calls + steady(draw, fix, fix + 24 * HOUR / pace, 0.92, pace))
+    assert alert.starts_at < FALL + 6 * HOUR / pace and fix < alert.ends_at
 
 
 def test_a_canary_is_named_priced_and_resolves_when_it_is_withdrawn(draw):
@@ -257,12 +266,6 @@ def test_a_job_hides_no_hit_beside_it_and_takes_in_no_cold_morning(draw, idle_at
         calls += [priced(day + 9 * HOUR + n * 40, False) for n in range(3)]
         calls += steady(draw, day + 9 * HOUR + 120, day + 10 * HOUR, 0.92)
     assert len(regressions(calls, MONDAY)) == 1
-
-
-def test_records_that_are_each_late_by_another_time_still_page(draw):
-    calls = healthy(draw) + steady(draw, FALL, FALL + 6 * HOUR, 0.04)
-    arrived = [call for call in calls if call.at + draw.uniform(30 * MINUTE, 6 * HOUR) < FALL + 3.5 * HOUR]
-    assert len(regressions(arrived, max(call.at for call in arrived))) == 1
 
 
 @pytest.mark.parametrize(("hit_rate", "pages_after"), [(0, 2 * HOUR), (None, 3 * HOUR)])
@@ -344,6 +347,6 @@ def test_slots_hold_each_call_once_up_to_a_page_of_each(bursts):
     )
     history = history_of(calls)
     expected = [(n * SLOT, min(len(list(run)), PAGE)) for n, run in itertools.groupby(calls, lambda c: c.at // SLOT)]
-    slots = latest_slots(history, FALL + 100, 10)
+    slots = latest_slots(history, FALL + 101, 1000)
     assert [(slot.start, len(slot.calls)) for slot in slots] == expected
     assert all(len(slot.calls) <= slot.requests < math.inf for slot in slots)

@@ -26,15 +26,24 @@ class Group(Struct, frozen=True):
     min_prompt_tokens: int = 0
 
 
+class Recovery(Struct, frozen=True):
+    """The evidence that a fall is over."""
+
+    total: float = 0
+    since: float = 0  # when it last rose from 0
+
+
 class Fall(Struct):
     """What an open `CacheRegression` is followed against."""
 
     group: Group
     baseline: Baseline  # from before the fall
-    hit_rate: float  # what it fell to, as the mean of each call's own
     share_of_calls: float  # the group's, among the route's
-    last_call_at: float  # the latest call that has been looked at
-    setback: float = 0  # the most evidence of a recovery that later misses have undone
+    last_call_at: float  # the latest call that has been read
+    requests: int = 0  # the route's, from the start of the fault until then
+    hit_rate: float = 0  # that a recovery must rule out
+    clumping: float = 1  # how many of its calls say as much as one independent call would
+    recovery: Recovery = Recovery()
 
 
 class Recipient(Struct):
@@ -93,8 +102,8 @@ class Notice(Struct):
 
     channel: str
     alert: Alert
-    # `escalated`: the channel knows the alert as a warning. `redirected`: its address has changed since it was sent.
-    reason: Literal["changed", "escalated", "redirected"] = "changed"
+    destination: str = ""  # only a replica that has this address for the channel sends it; if empty, any does
+    escalates: bool = False  # the channel knows the alert as a warning
     made_at: float = 0
 
 

@@ -4,51 +4,47 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from statistics import median
 
-from cachemeter.alerts.alert import Baseline, Fall, Group
+from msgspec.structs import replace
+
+from cachemeter.alerts.alert import Baseline, Fall
 from cachemeter.alerts.baseline import WHOLE_ROUTE
-from cachemeter.alerts.rule import Breach, RouteView, a_day, price_of
-from cachemeter.alerts.sampling import (
-    SLOT,
+from cachemeter.alerts.cusum import clumping, fallen_rate
+from cachemeter.alerts.pace import calls_per_second
+from cachemeter.alerts.rule import Breach, a_day, price_of
+from cachemeter.alerts.slots import (
     Slot,
-    calls_in,
-    calls_per_second,
     calls_since,
-    mean_hit_rate,
     missed,
     prompt_tokens,
     share_of_calls,
 )
 from cachemeter.economics.figures import figures
 from cachemeter.economics.rates import PricedCall
-from cachemeter.economics.totals import usage_of
+from cachemeter.economics.totals import Usage, usage_of
 from cachemeter.times import DAY
 from cachemeter.words import counted, percent
 
 
 def describe_fall(
-    route: RouteView,
-    slots: Sequence[Slot],
-    stretch: Sequence[Slot],
-    group: Group,
-    baseline: Baseline,
-    release: str | None,
+    route: str, fall: Fall, slots: Sequence[Slot], stretch: Sequence[Slot], least_pace: float, release: str | None
 ) -> Breach | None:
     """`stretch` is the part of `slots` that the fault has lasted."""
-    calls = calls_since(stretch, group, 0)
+    group, baseline = fall.group, fall.baseline
+    calls = calls_since(stretch, group)
     calls = list(dropwhile(lambda call: not missed(call), calls)) or calls  # the first slot may have begun well
     if not calls:
         return None
-    share = share_of_calls(stretch, group)
     typical = sorted(calls, key=prompt_tokens)[:-1] or calls  # one huge record must not set the figures
-    pace = calls_per_second(stretch, slots, incomplete=route.sends_late) * share
-    usd_per_day = max(sum(_excess(call, baseline) for call in typical) / len(typical) * pace * DAY, 0)
+    pace = max(calls_per_second(stretch, slots), least_pace) * share_of_calls(stretch, group)
+    usage = usage_of(typical)
+    usd_per_day = max(_excess(usage, baseline) / len(typical) * pace * DAY, 0)
 
-    shown = figures(usage_of(typical))
+    shown = figures(usage)
     whose = "its token hit rate"
     if group != WHOLE_ROUTE:
         whose = f"the token hit rate of {f'release {group.release}' if group.release else 'its large calls'}"
     sentences = [
-        f"{route.name} has become {a_day(usd_per_day, shown)} dearer: {whose} has fallen from "
+        f"{route} has become {a_day(usd_per_day, shown)} dearer: {whose} has fallen from "
         f"{percent(baseline.read_share)} to {percent(shown.token_hit_rate)}, over {counted(len(calls), 'call')}.",
         f"It began with release {release}." if release and not group.release else "",
         _why_nothing_is_cached(calls),
@@ -57,11 +53,10 @@ def describe_fall(
         " ".join(filter(None, sentences)),
         since=calls[0].at,
         usd_per_day=usd_per_day,
-        cost_usd=excess_in(stretch, group, baseline),
         hit_rate=shown.token_hit_rate,
         threshold=baseline.read_share,
         release=release,
-        fall=Fall(group, baseline, mean_hit_rate(calls), share, route.history.last_call_at),
+        fall=replace(fall, hit_rate=fallen_rate(calls, baseline), clumping=clumping(calls, baseline, bool(release))),
     )
 
 
@@ -83,20 +78,19 @@ def _why_nothing_is_cached(calls: list[PricedCall]) -> str:
     )
 
 
-def _excess(call: PricedCall, baseline: Baseline) -> float:
-    """The dollars that a call cost above what it would have cost, at its own prices, at the usual hit rate."""
-    rates, prompt = call.rates, prompt_tokens(call)
-    premium = rates.premium(call.write, call.write_1h, call.write_12h)
-    usual_premium = (rates.write_for(baseline.lifetime) - 1) * baseline.write_share * prompt
-    unread = baseline.read_share * prompt - call.read
-    return price_of(rates) * (premium - usual_premium + (1 - rates.read) * unread)
+def _excess(usage: Usage, baseline: Baseline) -> float:
+    """The dollars that calls cost above what they would have cost, at their own prices, at the usual hit rate."""
+    dollars = 0.0
+    for rates, totals in usage.items():
+        prompt = totals.uncached + totals.write + totals.read
+        premium = rates.premium(totals.write, totals.write_1h, totals.write_12h)
+        usual_premium = (rates.write_for(baseline.lifetime) - 1) * baseline.write_share * prompt
+        unread = baseline.read_share * prompt - totals.read
+        dollars += price_of(rates) * (premium - usual_premium + (1 - rates.read) * unread)
+    return dollars
 
 
-def excess_in(slots: Sequence[Slot], group: Group, baseline: Baseline, after: float = 0) -> float:
-    return sum(
-        _excess(call, baseline) * slot.requests / len(slot.calls)
-        for slot in slots
-        if slot.start + SLOT > after
-        for call in calls_in(slot, group)
-        if call.at > after
-    )
+def excess_of(requests: float, sample: Sequence[Slot], fall: Fall) -> float:
+    """What the fall has cost over so many of the route's calls, of which `sample` holds some or all."""
+    sampled = sum(len(slot.calls) for slot in sample)
+    return _excess(usage_of(calls_since(sample, fall.group)), fall.baseline) * requests / sampled if sampled else 0

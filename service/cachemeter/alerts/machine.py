@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cachemeter.alerts.alert import Alert, Notice, Silence
 from cachemeter.alerts.recipients import notify, notify_of_end
 from cachemeter.alerts.regression import REGRESSION
-from cachemeter.alerts.rule import BaselineCache, Breach, CallHistory, Resolution, RouteView, Rule
+from cachemeter.alerts.rule import Breach, CallHistory, Resolution, RouteMemory, RouteView, Rule
 from cachemeter.alerts.silent import SILENT
 from cachemeter.alerts.state import EvaluatorState, RouteState
 from cachemeter.alerts.triage import routes_to_read
@@ -37,11 +37,11 @@ class Changes:
 
 
 class Machine:
-    """It keeps only baselines, which it can measure again. All that must last is passed in and returned."""
+    """It keeps only what it can read again. All that must last is passed in and returned."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._baseline_cache: dict[str, BaselineCache] = {}
+        self._memories: dict[str, RouteMemory] = {}
 
     def evaluate(
         self,
@@ -54,7 +54,7 @@ class Machine:
     ) -> tuple[Changes, EvaluatorState]:
         """`histories` must hold every route that has calls this week, an open alert or a `max_silence`."""
         settings, changes = self._settings, Changes()
-        self._baseline_cache = {name: kept for name, kept in self._baseline_cache.items() if name in histories}
+        self._memories = {name: self._memories.get(name) or RouteMemory() for name in histories}
         kept = {settings.current_name(name): route_state for name, route_state in state.routes.items()}
         routes = [
             RouteView(
@@ -65,7 +65,7 @@ class Machine:
                 settings.alerts,
                 settings.route(name),
                 replace(kept.get(name, _NOTHING_KEPT)),
-                self._baseline_cache,
+                self._memories[name],
             )
             for name, history in histories.items()
             if name != OTHER

@@ -41,15 +41,21 @@ def notify(alert: Alert, channels: Sequence[ChannelSettings], labels: dict[str, 
             recipients = [other for other in recipients if other is not known]
             recipients.append(replace(current, escalated=known.escalated or rises))
             if rises or remind:
-                notices.append(Notice(channel.name, alert, "escalated" if rises else "changed"))
+                notices.append(Notice(channel.name, alert, destination, escalates=rises))
         elif channel.wants(alert.all_labels | labels):
             # The former address stays listed, so that replicas whose settings differ do not undo each other.
             recipients.append(current)
-            unchanged = known and known.severity == alert.severity and not remind
-            notices.append(Notice(channel.name, alert, "redirected" if unchanged else "changed"))
+            notices.append(Notice(channel.name, alert, destination))
     alert.recipients = sorted(recipients, key=lambda recipient: recipient.channel)
     return notices
 
 
 def notify_of_end(ended: Alert, channels: Sequence[ChannelSettings]) -> list[Notice]:
-    return [Notice(channel.name, ended) for channel in channels if recipient_for(ended, channel, channels)]
+    """Where replicas have sent a channel's alert to several addresses, each of them is sent its end."""
+    notices = []
+    for channel in channels:
+        if recipient_for(ended, channel, channels):
+            sent_to = {known.destination for known in ended.recipients if known.channel == channel.name}
+            destinations = sorted(sent_to) if len(sent_to) > 1 and destination_of(channel) in sent_to else [""]
+            notices += [Notice(channel.name, ended, destination) for destination in destinations]
+    return notices

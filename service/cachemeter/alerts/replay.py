@@ -61,15 +61,13 @@ class ReplayedHistory:
             self._windows[first] = minus(self._total, self._total_before(first))
         return self._windows[first]
 
-    since_onset = since
+    def between(self, start: float, end: float) -> Usage:
+        first, last = bisect_left(self._newest, start), bisect_left(self._newest, ceil(end, BUCKET))
+        return minus(self._total_before(last), self._total_before(first))
 
     def steps(self, start: int, step: int) -> dict[int, Usage]:
-        steps = {}
-        for begin in range(start, int(self.last_call_at) + 1, step):
-            first, last = bisect_left(self._newest, begin), bisect_left(self._newest, begin + step)
-            if first < last:
-                steps[begin] = minus(self._total_before(last), self._total_before(first))
-        return steps
+        begins = range(start, int(self.last_call_at) + 1, step)
+        return {begin: usage for begin in begins if (usage := self.between(begin, begin + step))}
 
     def calls(self, start: float, end: float, limit: int) -> list[PricedCall]:
         first, last = bisect_left(self._latest, start, key=_AT), bisect_left(self._latest, end, key=_AT)
@@ -96,7 +94,7 @@ class Replay:
         self._machine = Machine(settings)
         self._history = ReplayedHistory(route, archive)
         self._state = EvaluatorState(evaluated_at=start)
-        self._next_evaluation = start + self._every
+        self.next_evaluation = start + self._every
         self._alerts: dict[tuple[str, float], Alert] = {}
         self._open: list[Alert] = []
 
@@ -109,9 +107,9 @@ class Replay:
         return list(self._alerts.values())
 
     def _advance(self, until: float) -> None:
-        while self._next_evaluation <= until:
-            now, last = self._next_evaluation, self._state.evaluated_at
-            self._next_evaluation += self._every
+        while self.next_evaluation <= until:
+            now, last = self.next_evaluation, self._state.evaluated_at
+            self.next_evaluation += self._every
             # With no new call and nothing to confirm, the windows change only as buckets age out.
             unconfirmed = any(route.unconfirmed for route in self._state.routes.values())
             if self._history.last_call_at < last and not unconfirmed and now <= ceil(last, BUCKET):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from cachemeter.alerts.sampling import Slot, missed
+from cachemeter.alerts.slots import Slot, missed
 from cachemeter.alerts.state import Dip
 from cachemeter.economics.rates import PricedCall
 from cachemeter.times import DAY, HOUR, MINUTE

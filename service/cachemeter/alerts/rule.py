@@ -1,7 +1,7 @@
 """What every rule is given and returns, and what it declares about itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -34,8 +34,8 @@ class CallHistory(Protocol):
     def since(self, moment: float) -> Usage:
         """For the few windows that every route is asked about, which are read once for all of them."""
 
-    def since_onset(self, moment: float) -> Usage:
-        """The same for a moment that matters to this route alone."""
+    def between(self, start: float, end: float) -> Usage:
+        """For a stretch that matters to this route alone."""
 
     def steps(self, start: int, step: int) -> dict[int, Usage]:
         """The usage from `start` on, by the start of each step."""
@@ -50,14 +50,18 @@ class CallHistory(Protocol):
 
 
 @dataclass
-class BaselineCache:
-    """A route's baselines as this process last measured them."""
+class RouteMemory:
+    """What this process has last read of a route. It saves reading, and can all be read again."""
 
-    version: object
-    baselines: dict[Group, Baseline]
-    # When the latest calls last matched them, by the service's clock and by the route's.
+    baselines: dict[Group, Baseline] = field(default_factory=dict)
+    baselines_version: object = None
+    # When the latest calls last looked healthy, by the service's clock and by the route's.
     screened_at: float = 0
     screened_up_to: float = 0
+    # How many calls each slot had when it was last tested, and when late records were last found among them.
+    slot_requests: dict[int, float] = field(default_factory=dict)
+    slots_read_at: float = 0
+    filled_in_at: float = 0
 
 
 @dataclass
@@ -71,7 +75,7 @@ class RouteView:
     limits: AlertSettings
     settings: RouteSettings
     state: RouteState  # the rules update it
-    baseline_cache: dict[str, BaselineCache]
+    memory: RouteMemory
 
     def within(self, seconds: float) -> Usage:
         return self.history.since(self.now - seconds)

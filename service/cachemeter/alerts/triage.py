@@ -3,15 +3,12 @@
 import math
 from collections.abc import Collection, Sequence
 
+from cachemeter.alerts.cusum import PARTIAL_FALL, THRESHOLD, healthy_rate, log_ratio
 from cachemeter.alerts.rule import RouteView
-from cachemeter.economics.totals import Totals, Usage
-from cachemeter.times import HOUR, MINUTE
+from cachemeter.economics.totals import Totals
+from cachemeter.times import BUCKET, HOUR
 
 TURN = 48  # routes that one evaluation reads from each queue
-RECENT = 10 * MINUTE
-# A route skips the queues when the lost share of its hit rate, times the root of its recent calls, reaches this.
-URGENT_SCORE = 3.5
-MAX_CALLS = 80  # that count towards the score, or a busy route would reach it with any wobble
 
 
 def routes_to_read(routes: Sequence[RouteView], alerting: Collection[str], evaluation: int) -> set[str]:
@@ -36,17 +33,13 @@ def routes_to_read(routes: Sequence[RouteView], alerting: Collection[str], evalu
 
 
 def _looks_broken(route: RouteView) -> bool:
-    """By the totals alone: in tokens, and in calls, which no huge record can sway."""
-    recent = _added(route.within(RECENT))
-    if not recent.requests:
-        return False
-    rates = zip(_hit_rates(recent), _hit_rates(_added(route.week)), strict=True)
-    lost = max((1 - now / usual for now, usual in rates if usual), default=0)
-    return lost * math.sqrt(min(recent.requests, MAX_CALLS)) >= URGENT_SCORE
-
-
-def _added(usage: Usage) -> Totals:
-    return sum(usage.values(), Totals())
+    """The test's evidence, from the totals alone: by tokens, and by calls, which no huge record can sway."""
+    recent, week = (sum(usage.values(), Totals()) for usage in (route.within(BUCKET), route.week))
+    for now, usual in zip(_hit_rates(recent), _hit_rates(week), strict=True):
+        healthy, hits = healthy_rate(usual), now * recent.requests
+        if healthy and log_ratio(recent.requests, hits, PARTIAL_FALL * healthy, healthy) >= THRESHOLD:
+            return True
+    return False
 
 
 def _hit_rates(totals: Totals) -> tuple[float, float]:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cachemeter.alerts.alert import Alert
+from cachemeter.alerts.pace import calls_per_second, least_pace
 from cachemeter.alerts.rule import Breach, Resolution, RouteView, Rule, a_day, price_of
-from cachemeter.alerts.sampling import SLOT, calls_per_second, latest_slots
+from cachemeter.alerts.slots import SLOT, latest_slots
 from cachemeter.economics.figures import figures, settled
 from cachemeter.economics.totals import Usage, plus, usage_of
 from cachemeter.times import BUCKET, DAY, HOUR, WEEK, floor
@@ -17,7 +18,7 @@ MUCH_WORSE = 2  # times the week's loss a token
 RECHECK_SHARING_EVERY = HOUR
 
 
-class Loss(NamedTuple):
+class DailyLoss(NamedTuple):
     usd_per_day: float
     since: float
     recent: bool  # it is that of the latest calls, and not an average
@@ -95,7 +96,7 @@ def _readers_that_repay(route: RouteView, alert: Alert | None) -> list[str]:
     return state.shared_with if figures(together).verdict != "losing" else []
 
 
-def _running_loss(route: RouteView, alert: Alert | None, loss_of: Callable[[Usage], float], calls: int) -> Loss:
+def _running_loss(route: RouteView, alert: Alert | None, loss_of: Callable[[Usage], float], calls: int) -> DailyLoss:
     """The average loss a day since it began, unless the latest `calls` lose so much more that this would hide it."""
     history, weekly = route.history, loss_of(route.week)
     week_start = max(floor(route.now - WEEK, HOUR), history.first_call_at)
@@ -104,16 +105,18 @@ def _running_loss(route: RouteView, alert: Alert | None, loss_of: Callable[[Usag
     usage = usage_of(latest)
     lost, tokens = loss_of(usage), figures(usage).prompt_tokens
     if lost * route.figures.prompt_tokens > MUCH_WORSE * weekly * tokens and history.last_call_at > route.now - DAY:
-        slots = latest_slots(history, route.now, LATEST_CALLS)
+        slots = latest_slots(history, route.now + SLOT, 2 * LATEST_CALLS)
         stretch = [slot for slot in slots if slot.start + SLOT > latest[0].at]
-        pace = calls_per_second(stretch, slots, incomplete=route.sends_late)
+        usual_pace = route.figures.requests / max(history.last_call_at - week_start, HOUR)
+        pace = max(calls_per_second(stretch, slots), least_pace(route, slots, usual_pace))
         since = max(alert.since if alert else latest[0].at, week_start)
-        return Loss(lost / len(latest) * pace * DAY, since, recent=True)
+        return DailyLoss(lost / len(latest) * pace * DAY, since, recent=True)
     if alert and alert.since > week_start:  # it began within the week, and the time before would dilute it
         onset = floor(alert.since, BUCKET)
         days = max(route.now - onset, HOUR) / DAY
-        return Loss(max(loss_of(history.since_onset(onset)) / days, weekly_per_day), alert.since, recent=False)
-    return Loss(weekly_per_day, week_start, recent=False)
+        lost = loss_of(history.between(onset, route.now + SLOT))
+        return DailyLoss(max(lost / days, weekly_per_day), alert.since, recent=False)
+    return DailyLoss(weekly_per_day, week_start, recent=False)
 
 
 def _cost(route: RouteView, alert: Alert | None, loss_of: Callable[[Usage], float]) -> float:

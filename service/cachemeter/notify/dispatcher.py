@@ -8,9 +8,10 @@ from contextlib import suppress
 from cachemeter.alerts.alert import Alert, Notice
 from cachemeter.alerts.recipients import destination_of, recipient_for
 from cachemeter.config import ChannelSettings, Settings
-from cachemeter.notify.message import Message, Refresh
+from cachemeter.notify.message import Digest, Message, Refresh
 from cachemeter.notify.sending import CHANNELS, TIMEOUT, Answer, Result, new_client, send
 from cachemeter.store import Store, Unavailable, incidents, outbox
+from cachemeter.store.database import Transaction
 from cachemeter.store.threads import in_thread
 from cachemeter.times import MINUTE, Clock
 
@@ -75,27 +76,18 @@ class Dispatcher:
             claimed = await in_thread(self._claim)
             if not claimed:
                 return
-            if needed := await in_thread(self._drop_repeats, claimed):
-                await self._settle(needed, await self._attempt(needed))
+            await self._settle(claimed, await self._attempt(claimed))
 
     def _claim(self) -> list[outbox.Delivery]:
         """The most urgent delivery, or all that are due if they are enough for a digest."""
         now, digest = self._clock(), self._kind.digest
         with self._database.read() as transaction:  # so that idle channels do not queue for SQLite's write lock
-            due = outbox.due(transaction, self.channel.name, now, MAX_DIGEST if digest else 1)
-        wanted = due if digest and len(due) >= digest.at_least else due[:1]
-        return outbox.claim(self._database, wanted, now, self._lease) if wanted else []
-
-    def _drop_repeats(self, claimed: list[outbox.Delivery]) -> list[outbox.Delivery]:
-        """A notice that was still being retried when its channel was corrected has reached the new address already."""
-        repeats = [delivery for delivery in claimed if delivery.notice.reason == "redirected"]
-        if repeats:
-            with self._database.read() as transaction:
-                repeats = [d for d in repeats if outbox.last_destination(transaction, d) == self._destination]
-            for delivery in repeats:
-                delivery.state, delivery.destination = "delivered", self._destination
-            outbox.save(self._database, repeats)
-        return [delivery for delivery in claimed if delivery.state == "pending"]
+            due = outbox.due(transaction, self.channel.name, self._destination, now, MAX_DIGEST if digest else 1)
+            if not due or (digest and _is_gathering(transaction, digest, due, now)):
+                return []
+        return outbox.claim(
+            self._database, due if digest and len(due) >= digest.at_least else due[:1], now, self._lease
+        )
 
     async def _attempt(self, claimed: list[outbox.Delivery]) -> Answer:
         messages, digest = [self._message(delivery.notice) for delivery in claimed], self._kind.digest
@@ -127,7 +119,7 @@ class Dispatcher:
         for delivery in attempted:
             delivery.state = "pending" if answer.result == "retry" else answer.result
             delivery.attempts += 1
-            delivery.due_at, delivery.answer, delivery.destination = now + wait, answer.detail, self._destination
+            delivery.due_at, delivery.answer = now + wait, answer.detail
         self._on_result(self.channel.name, answer.result)
         await in_thread(outbox.save, self._database, attempted)
 
@@ -152,6 +144,16 @@ class Dispatcher:
 
     def _message(self, notice: Notice) -> Message:
         return Message(notice, self.channel, self._settings, self._clock())
+
+
+def _is_gathering(transaction: Transaction, digest: Digest, due: list[outbox.Delivery], now: float) -> bool:
+    """A storm takes several evaluations. More of it is coming if many routes are about to fire, or have resolved."""
+    if not 0 <= now - min(delivery.notice.made_at for delivery in due) < digest.gather_for:
+        return False
+    state, _ = incidents.load_state(transaction)
+    about_to_fire = sum(1 for route in state.routes.values() if route.unconfirmed)
+    only_resolutions = all(delivery.notice.alert.ends_at for delivery in due)
+    return about_to_fire >= digest.at_least or (only_resolutions and len(due) >= digest.at_least)
 
 
 def _key(alert: Alert) -> tuple[str, str]:

@@ -28,7 +28,7 @@ class Message:
         self.alert: Alert = notice.alert
         self.text = describe(self.alert)
         self.resolved = self.alert.state == "resolved"
-        self.escalates = notice.reason == "escalated"  # the channel knows the alert as a warning
+        self.escalates = notice.escalates
         self.recipient = recipient_for(self.alert, channel, settings.notify)
         self.made_at = notice.made_at or now
         self.channel = channel
@@ -96,6 +96,7 @@ class Digest:
     """For a receiver that people read, and that one message an alert would flood."""
 
     at_least: int  # messages that are due together
+    gather_for: float  # the longest that they wait for the rest of a storm
     build: Callable[[Sequence[Message]], Post]
 
 

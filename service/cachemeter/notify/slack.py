@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cachemeter.notify.message import ChannelKind, Digest, Message, Post, shorten
+from cachemeter.times import MINUTE
 from cachemeter.words import dollars
 
 # Block Kit limits, in characters.
@@ -13,6 +14,7 @@ MAX_TEXT = 3000
 MAX_CONTEXT = 2000
 
 DIGEST_FROM = 5  # alerts
+GATHER_FOR = 3 * MINUTE
 DIGEST_SHOWS = 10
 DIGEST_TEXT = 600  # characters of each
 
@@ -75,4 +77,4 @@ def _escape(text: str, limit: int) -> str:
     return escaped
 
 
-KIND = ChannelKind(_build, digest=Digest(DIGEST_FROM, _build_digest))
+KIND = ChannelKind(_build, digest=Digest(DIGEST_FROM, GATHER_FOR, _build_digest))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cachemeter.alerts.alert import Alert
 from cachemeter.alerts.machine import RULES, Changes, Machine
+from cachemeter.alerts.recipients import destination_of
 from cachemeter.alerts.state import EvaluatorState
 from cachemeter.alerts.wording import describe
 from cachemeter.config import Settings
@@ -18,7 +19,9 @@ from cachemeter.store.threads import in_thread
 from cachemeter.store.turns import claim_turn
 from cachemeter.times import MINUTE, Clock
 
-FIRST_ADVICE_TIME = 2.0  # seconds, for all the alerts that one evaluation raises
+# Seconds for diagnosing the alerts that one evaluation raises: for the dearest few, and for the rest of a storm.
+FIRST_ADVICE_TIME, STORM_ADVICE_TIME = 15.0, 2.0
+DEAREST_FEW = 10
 FIRST_ADVICE_CALLS = 5000
 REFRESH_TIME = 8.0  # seconds, after which a refresh gives way to the rest of the evaluation
 REFRESH_SHARE = 0.04  # of the time between evaluations, spent on bringing open alerts' advice up to date
@@ -65,9 +68,9 @@ class Evaluator:
                 if alert.state == "resolved":
                     log.info("%s", describe(alert))
 
-        configured = [channel.name for channel in self._settings.notify]
+        configured = {channel.name: destination_of(channel) for channel in self._settings.notify}
         for channel in await in_thread(outbox.abandon, database, configured, now - self._longest_gap):
-            log.warning("gave up on the notifications for %s, which is no longer configured", channel)
+            log.warning("gave up on the notifications for %s, which has been removed or has a new address", channel)
 
     @property
     def _longest_gap(self) -> float:
@@ -99,9 +102,11 @@ class Evaluator:
 
     async def _advise_first(self, raised: list[Alert], now: float) -> None:
         """Add the likely cause to new alerts, the dearest first. A page without it is better than a late one."""
-        deadline = time.monotonic() + FIRST_ADVICE_TIME
-        for alert in sorted(raised, key=lambda alert: -(alert.usd_per_day or 0)):
-            if RULES[alert.name].about_cache and (left := deadline - time.monotonic()) > 0:
+        started = time.monotonic()
+        about_cache = [alert for alert in raised if RULES[alert.name].about_cache]
+        for rank, alert in enumerate(sorted(about_cache, key=lambda alert: -(alert.usd_per_day or 0))):
+            deadline = started + (FIRST_ADVICE_TIME if rank < DEAREST_FEW else STORM_ADVICE_TIME)
+            if (left := deadline - time.monotonic()) > 0:
                 await self._advise(alert, now, left, limit=FIRST_ADVICE_CALLS)
 
     async def _refresh_advice(self, outdated: list[Alert], changes: Changes, now: float) -> None:

@@ -1,11 +1,11 @@
 """Notices on their way to a channel. One is marked delivered only afterwards, so a crash loses none."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Select, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, FromClause, Select, exists, func, insert, literal_column, select, tuple_, update
 
 from cachemeter.alerts.alert import Alert, Notice
 from cachemeter.store.database import Database, Transaction, as_json
@@ -24,7 +24,6 @@ class Delivery(msgspec.Struct):
     attempts: int
     due_at: float  # of the next attempt; once it is settled, when that was
     answer: str | None
-    destination: str | None  # a hash of the address that was last tried
 
 
 def add(transaction: Transaction, notices: Sequence[Notice], now: float) -> None:
@@ -36,6 +35,7 @@ def add(transaction: Transaction, notices: Sequence[Notice], now: float) -> None
         {
             "id": number,
             "channel": notice.channel,
+            "destination": notice.destination or None,
             "route": notice.alert.identity["route"],
             "name": notice.alert.name,
             "notice": as_json(replace(notice, made_at=now)),
@@ -56,14 +56,17 @@ def _priority(alert: Alert) -> float:
     return (alert.usd_per_day or 0) + (_CRITICAL if alert.severity == "critical" else 0)
 
 
-def due(transaction: Transaction, channel: str, now: float, limit: int) -> list[Delivery]:
-    """Those that are due and have no earlier one of their alert waiting, the most urgent first."""
+def due(transaction: Transaction, channel: str, destination: str, now: float, limit: int) -> list[Delivery]:
+    """Those for this address that are due and have no earlier one of their alert waiting, the most urgent first."""
+
+    def pending_here(table: FromClause) -> ColumnElement[bool]:
+        addressed = table.c.destination.is_(None) | (table.c.destination == destination)
+        return (table.c.state == "pending") & (table.c.channel == channel) & addressed
+
     earlier = deliveries.alias()
-    waiting = exists().where(
-        earlier.c.id < deliveries.c.id,
-        *(earlier.c[name] == deliveries.c[name] for name in ("state", "channel", "route", "name")),
-    )
-    query = _select().where(_PENDING, deliveries.c.channel == channel, deliveries.c.due_at <= now, ~waiting)
+    same_alert = earlier.c.route == deliveries.c.route, earlier.c.name == deliveries.c.name
+    waiting = exists().where(pending_here(earlier), earlier.c.id < deliveries.c.id, *same_alert)
+    query = _select().where(pending_here(deliveries), deliveries.c.due_at <= now, ~waiting)
     found = _load(transaction, query.order_by(deliveries.c.priority.desc(), deliveries.c.id).limit(limit))
     return sorted(found, key=lambda delivery: (-_priority(delivery.notice.alert), delivery.id))
 
@@ -86,36 +89,26 @@ def renew(database: Database, claimed: Sequence[Delivery], until: float) -> None
 def save(database: Database, attempted: Sequence[Delivery]) -> None:
     with database.write() as transaction:
         for delivery in attempted:
-            changes = {
-                name: getattr(delivery, name) for name in ("state", "attempts", "due_at", "answer", "destination")
-            }
+            changes = {name: getattr(delivery, name) for name in ("state", "attempts", "due_at", "answer")}
             transaction.execute(update(deliveries).where(_PENDING, deliveries.c.id == delivery.id).values(changes))
 
 
-def last_destination(transaction: Transaction, delivery: Delivery) -> str | None:
-    """Where the previous notice of this one's alert and channel was delivered, if it was."""
-    notice = delivery.notice
-    previous = select(deliveries.c.state, deliveries.c.destination).where(
-        deliveries.c.id < delivery.id,
-        deliveries.c.channel == notice.channel,
-        deliveries.c.route == notice.alert.identity["route"],
-        deliveries.c.name == notice.alert.name,
-    )
-    row = transaction.execute(previous.order_by(deliveries.c.id.desc()).limit(1)).first()
-    return row.destination if row and row.state == "delivered" else None
+def abandon(database: Database, configured: Mapping[str, str], idle_since: float) -> set[str]:
+    """Gives up on the channels and addresses that are gone from the settings, and that no other replica is serving.
 
-
-def abandon(database: Database, configured: Collection[str], idle_since: float) -> list[str]:
-    """Gives up on the channels that are gone from the settings, and that no other replica is serving. Returns them."""
-    unknown = select(deliveries.c.channel).where(_PENDING, deliveries.c.channel.not_in(configured))
-    latest = select(deliveries.c.channel).where(deliveries.c.channel.in_(unknown)).group_by(deliveries.c.channel)
+    `configured` has the destination of each channel. Returns the channels that had something given up.
+    """
+    address = deliveries.c.channel, func.coalesce(deliveries.c.destination, literal_column("''"))
+    idle = select(*address).group_by(*address).having(func.max(deliveries.c.due_at) < idle_since)
     with database.read() as transaction:
-        gone = list(transaction.execute(latest.having(func.max(deliveries.c.due_at) < idle_since)).scalars())
+        waiting = transaction.rows(select(*address).where(_PENDING).distinct())
+        unknown = [(name, to) for name, to in waiting if name not in configured or to not in ("", configured[name])]
+        gone = [tuple(row) for row in transaction.rows(idle.where(tuple_(*address).in_(unknown)))] if unknown else []
     if gone:
         given_up = {"state": "refused", "answer": "the channel is no longer configured"}
         with database.write() as transaction:
-            transaction.execute(update(deliveries).where(_PENDING, deliveries.c.channel.in_(gone)).values(given_up))
-    return gone
+            transaction.execute(update(deliveries).where(_PENDING, tuple_(*address).in_(gone)).values(given_up))
+    return {name for name, _ in gone}
 
 
 def troubled(transaction: Transaction, limit: int) -> list[Delivery]:
