@@ -13,6 +13,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import NullPool, create_engine, inspect
 
+from cachemeter import __version__
 from cachemeter.config import Settings
 from cachemeter.store.schema import GRAINS, metadata
 from cachemeter.times import DAY, WEEK, floor
@@ -88,8 +89,8 @@ def test_a_released_database_still_opens_whole(release, database_url, start, clo
     clock.now = pinned["now"]
     with caplog.at_level("INFO", "cachemeter"):
         app = start(pinned["config"].replace("RECEIVER", receiver.url))
-    assert ("migrated the database" in caplog.text) == app.service.store.migrated
-    assert app.service.store.migrated or release.name != "0.1.0"
+    assert ("migrated the database" in caplog.text) == (release.name != __version__)
+    assert app.service.store.migrated or release.name == __version__
 
     assert_answers(app, pinned)
     assert app.ingest(pinned["stored_records"])["duplicates"] == len(pinned["stored_records"])

@@ -50,9 +50,6 @@ class StoredHistory:
             return self._since_rebaseline
         return self._snapshot.usage(moment).get(self._route, {})
 
-    def since_onset(self, moment: float) -> Usage:
-        return self.usage_of_routes([self._route], moment)
-
     def between(self, start: float, end: float) -> Usage:
         return self._archive.usage([self._route], max(start, self._rebaselined_at), end)
 

@@ -39,6 +39,7 @@ def migrate(database: Database) -> bool:
                     log.info("migrating %s to this release, after which earlier ones cannot open it", database.name)
                 command.upgrade(config, "head")
             for table in _undistributed(connection):
+                log.info("distributing the table %s over the Citus workers", table.name)
                 connection.execute(select(func.create_distributed_table(table.name, SHARD_KEYS[table])))
                 connection.execute(select(func.truncate_local_data_after_distributing_table(table.name)))
             connection.commit()

@@ -109,7 +109,5 @@ def _look_up(database: Database, new: Mapping[int, list[Call]]) -> tuple[dict[in
 
 
 def _row_counts(database: Database, groups: Iterable[int]) -> dict[int, int]:
-    return {
-        found.group: found.row_count
-        for found in database.look_up(_SpanGroup, _ROW_COUNTS, list(map(_SpanGroup, groups)))
-    }
+    found = database.look_up(_SpanGroup, _ROW_COUNTS, [_SpanGroup(group) for group in groups])
+    return {row.group: row.row_count for row in found}

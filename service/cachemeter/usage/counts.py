@@ -43,9 +43,7 @@ class _Level:
         """Put each count at its index. True if the usage also holds something that the shape does not know."""
         for key, index in self._counts:
             count = usage[key]
-            if (type(count) is int and 0 <= count <= MAX_COUNT) or (
-                count := self._read_unusual(count, key, index)
-            ) is not None:
+            if (type(count) is int and 0 <= count <= MAX_COUNT) or (count := self._odd(count, key, index)) is not None:
                 known = found[index]
                 if known is None or count > known:  # gateways repeat a count under several keys, or zero one of them
                     found[index] = count
@@ -60,7 +58,7 @@ class _Level:
                 return True
         return holds_more
 
-    def _read_unusual(self, value: object, key: str, index: int) -> int | None:
+    def _odd(self, value: object, key: str, index: int) -> int | None:
         # `cache_creation` is a count in the flat form, and Anthropic's split by lifetime otherwise.
         if value is None or (type(value) is dict and key in dict(self._branches)):
             return None

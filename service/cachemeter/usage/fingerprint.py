@@ -41,7 +41,7 @@ class Pieces(NamedTuple):
 
 
 class NameStep(NamedTuple):
-    """A block's name, as a change to the name before it, so that a long conversation needs only a few different steps."""
+    """A block's name, as a change to the one before it. A long conversation needs only a few different steps."""
 
     words: tuple[str, ...]  # the name, split at its first two indexes
     moves: tuple[int, ...]  # what to add to the indexes that `_origin` gives
