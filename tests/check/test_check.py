@@ -234,14 +234,12 @@ def notes(*requests, **options):
 def test_the_notes_say_what_the_check_cannot_show():
     healthy, other = FOR_TWO_USERS[0], request(CLAUDE, prose("other", 400), ["Hi"])
     assert notes(healthy, healthy) == ""
-    assert (
-        notes(healthy)
-        == "One request shows only its markers. Give two or more, to see whether what repeats would be read."
-    )
+    with pytest.warns(UserWarning, match="One request shows only its markers. Give two or more"):
+        assert notes(healthy).startswith("One request")
     assert "too little in common" in notes(healthy, other)
     assert "best effort" in notes(*[request(GPT, MANUAL, ["Hi"])] * 2)
     assert "is not known" in notes(*[healthy | {"model": "in-house"}] * 2)
-    assert "were not checked" in notes({"model": GPT, "input": "Go on.", "previous_response_id": "r"})
+    assert "were not checked" in notes(*[{"model": GPT, "input": "Go on.", "previous_response_id": "r"}] * 2)
 
 
 @pytest.mark.parametrize(("lines", "healthy", "found"), [(60, 2, True), (60, 99, False), (400, 99, True)])

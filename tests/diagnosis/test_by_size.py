@@ -4,6 +4,7 @@ import pytest
 
 from tests.diagnosis.faults import CLAUDE, GPT, App
 from tests.diagnosis.priced import call, diagnosed, tokens_by_cause
+from tests.diagnosis.prompts import examined
 from tests.diagnosis.provider import billed, dollars
 
 
@@ -123,3 +124,61 @@ def test_openings_that_mostly_read_are_not_suspected_of_repeating_the_rest():
 def test_one_miss_among_many_hits_does_not_refute_a_session():
     turns = [(0, 9000, 0), (30, 500, 9000), (60, 500, 9500), (90, 10_500, 0), (900, 11_000, 0)]
     assert causes(session("a", *turns))["expired"] == 10_500
+
+
+def test_a_size_that_three_openings_read_is_a_head_though_others_lack_it():
+    with_head = [session(name, (10 * n, 3000 + 700 * n, 4000)) for n, name in enumerate("abc")]
+    without = [session(name, (50 + 10 * n, 30_000 + 9000 * n, 0)) for n, name in enumerate("de")]
+    assert causes(*with_head, *without, session("z", (2000, 4000, 0)))["expired"] == 4000
+    assert "expired" not in causes(*with_head[1:], *without, session("z", (2000, 4000, 0)))
+
+
+def test_a_session_without_a_hit_is_a_conversation_only_where_sessions_grow():
+    growing = session("a", (0, 9000, 0), (900, 10_000, 0))
+    assert causes(growing)["expired"] == 9000
+    assert "expired" not in causes(growing, session("b", (5, 90_000, 0), (905, 50_000, 0)))
+    repeated = session("c", *((900 * n, 30_000, 0) for n in range(9)))
+    assert causes(growing, repeated, session("b", (5, 90_000, 0), (905, 50_000, 0)))["expired"] == 8 * 30_000
+
+
+def test_where_most_sessions_grow_one_that_shrinks_is_still_no_conversation():
+    growing = session("a", *((9 * n, 1000 if n else 9000, 8000 + 1000 * n if n else 0) for n in range(8)))
+    assert "expired" not in causes(growing, session("b", (0, 50_000, 0), (900, 60_000, 0), (1800, 55_000, 0)))
+    assert "expired" in causes(
+        growing, session("b", (0, 50_000, 0), (900, 60_000, 0)), session("c", (1, 30_000, 0), (901, 20_000, 0))
+    )
+
+
+def test_a_miss_under_another_model_does_not_contradict_a_session():
+    first, second = call(0, 9000, session="a"), call(30, 9500, session="a", model="claude-opus-4-7")
+    assert causes([first, second])["other_cache"] == 9000
+
+
+def test_a_miss_within_the_long_lifetime_does():
+    assert causes(session("a", (0, 9000, 0), (900, 9500, 0), (9000, 10_000, 0), cache_ttl="1h")).keys() == {"unknown"}
+
+
+def test_two_openings_of_exactly_one_size_may_be_one_text():
+    assert causes(session("a", (0, 9000, 0)), session("b", (900, 9000, 0))) == {"unknown": 18_000}
+
+
+@pytest.mark.parametrize(("others", "suspect"), [(6, True), (14, False)])
+def test_openings_of_nearly_one_size_are_suspect_if_they_are_a_quarter_of_all(others, suspect):
+    alike = [session(f"{n}", (900 * n, 9000 + n, 0)) for n in range(3)]
+    assert (
+        "unknown" in causes(*alike, *(session(f"x{n}", (5, 11_000 + 4000 * n, 0)) for n in range(others)))
+    ) == suspect
+
+
+def test_openings_that_come_in_time_and_read_nothing_may_still_repeat():
+    assert causes(*(session(f"{n}", (60 * n, 9000, 0)) for n in range(5))) == {"unknown": 45_000}
+
+
+def test_a_late_prompt_that_shrinks_a_little_has_lost_the_turn_that_it_goes_back_to():
+    found = causes(session("a", (0, 9000, 0), (30, 1000, 9000), (60, 1000, 10_000), (900, 10_500, 0)))
+    assert (found["expired"], found.get("unknown")) == (10_000, None)
+
+
+def test_a_long_conversation_is_merged_so_that_its_layouts_stay_small():
+    turns = [(0, 9000, 0), *((9 * n, 100, 8900 + 100 * n) for n in range(1, 300))]
+    assert max(len(each.layout.hashes) for each in examined(*session("a", *turns)).calls) == 256

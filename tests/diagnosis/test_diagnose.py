@@ -275,12 +275,6 @@ def test_a_release_that_stopped_caching_is_named():
     assert diagnosed(cached + uncached).summary.startswith("5 calls of release v2 spent")
 
 
-def test_a_fault_of_a_release_that_is_gone_says_so():
-    faulty = [call(60 * n, 5000, blocks={f"time {n}": 40, "doc": 20_000}, release="v2") for n in range(8)]
-    fixed = [call(600 + n, 0, 5000, {"doc": 20_000}, release="v3") for n in range(4)]
-    assert "They are of release v2, which v3 has replaced in the latest 4 calls." in diagnosed(faulty + fixed).summary
-
-
 def test_the_text_shows_what_a_release_saved_against_the_one_before():
     records = [call(0, 9000)]
     release = Release("v3", "2027-01-01", "2027-01-02", figures(usage_of(priced(records))), "v2", saved_usd=14.5)

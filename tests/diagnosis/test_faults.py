@@ -137,7 +137,7 @@ def test_a_short_system_prompt_in_front_of_documents_is_no_fault():
 
 def test_a_fault_of_one_release_names_it():
     traffic = [(at, sent, {"release": f"v{1 + (at >= 400)}"}) for at, sent in App().dropped_marker(fixed=False)]
-    assert "They are of release v2." in diagnosed(billed(traffic)).summary
+    assert "Those calls ran release v2." in diagnosed(billed(traffic)).summary
 
 
 def test_a_clock_and_a_thinking_budget_are_fixed_together():

@@ -5,10 +5,18 @@ from itertools import count
 import pytest
 from pytest import approx
 
-from cachemeter.diagnosis.sharing import cache_uses, reads_from, write_the_same
+from cachemeter.diagnosis.sharing import (
+    cache_uses,
+    foreign_reads,
+    one_off_writes,
+    reads_from,
+    unread_writes,
+    write_the_same,
+)
 from cachemeter.times import format_time
-from tests.diagnosis.faults import CLAUDE, App, prose, request, text
+from tests.diagnosis.faults import CLAUDE, GPT, App, prose, request, text
 from tests.diagnosis.priced import START, call, priced
+from tests.diagnosis.prompts import pieces, sent, system, user
 from tests.diagnosis.provider import billed, dollars
 from tests.harness import NOW
 
@@ -62,12 +70,12 @@ def test_a_write_that_another_route_reads_is_not_wasted(app, document, dropped):
 
 
 def clocked_pair(document, clock=True):
-    def sent(at, n, route):
-        system = f"You read documents. It is {at * clock} seconds past nine."
-        body = request(CLAUDE, system, [[text(document(n), marked=True), text(route)]], mark_system=False)
+    def record(at, n, route):
+        clocked = f"You read documents. It is {at * clock} seconds past nine."
+        body = request(CLAUDE, clocked, [[text(document(n), marked=True), text(route)]], mark_system=False)
         return NOW - START - 3000 + at, body, {"route": route}
 
-    return billed(sent(60 * n + delay, n, route) for n in range(12) for route, delay in (("a", 0), ("b", 50)))
+    return billed(record(60 * n + delay, n, route) for n in range(12) for route, delay in (("a", 0), ("b", 50)))
 
 
 def test_a_clock_that_keeps_one_route_from_reading_anothers_entries_is_moved_in_both(app):
@@ -75,7 +83,9 @@ def test_a_clock_that_keeps_one_route_from_reading_anothers_entries_is_moved_in_
     gain = dollars(clocked_pair(of_many_sizes)) - dollars(clocked_pair(of_many_sizes, clock=False))
     for route in "ab":
         best = diagnosis(app, route)["what_if"][0]
-        assert best["detail"] == "Move system[0] behind the cache breakpoint, in each route"
+        assert (
+            best["detail"] == "Move system[0] to the end of the prompt, behind the last cache breakpoint, in each route"
+        )
         assert best["gain_usd"] == approx(gain, rel=0.05)
 
 
@@ -102,13 +112,13 @@ def test_one_size_in_common_proves_nothing_without_fingerprints(app):
 
 def test_routes_that_each_write_the_same_head_do_not_share_it(app):
     for route, traffic in (("questions", App().clock(fixed=True)), ("chat", App().healthy_chat())):
-        app.ingest(billed((NOW - START - 3000 + at, sent, {"route": route}) for at, sent in traffic))
+        app.ingest(billed((NOW - START - 3000 + at, body, {"route": route}) for at, body in traffic))
     assert diagnosis(app, "questions")["shared_with"] == diagnosis(app, "chat")["shared_with"] == []
 
 
 def test_long_fingerprints_leave_room_for_fewer_calls(app, monkeypatch):
     monkeypatch.setattr("cachemeter.reports.diagnosis.MAX_CALLS", 50)
-    app.ingest(billed((NOW - START - 3000 + at, sent, {"route": "r"}) for at, sent in App().clock(fixed=False)))
+    app.ingest(billed((NOW - START - 3000 + at, body, {"route": "r"}) for at, body in App().clock(fixed=False)))
     found = diagnosis(app, "r")
     assert (found["truncated"], found["window_requests"]) == (True, 40)
     assert 10 < found["requests"] < 25
@@ -117,7 +127,7 @@ def test_long_fingerprints_leave_room_for_fewer_calls(app, monkeypatch):
 def test_a_diagnosis_leaves_out_the_release_that_the_windows_figures_leave_out(app):
     start = NOW // 3600 * 3600 - 3600
     traffic = [
-        (start - START + at / 4, sent, {"route": "r", "release": f"v{at // 400}"}) for at, sent in App().clock(False)
+        (start - START + at / 4, body, {"route": "r", "release": f"v{at // 400}"}) for at, body in App().clock(False)
     ]
     app.ingest(billed(traffic))
     window = {"route": "r", "from": format_time(start + 100)}
@@ -163,3 +173,56 @@ def test_routes_that_write_the_very_same_prompts_have_no_difference_to_mend():
         return uses(*(call(9 * n, 5000, blocks={head: 40, f"doc {n}": 20_000}) for n in range(3)))
 
     assert write_the_same(writes("a"), writes("b")) and not write_the_same(writes("a"), writes("a"))
+
+
+@pytest.mark.parametrize(("sizes", "shared"), [(2, False), (3, True)])
+@pytest.mark.parametrize("fingerprinted", ["reader", "writer"])
+def test_without_both_fingerprints_three_sizes_must_match(sizes, shared, fingerprinted):
+    def route(name, at, write):
+        blocks = {"doc": 1} if name == fingerprinted else None
+        return uses(*(call(at, (5000 + n) * write, (5000 + n) * (1 - write), blocks) for n in range(sizes)))
+
+    assert reads_from(route("reader", 9, 0), route("writer", 0, 1)) == shared
+
+
+def test_a_route_that_only_reads_an_entry_is_not_its_writer():
+    writer = uses(call(0, 5000, blocks={"doc": 1}), call(5, 0, 5000, {"doc": 1}))
+    assert reads_from(uses(call(0, 0, 0), call(3, 9000, blocks={"own": 1}), call(9, 0, 5000, {"doc": 1})), writer)
+
+
+def test_reads_and_writes_within_one_route_are_set_aside():
+    route = uses(
+        call(0, 5000),
+        call(9, 0, 5000),
+        call(10, 7000),
+        call(20, 500, 3000),
+        call(30, 0, 3000),
+        call(40, 0, 0, model=GPT),
+    )
+    assert [each.write for each in unread_writes(route)] == [7000]
+    assert [use.call.write for use in foreign_reads(route)] == [500]
+
+
+def test_only_calls_that_use_markers_can_share_entries():
+    assert uses(call(0, 0, uncached=9000), call(0, 0, 9000, model=GPT)) == []
+
+
+def test_an_entry_is_what_lies_in_front_of_the_last_marker():
+    def shared(**request):
+        writer = uses(sent(0, system("doc"), user("a", 0), request=request))
+        return reads_from(uses(sent(9, system("doc"), user("b", 0), read=4000)), writer)
+
+    assert shared() and not shared(automatic_marker=0)
+
+
+def test_a_document_is_a_one_off_if_most_of_its_pieces_are():
+    def one_offs(new):
+        return len(one_off_writes(uses(*(sent(n, system(pieces(20 - new) + pieces(new, n))) for n in range(2)))))
+
+    assert (one_offs(8), one_offs(12)) == (0, 2)
+    assert one_off_writes(uses(sent(0, system("doc"), read=4000), call(0, 5000, blocks={"doc": 0}))) == []
+
+
+def test_a_fifth_of_a_routes_writes_joins_two_routes_for_as_long_as_its_entries_last():
+    writer = uses(call(0, 5000, blocks={"doc": 1}, cache_ttl="12h"), call(0, 20_000, blocks={"another": 1}))
+    assert reads_from(uses(call(900, 0, 5000, {"doc": 1})), writer)

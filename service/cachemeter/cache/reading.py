@@ -13,8 +13,10 @@ from msgspec import Struct
 from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Breakpoint, Layout, block_of, first_message, part_hash
 from cachemeter.economics.caches import CacheRules
 from cachemeter.economics.rates import Rates
+from cachemeter.formats.spelling import REQUESTS
 from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Pieces
 
+_PIECES_IN_TEXT: int = REQUESTS["pieces"]["windows_in_text"]
 _NOT_IGNORED = bytes(kind != BlockKind.IGNORED for kind in range(256))
 _NOR_THINKING = bytes(kind not in (BlockKind.IGNORED, BlockKind.THINKING) for kind in range(256))
 
@@ -57,6 +59,10 @@ class Reading(Struct, gc=False):
         """How many lines end in each piece of this part's text. Empty if the part is not a piece."""
         text = self.texts.get(self.blocks[part]) if part < len(self.blocks) else None
         return text.lines if text else ()
+
+    def piece_length(self, part: int) -> int:
+        """It goes in steps with the lines of a text. Versions on either side of a step have few pieces in common."""
+        return max(sum(self.line_counts(part)) // _PIECES_IN_TEXT, 1).bit_length()
 
     def lines(self, start: int, end: int) -> tuple[int, int] | None:
         """The first and last line of some pieces of one text."""

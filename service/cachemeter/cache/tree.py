@@ -128,4 +128,4 @@ def _find_forks(paths: list[TreePath], nodes: list[Node]) -> None:
     for node in sorted(nodes, key=lambda node: node.depth):
         if parent := node.parent:
             is_a_turn = parent.forks == 1 and paths[parent.first].end is parent
-            node.junction = parent if parent.depth and parent.forks and not is_a_turn else parent.junction
+            node.junction = parent if parent.forks and not is_a_turn else parent.junction

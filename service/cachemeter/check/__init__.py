@@ -1,5 +1,6 @@
 """Would these requests hit the cache? They are replayed through the diagnosis's model, with no usage and no network."""
 
+import warnings
 from collections.abc import Iterable
 
 from cachemeter.check.checking import check
@@ -23,4 +24,6 @@ def assert_cacheable(
     report = check(read_requests(sources, model, settings or Settings()), show)
     if report.findings:
         raise AssertionError(as_text(report))
+    if len(report.requests) == 1:
+        warnings.warn(report.notes[0], stacklevel=2)
     return report

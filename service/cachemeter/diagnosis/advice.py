@@ -72,7 +72,7 @@ def remark(finding: CacheFinding, example: ObservedCall) -> str:
         return "Keep the calls that share a prefix on one of each."
     rates = example.call.rates
     hit_rate = break_even_hit_rate(rates.write_for(example.lifetime) - 1, 1 - rates.read)
-    if finding.cause == "single_use" and hit_rate and hit_rate < 1 and not rates.automatic:
+    if finding.cause == "single_use" and hit_rate and hit_rate < 1:
         return (
             "Leave the marker off a prompt that is sent only once, or ask a prefix's questions together:"
             f" an entry pays from {1 / (1 - hit_rate):.2f} requests."

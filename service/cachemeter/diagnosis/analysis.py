@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 
 from cachemeter.diagnosis import advice
 from cachemeter.diagnosis.doubts import MATERIAL, Doubt, doubts
@@ -17,7 +18,9 @@ from cachemeter.words import counted, percent
 
 MAX_CALLS = 21_000
 WORTH_A_HEADLINE = 0.01  # of what the calls cost
-GONE_FOR = 0.1  # a release that is missing from this share of the latest calls has been replaced
+LONG_RUN = 30  # calls without a fault, before it is said to have ended or not yet begun
+
+_OF_THE_PROMPT = "prefix_changed", "setting_changed", "unmarked", "too_short", "beyond_lookback", "marker_ignored"
 
 
 def weight(call: PricedCall) -> float:
@@ -44,14 +47,19 @@ def diagnose(
     examined = examine(_records(calls, context, sharing.values()), now, check_deadline)
     actual = figures(usage_of(calls))
     what_if = what_ifs(examined, actual, now, check_deadline)
-    open_questions = list(doubts(calls, examined, actual))
-    causes = _causes(examined, what_if, actual)
+    doubted = list(doubts(calls, examined, actual))
+    positions = {id(call): position for position, call in enumerate(sorted(calls, key=lambda call: call.at))}
+    causes = _causes(examined, what_if, actual, positions)
+    material = [each for each, cause in zip(examined.findings, causes, strict=True) if cause.share >= MATERIAL]
+    faults = [cause for each, cause in zip(examined.findings, causes, strict=True) if _is_a_fault(each, actual)]
+    least = WORTH_A_HEADLINE * actual.effective_tokens
+    best = next((change for change in what_if[:1] if change.gain_tokens > least), None)
     window_requests = max(window_requests or 0, len(calls))
     these = f"the {counted(len(calls), 'call')} examined"  # an alert has no window beside it to say which
     if sharing:
         these += f", with those of {advice.listed(sorted(sharing))},"
     return Diagnosis(
-        summary=_summary(examined, causes, what_if, open_questions, actual, these),
+        summary=_summary(best, causes, faults, doubted, these),
         causes=causes,
         what_if=what_if,
         net_saving_usd=actual.net_saving_usd,
@@ -62,8 +70,9 @@ def diagnose(
         first_token=_first_token(calls),
         releases=[],
         input_cost_usd=actual.input_cost_usd,
-        needs=list(dict.fromkeys(doubt.needs for doubt in open_questions)),
+        needs=list(dict.fromkeys(doubt.needs for doubt in doubted)),
         shared_with=sorted(sharing),
+        steady_requests=min((_last_change(each, positions)[0] for each in material), default=len(calls)),
     )
 
 
@@ -82,14 +91,16 @@ def _records(
     return sorted(records, key=lambda each: (each.call.at, each.call.read, each.call.prompt))
 
 
-def _causes(examined: ExaminedCalls, what_if: Sequence[WhatIf], actual: Figures) -> list[Cause]:
+def _causes(examined: ExaminedCalls, what_if: list[WhatIf], actual: Figures, positions: dict[int, int]) -> list[Cause]:
     total, causes = sum(finding.tokens for finding in examined.findings), []
     cured = {change.cause for change in what_if if change.gain > 0 and change.change != "off"}
     for each in examined.findings:
         example, share = each.misses[-1].observed, each.tokens / total
         words = f"{percent(share)} of the missed tokens {advice.predicate(each, example)}."
         if each.cause != "first_use" and (release := examined.release_of(each)):
-            words += f" They are of release {release}{_replaced(release, examined)}."
+            words += f" Those calls ran release {release}."
+        since, has_ended = _last_change(each, positions)
+        words += f" None of the latest {since:,} calls has it." * has_ended
         if each.needs or (each.cause not in cured and _is_a_fault(each, actual)):
             words += f" {advice.remark(each, example)}"
         details = each.needs, each.how, each.lines
@@ -97,37 +108,32 @@ def _causes(examined: ExaminedCalls, what_if: Sequence[WhatIf], actual: Figures)
     return causes
 
 
-def _replaced(release: str, examined: ExaminedCalls) -> str:
-    releases = [each.call.release for each in reversed(examined.calls) if each.own]
-    since = releases.index(release)
-    if since < GONE_FOR * len(releases):
-        return ""
-    return f", which {releases[0] or 'another'} has replaced in the latest {counted(since, 'call')}"
+def _last_change(finding: CacheFinding, positions: dict[int, int]) -> tuple[int, bool]:
+    """How many of the latest calls have come since a fault of the prompt began or ended, and whether it ended.
+
+    A run of calls without it must be far longer than any between two that have it, as those of a nightly job are.
+    """
+    at = sorted({positions[id(miss.observed.call)] for miss in finding.misses})
+    long_run = max(LONG_RUN, 3 * max((later - earlier for earlier, later in pairwise(at)), default=0))
+    if finding.cause not in _OF_THE_PROMPT:
+        return len(positions), False
+    if (since := len(positions) - 1 - at[-1]) >= long_run:
+        return since, True
+    return len(positions) - (at[0] if at[0] >= long_run else 0), False
 
 
-def _summary(
-    examined: ExaminedCalls,
-    causes: Sequence[Cause],
-    what_if: Sequence[WhatIf],
-    open_questions: Sequence[Doubt],
-    actual: Figures,
-    these: str,
-) -> str:
+def _summary(best: WhatIf | None, causes: list[Cause], faults: list[Cause], doubted: list[Doubt], these: str) -> str:
     """The change that gains most, after its cause; or else the largest fault; and what the calls cannot show."""
-    least = WORTH_A_HEADLINE * actual.effective_tokens
-    best = next((change for change in what_if[:1] if change.gain > 0 and change.gain_tokens >= least), None)
-    pairs = list(zip(examined.findings, causes, strict=True))
-    faults = [cause for finding, cause in pairs if _is_a_fault(finding, actual)]
     if best:
         cured = [cause.explanation for cause in causes if cause.cause == best.cause]
         sentences = [*cured[:1], advice.worth(best, these)]
     else:
         # Where the calls cannot show whether writes are wasted, it is not said that they are.
-        sentences = [c.explanation for c in faults[:1] if c.cause != "single_use" or not open_questions]
-    for doubt in open_questions[:1]:
+        sentences = [c.explanation for c in faults[:1] if c.cause != "single_use" or not doubted]
+    for doubt in doubted[:1]:
         words = doubt.words or next(cause.explanation for cause in causes if cause.needs == doubt.needs)
         if best and best.change == "off":  # what is not known may be worth more
-            sentences = [words, f"Until then, this gains most. {sentences[-1]}"]
+            sentences = [words, f"Until then, the best change is to {sentences[-1][0].lower()}{sentences[-1][1:]}"]
         elif doubt.needs != "calls" or not best:
             sentences.append(words)
     return " ".join(dict.fromkeys(sentences))
@@ -145,12 +151,8 @@ def _is_a_fault(finding: CacheFinding, actual: Figures) -> bool:
 
 
 def _first_token(calls: Sequence[PricedCall]) -> FirstToken:
-    hits: list[int] = []
-    misses: list[int] = []
-    for call in calls:
-        if call.ttft_ms is not None and (call.read or call.missed):
-            (hits if call.read >= call.missed else misses).append(call.ttft_ms)
-    return FirstToken(_times(sorted(hits)), _times(sorted(misses)))
+    waits = sorted((c.ttft_ms, c.read >= c.missed) for c in calls if c.ttft_ms is not None and c.offered)
+    return FirstToken(_times([ms for ms, hit in waits if hit]), _times([ms for ms, hit in waits if not hit]))
 
 
 def _times(ms: list[int]) -> Times | None:

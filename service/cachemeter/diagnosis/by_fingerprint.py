@@ -40,12 +40,12 @@ def _layout(each: FingerprintedCall, inner: dict[int, int], density: float) -> L
     """`inner` gives the tokens at some depths, where other calls read an entry."""
     call, reading, lifetime = each
     end, listed, breakpoints = len(reading.hashes), float(call.prompt), _breakpoints(each)
-    if not reading.fingerprint.whole and reading.has_sizes and BlockKind.MEDIA not in reading.kinds:
+    if not reading.fingerprint.whole and reading.has_sizes:
         listed = min(listed, SIZE_ERROR * sum(reading.sizes) / call.rates.cache.bytes_per_token)  # the rest is unlisted
     known: dict[int, float] = {end: listed}
     if call.offered:  # the usage measures the last breakpoint
         depth, tokens = (end, listed) if call.rates.automatic else (breakpoints[-1].depth, call.offered)
-        known = {at: size for at, size in inner.items() if at < depth and size < tokens} | {depth: tokens}
+        known = {at: size for at, size in inner.items() if at < depth} | {depth: tokens}
         lifetimes = {marker.depth: marker.lifetime for marker in breakpoints} | dict.fromkeys(known, lifetime)
         if reading.fingerprint.whole and not call.rates.automatic:
             lifetimes |= {marker.depth: marker.lifetime for marker in breakpoints[: -1 if call.write else None]}
@@ -53,7 +53,7 @@ def _layout(each: FingerprintedCall, inner: dict[int, int], density: float) -> L
         known.setdefault(end, call.prompt)
 
     head, first = reading.first_message, min(known)
-    if 0 < head < first and (head_bytes := sum(reading.sizes[:head])):
+    if head < first and (head_bytes := sum(reading.sizes[:head])):
         known[head] = known[first] * head_bytes / (head_bytes + density * sum(reading.sizes[head:first]))
     return reading.layout(sorted(known.items()), breakpoints, call.prompt - known[end])
 
@@ -93,7 +93,7 @@ def _message_density(calls: Sequence[FingerprintedCall]) -> float:
     damped = dot(messages, messages) + DAMPING * dot(tokens, tokens) / (len(whole) or 1)
     rate = dot(sizes, tokens) * damped - dot(messages, tokens) * dot(sizes, messages)
     extra = dot(messages, tokens) * dot(sizes, sizes) - dot(sizes, tokens) * dot(sizes, messages)
-    return 1 + extra / rate if rate > 0 and rate + extra > 0 else 1
+    return 1 + extra / rate if min(rate, rate + extra) > 0 else 1
 
 
 class _InnerEntries:
@@ -102,23 +102,23 @@ class _InnerEntries:
     def __init__(self, calls: Sequence[FingerprintedCall]) -> None:
         self._tokens: dict[tuple[str, bytes], int] = {}  # by the model and the hashes in front of the entry's end
         explained = {(call.rates.model, call.offered) for call, _, _ in calls if not call.rates.automatic}
-        sent: set[int] = set()  # the hashes of blocks without sizes
+        sent: set[int] = set()
         for index, each in enumerate(calls):
             (call, reading, _), depth = each, 0
             is_new = call.read and (call.rates.model, call.read) not in explained
-            if not reading.has_sizes:  # it read what it shares with the call before, if its next block is new
+            if call.rates.automatic or not reading.has_sizes:
+                # It read what it shares with the call before, if its next part is new.
                 shared = common_depth(reading.hashes.tobytes(), calls[index - 1].reading.hashes.tobytes())
                 depth = shared if is_new and sent.isdisjoint(reading.hashes[shared : shared + 1]) else 0
                 sent.update(reading.hashes)
-            elif is_new and not call.rates.automatic:
+            elif is_new:
                 *inner, last = (marker.depth for marker in _breakpoints(each))
                 depths = inner if reading.fingerprint.whole else range(1, last)
                 depth = _nearest_depth(reading, depths, last, call.read / call.offered)
-                estimate = call.offered * sum(reading.sizes[:depth]) / (sum(reading.sizes[:last]) or 1)
-                depth = depth if call.read / SIZE_ERROR < estimate < call.read * SIZE_ERROR else 0
                 explained.add((call.rates.model, call.read))
-            if depth:
-                self._tokens.setdefault((call.rates.model, reading.hashes[:depth].tobytes()), call.read)
+            if depth and _could_have(each, depth, call.read):
+                key = call.rates.model, reading.hashes[:depth].tobytes()
+                self._tokens[key] = max(call.read, self._tokens.get(key, 0))
         commonest = Counter(len(hashes) // 4 for _, hashes in self._tokens).most_common(MAX_INNER_DEPTHS)
         self._depths = [depth for depth, _ in commonest]
 
@@ -126,6 +126,12 @@ class _InnerEntries:
         """The tokens of those that the call begins with, by their depths."""
         keys = {depth: (each.call.rates.model, each.reading.hashes[:depth].tobytes()) for depth in self._depths}
         return {depth: self._tokens[key] for depth, key in keys.items() if key in self._tokens}
+
+
+def _could_have(each: FingerprintedCall, depth: int, tokens: int) -> bool:
+    """Whether the bytes in front of a depth, if they are known, allow it so many tokens."""
+    part, whole = sum(each.reading.sizes[:depth]), sum(each.reading.sizes[: _breakpoints(each)[-1].depth])
+    return tokens * whole / SIZE_ERROR <= each.call.offered * part <= tokens * whole * SIZE_ERROR
 
 
 def _sessions_of_plain_lists(calls: Sequence[FingerprintedCall]) -> Iterable[list[int]]:

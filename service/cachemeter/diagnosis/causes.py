@@ -69,9 +69,9 @@ class CauseFinder:
         call, explained = each.call, each.call.read
         outcome = Outcome(self._caches.readable(each.lookup, each.path), [])
         for miss in self._stretches(each, outcome):
-            if miss.tokens > explained:
-                miss.tokens, explained = miss.tokens - explained, miss.tokens
-                outcome.misses.append(miss)
+            if (end := min(miss.tokens, call.prompt)) > explained:
+                outcome.misses.append(replace(miss, tokens=end - explained))
+                explained = end
         if call.miss_reason and each not in self._edits and call.missed:
             changed = ("prefix_changed", call.miss_reason.removesuffix("_changed"), "request")
             outcome.misses = [Miss(each, call.missed, *_REASONS.get(call.miss_reason, changed))]
@@ -95,7 +95,7 @@ class CauseFinder:
             yield miss
 
         # What repeats is missed in front of the last marker, where it is written again, and behind it too.
-        changed = [_changed(each, edit, min(round(path.fork.tokens + edit.lost), path.tokens))] if edit else []
+        changed = [_changed(each, edit, round(each.layout.tokens(path.fork.depth) + edit.lost))] if edit else []
         unstored = list(self._never_stored(each))
         yield from (replace(miss, tokens=min(miss.tokens, offered)) for miss in changed or unstored)
         yield from self._new(each)
@@ -149,7 +149,7 @@ class CauseFinder:
             node = node.parent
         if node.tokens <= each.call.read or (node in self._last_stored and node.depth <= layout.last_breakpoint):
             return
-        tokens, block, head = min(node.tokens, each.path.tokens), reading.name(node.depth - 1), layout.first_message
+        tokens, block, head = node.tokens, reading.name(node.depth - 1), layout.first_message
         if each.marker_ignored:
             yield Miss(each, tokens, "marker_ignored")
         elif tokens < each.min_tokens or (not each.call.offered and node.depth == layout.last_breakpoint):
@@ -159,9 +159,7 @@ class CauseFinder:
                 yield Miss(each, tokens, "too_short", block, depth=node.depth)
         elif not each.call.rates.automatic:
             if head < node.depth and layout.tokens(head) >= each.min_tokens:  # other conversations share this much
-                yield Miss(
-                    each, min(round(layout.tokens(head)), tokens), "unmarked", reading.name(head - 1), depth=head
-                )
+                yield Miss(each, round(layout.tokens(head)), "unmarked", reading.name(head - 1), depth=head)
             yield Miss(each, tokens, "unmarked", block, depth=node.depth)
 
     def _new(self, each: ObservedCall) -> Iterator[Miss]:

@@ -77,7 +77,7 @@ def _compare(each: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edi
     if not lost or (in_messages and lost < MIN_REPEATED):
         return None
     if not reading.has_sizes:
-        lost = sum(theirs.sizes) - fork.tokens
+        lost = sum(theirs.sizes) - ours.tokens(fork.depth)
     elif lost >= span - span / NEW_PER_REPEATED:  # a timestamp's few tokens need no cause of their own
         lost = span
     not_repeated = indexOf(map(set(ours.hashes[start:end]).__contains__, reversed(theirs.hashes)), True)
@@ -118,7 +118,8 @@ def _described(
     block = "tools" if section == "tools" and how != "edited" else reading.name(start)
     text = ours.block_of(start)
     changed_to = next((part for part in range(start + 1, text.stop) if ours.hashes[part] in sent), text.stop)
-    lines = reading.lines(start, changed_to) if is_added or start > text.start else None
+    cut_alike = earlier.reading and earlier.reading.piece_length(start) == reading.piece_length(start)
+    lines = reading.lines(start, changed_to) if cut_alike and (is_added or start > text.start) else None
     # Without sizes, a changed block is known to be small only if the total barely moves, or new blocks follow.
     growth = each.call.offered - earlier.call.offered
     sure = reading.has_sizes or (growth > 0 if end < len(ours.hashes) else abs(growth) <= SMALL_CHANGE)

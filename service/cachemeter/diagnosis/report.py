@@ -109,3 +109,4 @@ class Diagnosis(Struct):
     input_cost_usd: float | None = None
     needs: list[Evidence] = []  # what to send, where the calls cannot show whether anything is wrong
     shared_with: list[str] = []  # the routes that read this one's entries, or whose entries it reads
+    steady_requests: int = 0  # the latest calls since a fault began or ended; all `requests` if none did

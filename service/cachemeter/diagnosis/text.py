@@ -67,7 +67,7 @@ def _releases(diagnosis: Diagnosis) -> Iterator[str]:
     for release in diagnosis.releases:
         figures, against = release.figures, ""
         if saved := release.saved_usd:
-            word = "cheaper" if saved > 0 else "dearer"
+            word = "cheaper" if saved > 0 else "more expensive"
             against = f"; {dollars(abs(saved))} {word} than under {release.previous or '(none)'}"
         yield _row(
             release.release or "(none)",

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from cachemeter.cache.replay import Caches, cost
 from cachemeter.cache.tree import Lookup, TreePath, place
-from cachemeter.diagnosis.causes import Outcome
 from cachemeter.diagnosis.findings import ExaminedCalls
 from cachemeter.diagnosis.fixes import fixes_for
 from cachemeter.diagnosis.fixes.fix import Fix
@@ -21,6 +20,8 @@ NOTABLE = 0.01  # of the missed tokens, for a finding to have its fixes tried; o
 MAX_FINDINGS = 4  # whose fixes are tried
 MIN_WRITES = 5  # calls whose writes have had their chance, before caching is said not to pay
 TRUST = 3  # hits that a best-effort cache is credited with, so that one miss does not condemn it
+
+_WHATEVER_THE_PROMPT = ("unknown", "expired", "concurrent")  # a call that missed so would miss another entry too
 
 # A fix may be worthless while entries expire, or while the calls come at once.
 _COMPANIONS = {
@@ -38,14 +39,8 @@ def what_ifs(
     notable = [each for each in examined.findings_of_readers + examined.findings if each.tokens >= least]
     proposed = islice(filter(None, (fixes_for(finding, examined) for finding in notable)), MAX_FINDINGS)
     fixes = {fix.detail: fix for each in reversed(list(proposed)) for fix in each}
-    # Of the places for a marker, or the steps for a history, only the best is listed.
-    best = {
-        (change.change, change.cause if change.change == "add_marker" else None)
-        if change.change in ("add_marker", "move_breakpoint", "trim_in_steps")
-        else change.detail: change
-        for change in sorted(map(replays.at_its_best, fixes.values()), key=lambda change: change.gain)
-        if change.gain > 0
-    }
+    priced = sorted(map(replays.at_its_best, fixes.values()), key=lambda change: change.gain)
+    best = {change.change: change for change in priced if change.gain > 0}  # of each kind
     lifetimes = map(replays.priced, other_lifetimes(examined, expires=any(each.cause == "expired" for each in notable)))
     return sorted([*best.values(), *replays.off(now), *lifetimes], key=lambda change: -change.gain)
 
@@ -54,18 +49,15 @@ class Replays:
     """Replays of the examined calls, each with one change."""
 
     def __init__(self, examined: ExaminedCalls, actual: Figures, check_deadline: Callable[[], None]) -> None:
-        self._examined, self._calls, self._actual, self._check_deadline = (
-            examined,
-            examined.calls,
-            actual,
-            check_deadline,
-        )
+        self._examined, self._actual, self._check_deadline = examined, actual, check_deadline
+        self._calls = examined.calls
         self._as_sent, self._paths = [each.lookup for each in self._calls], [each.path for each in self._calls]
         self._billed = [cost(each.lookup, each.path, each.call.read) for each in self._calls]
         tries = [
-            outcome.beyond_the_model is None
+            each.call.read > 0
             for each, outcome in zip(self._calls, examined.outcomes, strict=True)
-            if each.call.rates.cache.best_effort and outcome.expected and _holds_for_any_prompt(outcome, default=True)
+            if each.call.rates.cache.best_effort and outcome.expected
+            if each.call.read or outcome.beyond_the_model in _WHATEVER_THE_PROMPT
         ]
         self._reliability = (sum(tries) + TRUST) / (len(tries) + TRUST)  # how often a best-effort cache served
 
@@ -91,7 +83,7 @@ class Replays:
         writes = [each for each in self._calls if each.counts and each.call.write and not each.call.rates.automatic]
         if not writes:
             return
-        fix = Fix("off", None, "Turn caching off", lambda _, lookup: lookup)
+        fix = Fix("off", None, "Turn caching off", lambda _, lookup: lookup, trusted_from=math.inf)
         change = self._replay(fix, self._as_sent, [replace(c.path, stops=()) if c.own else c.path for c in self._calls])
         if change.gain <= 0:
             yield change
@@ -109,15 +101,12 @@ class Replays:
         """What the provider did against the model's expectation, it is taken to do again."""
         self._check_deadline()
         caches, tokens, usd = Caches(), 0.0, 0.0
-        trusted_from = math.inf if fix.change == "off" else fix.trusted_from
         for each, outcome, lookup, path in zip(self._calls, self._examined.outcomes, lookups, paths, strict=True):
             read, seen, surprise = caches.readable(lookup, path), each.call.read, outcome.beyond_the_model
-            if surprise and surprise == fix.cause:
-                pass  # the fix cures it
-            elif _holds_for_any_prompt(outcome, default=False):
-                read = min(read, seen)
+            if surprise in _WHATEVER_THE_PROMPT:
+                read = read if surprise == fix.cause else min(read, seen)
             elif read == outcome.expected:
-                read = seen if read or lookup.at >= trusted_from else 0
+                read = seen if read or lookup.at >= fix.trusted_from else 0
             elif lookup.rates.cache.best_effort and not seen:  # a new hit is only a chance
                 read = round(self._reliability * read)
             read = min(read, path.tokens if lookup.rates.automatic else path.offered)
@@ -137,11 +126,3 @@ class Replays:
             ttl_seconds=fix.ttl_seconds,
             cause=fix.cause,
         )
-
-
-def _holds_for_any_prompt(outcome: Outcome, default: bool) -> bool:
-    return (
-        default
-        if outcome.beyond_the_model is None
-        else outcome.beyond_the_model in ("unknown", "expired", "concurrent")
-    )

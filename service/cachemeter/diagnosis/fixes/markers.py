@@ -100,9 +100,8 @@ def for_a_short_prefix(finding: CacheFinding, examined: ExaminedCalls) -> Iterat
         return replace(lookup, layout=marked(positions)(each, lookup).layout.spliced(0, 0, padding), min_tokens=minimum)
 
     detail = f"Lengthen the prefix from about {rounded(shortest):,} tokens to the model's minimum of {minimum:,}"
-    yield Fix(
-        "lengthen", "too_short", "".join([detail, *(f", and put a marker on {p.words}" for p in positions)]), rewrite
-    )
+    detail += "".join(f", and put a marker on {position.words}" for position in positions)
+    yield Fix("lengthen", "too_short", detail, rewrite)
 
 
 def behind_block(name: str, pieces: int = 0) -> Position:
@@ -127,9 +126,7 @@ def _among_messages(misses: list[Miss], examined: ExaminedCalls) -> Position:
     by_block: Counter[str | None] = Counter()
     by_distance: Counter[int] = Counter()
     for miss in misses:
-        by_block[miss.block] += (
-            miss.tokens if miss.block != "messages" else 0
-        )  # that is a history which only sizes show
+        by_block[miss.block] += miss.tokens * (miss.block != "messages")  # a history that only sizes show has none
         by_distance[len(examined.calls[miss.observed.path.fork.first].layout.hashes) - miss.depth] += miss.tokens
     ((distance, tokens),) = by_distance.most_common(1)
     return before_the_end(distance) if tokens > max(by_block.values()) else _behind_shared_part(misses)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout
+from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout, block_of
 from cachemeter.diagnosis.advice import place_words
 from cachemeter.diagnosis.edits import Edit, changed_setting
 from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls
@@ -64,13 +64,9 @@ def _ways_to_undo(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[tu
     spans = [edit.lines for edit in at_the_end if edit.lines]
     if spans and max(first for first, _ in spans) > min(last for _, last in spans):  # the texts differ in length
         words = {"reorder": f"send what is added at the end of {block} as a block of its own"}
-    moved = {
-        each: sum(_moved(each.layout, run) for run in runs[each]) for each in edits if edits[each].reading.has_sizes
-    }
+    moved = {each: sum(_moved(each.layout, r) for r in runs[each]) for each in edits if edits[each].reading.has_sizes}
     if finding.in_messages:  # passages that merely come twice by chance leave nothing stable
-        edits = {
-            each: edit for each, edit in edits.items() if sum(map(len, runs[each])) < max(edit.end - edit.start, 2)
-        }
+        edits = {each: e for each, e in edits.items() if not e.lost or sum(map(len, runs[each])) < e.end - e.start}
     rewrite = _undone(edits, examined, moved)
     rewrite = in_turn(_with_all_tools(edits), rewrite) if block == "tools" else rewrite
     yield next(iter(words)), ", and ".join(words.values()), rewrite
@@ -81,7 +77,7 @@ def _span_to_undo(layout: Layout, edit: Edit, automatic: bool) -> Edit:
     theirs, end, earlier_end = edit.earlier.layout, edit.end, edit.earlier_end
     if edit.section != "messages":
         end, earlier_end = min(end, layout.first_message), min(earlier_end, theirs.first_message)
-    text = layout.block_of(max(end - 1, 0))
+    text = layout.block_of(end - 1)
     if not automatic and end < text.stop and _moved(layout, range(end, text.stop)) == 0:
         end, earlier_end = text.stop, theirs.block_of(earlier_end - 1).stop
     return replace(edit, end=end, earlier_end=earlier_end)
@@ -130,7 +126,10 @@ def _instructions(finding: CacheFinding, each: ObservedCall, edit: Edit, runs: l
     else:
         words["hold_block"] = "send the same tools, in the same order, on every call"
     if places:
-        behind = "to the end of the prompt" if each.call.rates.automatic else "behind the cache breakpoint"
+        behind = "behind the cache breakpoint"
+        if each.call.rates.automatic or not 0 < each.layout.last_breakpoint <= each.layout.first_message:
+            behind = "to the end of the prompt"
+            behind += ", behind the last cache breakpoint" if reading.fingerprint.markers else ""
         words["reorder"] = f"move {' and '.join(dict.fromkeys(places))} {behind}"
     if edit.section == "settings" and list(_tools(each.layout)) != list(_tools(theirs)):
         words["hold_block"] = "send the same tools, in the same order"
@@ -166,14 +165,12 @@ def _between_cuts(edits: Edits, examined: ExaminedCalls, step: int) -> Edits:
 
 def _as_turns(edits: Edits, example: Edit, examined: ExaminedCalls) -> Edits:
     """Each prompt is the one before and one more part. A growing text is cut anew at times, which hides some edits."""
-    turns, latest = {}, dict[int | None, ObservedCall]()
+    turns, latest, start = {}, dict[int | None, ObservedCall](), block_of(example.reading.kinds, example.start).start
     for each in examined.calls:
         earlier = edits[each].earlier if each in edits else latest.get(each.call.session, each)
         if earlier.call.prompt < each.call.prompt:
-            start, end, earlier_end = each.layout.first_message, len(each.layout.hashes) - 1, len(earlier.layout.hashes)
-            turns[each] = replace(
-                example, earlier=earlier, start=min(start, example.start), end=end, earlier_end=earlier_end
-            )
+            end, earlier_end = len(each.layout.hashes) - 1, len(earlier.layout.hashes)
+            turns[each] = replace(example, earlier=earlier, start=min(start, end), end=end, earlier_end=earlier_end)
         latest[each.call.session] = each
     return turns
 

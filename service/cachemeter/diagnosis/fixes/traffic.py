@@ -25,9 +25,8 @@ def with_lifetime(ttl: int) -> Rewrite:
 
 
 def for_a_burst(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
-    yield Fix(
-        "stagger", finding.cause, "Let the first call of a burst begin its reply before sending the rest", staggered
-    )
+    detail = "Let the first call of a burst begin its reply before sending the rest"
+    yield Fix("stagger", finding.cause, detail, staggered)
 
 
 def for_other_caches(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
@@ -44,9 +43,7 @@ def other_lifetimes(examined: ExaminedCalls, expires: bool) -> Iterator[Fix]:
     if not used or 2 * sum(each.call.timed for each in own) < len(own):
         return
     untraced = sum(max(each.call.read - examined.outcomes[each.index].expected, 0) for each in own)
-    for ttl in sorted(
-        {ttl for rates in {each.call.rates for each in own} if not rates.automatic for ttl in rates.writes}
-    ):
+    for ttl in {ttl for rates in {each.call.rates for each in own} if not rates.automatic for ttl in rates.writes}:
         detail = f"Use the {format_duration(ttl)} cache lifetime"
         fix = Fix("ttl", "expired", detail, with_lifetime(ttl), ttl_seconds=ttl)
         if ttl < max(used):
@@ -67,8 +64,7 @@ def for_idle_entries(finding: CacheFinding, examined: ExaminedCalls) -> Iterator
         at, path, scope = each.call.at, each.path, each.lookup.scope
         if each.own and path.stops and each.lifetime == lifetime and not each.call.rates.cache.best_effort:
             used = next_use.get((scope, path.stops[-1].node), math.inf)
-            if pings := int((min(used, end) - at) // interval):
-                idle[each] = pings, used - at
+            idle[each] = int((min(used, end) - at) // interval), used - at
         next_use |= {(scope, node): at for node in (path.fork, *(stop.node for stop in path.stops))}
 
     def gain(most: int) -> float:

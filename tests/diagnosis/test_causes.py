@@ -1,0 +1,270 @@
+"""The cause of each missed token, the place of each edit, and how they add up, on two or three calls."""
+
+import pytest
+from pytest import approx
+
+from tests.diagnosis.priced import call, diagnosed, priced, tokens_by_cause
+from tests.diagnosis.prompts import GPT, block, examined, misses, pieces, sent, setting, system, tool, user
+
+RULES, UNMARKED = system("rules"), system("rules", marked=False)
+
+
+def edit(*records):
+    found = examined(*records)
+    return found.edits.get(found.calls[-1])
+
+
+def top(*records, **options):
+    return next(cause for cause in diagnosed(records, **options).causes if cause.cause != "first_use")
+
+
+@pytest.mark.parametrize(("at", "cause"), [(2.5, "concurrent"), (3.5, "unknown")])
+def test_a_call_within_a_second_of_the_reply_is_concurrent(at, cause):
+    assert misses(sent(0, RULES, ttft_ms=2000), sent(at, RULES)) == {cause: 4000}
+
+
+def test_a_reply_is_not_taken_to_be_slow_without_end():
+    assert misses(sent(0, RULES), sent(10, RULES)) == {"unknown": 4000}
+
+
+@pytest.mark.parametrize("times", [(None, 0), (0, None)])
+def test_both_calls_need_a_time(times):
+    assert examined(*(sent(at, RULES) for at in times)).outcomes[1].misses[0].needs == "timestamp"
+
+
+def test_an_unexplained_miss_asks_for_what_was_not_sent():
+    assert top(*(call(at, 5000, blocks={"doc": 20_000}) for at in (0, 60))).needs == "request"
+    assert (
+        examined(*(call(None, 5000, read, session="a") for read in (0, 5000, 5000))).outcomes[2].misses[0].needs
+        == "prefix"
+    )
+
+
+def test_an_entry_that_was_written_for_an_hour_has_not_expired_after_ten_minutes():
+    assert misses(sent(0, RULES, cache_ttl="1h"), sent(600, RULES)) == {"unknown": 4000}
+
+
+def test_an_entry_behind_the_last_marker_is_unmarked_and_not_out_of_reach():
+    assert misses(sent(0, RULES, user("a", marked=True)), sent(9, RULES, user("a"), read=4000)) == {"unmarked": 2000}
+
+
+def test_an_expired_entry_is_not_out_of_reach():
+    turns = [user(n, 100, marked=n == 30) for n in range(31)]
+    assert misses(sent(0, RULES), sent(900, UNMARKED, *turns))["expired"] == 4000
+
+
+@pytest.mark.parametrize(("read", "lost"), [(7000, False), (5000, True)])
+def test_reading_most_of_an_estimated_prefix_is_reading_it(read, lost):
+    calls = [sent(9 * n, system("rules", 8000), user(n), model=GPT, read=read * n) for n in range(2)]
+    assert ("unknown" in misses(*calls)) == lost
+
+
+def test_a_measured_entry_is_read_whole_or_missed():
+    assert misses(sent(0, RULES), sent(60, RULES, read=3900)) == {"unknown": 100}
+
+
+def test_an_entry_that_was_read_is_not_called_unmarked_for_its_estimated_size():
+    rules = system("rules", bytes=18_000)
+    calls = [sent(0, rules, read=4000), sent(0, system("other"), user("a", marked=True))]
+    assert "unmarked" not in misses(*calls, sent(9, rules, user("b", marked=True), read=4000))
+
+
+@pytest.mark.parametrize(("tokens", "cause"), [(1200, "too_short"), (4000, "unknown")])
+def test_an_inner_marker_near_the_minimum_may_never_have_been_stored(tokens, cause):
+    assert cause in misses(*(sent(60 * n, system("rules", tokens), user(n, 5000, True)) for n in range(2)))
+
+
+def test_a_measured_entry_near_the_minimum_was_stored():
+    assert misses(*(sent(60 * n, system("rules", 1200)) for n in range(2))) == {"unknown": 1200}
+
+
+def test_a_setting_may_lose_more_than_the_rules_say():
+    calls = [sent(60 * n, RULES, user("a", marked=True), request=setting(thinking=n)) for n in range(2)]
+    assert misses(*calls) == {"setting_changed": 6000}
+
+
+@pytest.mark.parametrize(("head", "read", "by_chance"), [(1200, 0, False), (4000, 0, True), (1200, 1152, True)])
+def test_a_short_head_that_is_never_read_is_lost_to_the_edit_behind_it(head, read, by_chance):
+    def clocked(n, read=0):
+        return sent(60 * n, system("head", head), system(n, 20), system("rest", 9000), model=GPT, read=read)
+
+    assert ("unknown" in misses(clocked(0), clocked(1, read), clocked(2))) == by_chance
+
+
+def test_a_marked_prefix_that_caches_nothing_near_the_minimum_is_too_short():
+    assert misses(*(sent(n, system("rules", 1100), user(n, 9000), cached=False) for n in range(2))).keys() == {
+        "too_short"
+    }
+
+
+@pytest.mark.parametrize(
+    ("tokens", "question", "marked", "found"),
+    [(600, 9000, True, True), (600, 9000, False, False), (600, 20, False, True), (300, 20, False, False)],
+)
+def test_a_short_prefix_matters_if_it_is_marked_or_is_the_bulk_and_nearly_long_enough(tokens, question, marked, found):
+    calls = [sent(n, system("rules", tokens, marked), user(n, question), cached=False) for n in range(2)]
+    assert ("too_short" in misses(*calls)) == found
+
+
+def test_an_automatic_cache_needs_no_marker():
+    calls = [sent(9 * n, system("rules", 600), user(n, 9000), model=GPT) for n in range(2)]
+    assert misses(*calls).keys() == {"single_use"}
+
+
+@pytest.mark.parametrize(("tokens", "blocks"), [(4000, ["system[0]", "messages[0]"]), (500, ["messages[0]"])])
+def test_an_unmarked_head_is_named_apart_from_the_messages_if_it_could_be_cached(tokens, blocks):
+    calls = [sent(n, system("rules", tokens, False), user("doc", 9000), user(n, 50)) for n in range(2)]
+    assert [miss.block for miss in examined(*calls).outcomes[1].misses] == blocks
+
+
+def test_a_call_that_has_a_marker_keeps_its_lifetime_for_what_is_unmarked():
+    assert "unmarked" not in misses(*(sent(at, RULES, user("doc")) for at in (0, 900)))
+
+
+def test_what_follows_the_marker_is_lost_to_an_edit_only_if_it_repeats_in_time():
+    def lost(gap):
+        return misses(*(sent(gap * n, system(n, 20, False), RULES, user("doc")) for n in range(2)))["prefix_changed"]
+
+    assert (lost(9), lost(900)) == (6020, 4020)
+
+
+def test_new_tokens_are_a_first_use_as_far_as_a_later_call_repeats_them():
+    def first_use(*later):
+        return misses(sent(0, system(0, 20, False), UNMARKED, user("a", marked=True)), *later, of=0).get("first_use")
+
+    edited = sent(9, system(1, 20, False), RULES)
+    assert first_use(edited) == approx(4020, rel=0.03)
+    assert first_use(edited, sent(20, system(0, 20, False), UNMARKED, user("a", marked=True), read=6020)) == 6020
+
+
+def test_a_providers_reason_explains_nothing_in_a_call_that_missed_nothing():
+    assert misses(call(0, 0, 5000, diagnostics={"cache_miss_reason": {"type": "tools_changed"}})) == {}
+
+
+def test_blocks_of_unknown_size_are_not_called_unmarked():
+    assert "unmarked" not in misses(*(call(9 * n, 9000, blocks={"rules": 0, f"{n}": 0}) for n in range(2)))
+
+
+@pytest.mark.parametrize(("repeated", "found"), [(80, False), (250, True)])
+def test_a_few_repeated_tokens_behind_a_new_message_are_no_edit(repeated, found):
+    assert bool(edit(*(sent(n, RULES, user(n, 20), user("end", repeated)) for n in range(2)))) == found
+
+
+def test_in_the_system_prompt_a_few_are():
+    assert edit(*(sent(n, UNMARKED, system(n, 20, False), system("end", 80)) for n in range(2))).block == "system[1]"
+
+
+@pytest.mark.parametrize(("new", "found"), [(10_000, True), (30_000, False)])
+def test_a_block_behind_ten_times_as_many_new_tokens_is_no_edit(new, found):
+    calls = [sent(n, system(n, new, False), system("end", 2000)) for n in range(2)]
+    assert misses(*calls).get("prefix_changed") == (approx(2000, rel=0.04) if found else None)
+
+
+def test_an_edit_of_a_prompt_that_is_too_short_anyway_is_none():
+    assert not edit(*(sent(n, system(n, 20, False), system("rules", 500), cached=False) for n in range(2)))
+
+
+def test_a_prompt_that_goes_on_from_another_is_no_edit_of_it():
+    assert not edit(sent(0, user("a"), user("b")), sent(9, user("a"), user("b"), user("c"), user("b")))
+    assert not edit(sent(0, system(pieces(30))), sent(9, system(pieces(31), 4134)))
+
+
+def test_a_new_block_behind_a_repeated_one_is_not_the_end_of_its_text():
+    assert not edit(
+        *(sent(n, system(pieces(p19=0)), user(n)) for n in range(2)), *[sent(9, system(pieces(p19=0)), user(9))]
+    )
+
+
+@pytest.mark.parametrize(("model", "found"), [("claude-sonnet-4-5", False), ("claude-sonnet-4-6", True)])
+def test_thinking_that_the_provider_drops_is_no_edit(model, found):
+    thought, result = block("thinking", "hm", 500), block("tool_result", "result", 2000, True)
+    calls = (
+        sent(0, RULES, user("a"), thought, result, model=model),
+        sent(9, RULES, user("a"), result, user("b"), model=model),
+    )
+    assert bool(edit(sent(0, RULES, user("a"), user("z"), model=model), *calls[:1], calls[1])) == found
+
+
+@pytest.mark.parametrize(
+    ("after", "how"),
+    [("xbcd", "edited"), ("xabcd", "inserted"), ("bcd", "removed"), ("bacd", "reordered"), ("bad", "reordered")],
+)
+def test_how_blocks_changed(after, how):
+    found = edit(*(sent(0, *(system(name) for name in names)) for names in ("abcd", after)))
+    assert (found.how, found.block, found.lines) == (how, "system[0]", None)
+
+
+def test_a_history_that_repeats_its_own_messages_and_slides_is_not_called_reordered():
+    assert edit(*(sent(0, RULES, *map(user, names)) for names in ("abacd", "bacd"))).how == "removed"
+
+
+def test_lines_span_the_changed_pieces():
+    assert edit(sent(0, system(pieces())), sent(9, system(pieces(p3=1, p4=1, p9=1)))).lines == (31, 50)
+    assert edit(sent(0, system(pieces())), sent(9, system(pieces()[:3] + pieces()[4:], 3800))).lines == (31, 40)
+    assert edit(sent(0, system(pieces())), sent(9, system(pieces()[1:], 3800))).lines is None
+
+
+def test_texts_that_are_cut_into_pieces_of_different_lengths_give_no_lines():
+    assert edit(sent(0, system(pieces(31), 6200)), sent(9, system(pieces(33, p0=1), 6600))).lines is None
+
+
+@pytest.mark.parametrize(("growth", "sure"), [(40, True), (100, False)])
+def test_a_changed_block_of_unknown_size_is_small_if_the_total_moves_by_a_few_words(growth, sure):
+    assert edit(*(call(n, 9000 + growth * n, blocks={f"{n}": 0, "doc": 0}) for n in range(2))).sure == sure
+
+
+def test_of_two_settings_the_one_that_loses_more_is_named():
+    losing = [setting(thinking=n, web_search=n) for n in range(2)]
+    assert edit(*(sent(0, RULES, user("a"), request=each) for each in losing)).block == "web_search"
+
+
+@pytest.mark.parametrize("with_it", [0, 1])
+def test_a_setting_that_comes_or_goes_in_a_conversation_is_an_edit(with_it):
+    turns = [user("a", 100), user("b", marked=True)]
+    calls = [sent(9, RULES, *turns[: n + 1], request=setting(thinking=1) if n == with_it else {}) for n in range(2)]
+    assert edit(sent(0, RULES), *calls).block == "thinking"
+
+
+def test_lines_are_those_that_all_edits_have_in_common():
+    texts = [pieces(), pieces(p2=1, p3=1), pieces(p2=1, p3=2, p4=2)]
+    assert top(*(sent(n, system(text)) for n, text in enumerate(texts))).lines == (31, 40)
+
+
+def test_a_history_whose_change_moves_has_no_lines():
+    texts = [(pieces(), pieces(name="b")), (pieces(p3=1), pieces(name="b")), (pieces(p3=1), pieces(name="b", p3=1))]
+    found = top(*(sent(n, RULES, user(a), user(b, marked=True), read=4000) for n, (a, b) in enumerate(texts)))
+    assert (found.block, found.lines) == ("messages", None)
+
+
+def test_a_change_that_moves_among_system_blocks_is_named_for_each():
+    calls = [sent(0, system(a, 20, False), system(b, 20, False), RULES) for a, b in ("ab", "cb", "cd")]
+    assert {("prefix_changed", "system[0]"), ("prefix_changed", "system[1]")} <= tokens_by_cause(calls).keys()
+
+
+def test_a_tool_that_has_most_of_the_changes_keeps_its_name():
+    calls = [sent(0, tool(a), tool(b), RULES) for a, b in ("ab", "cb", "db", "de")]
+    assert {("prefix_changed", "tools[0]"), ("prefix_changed", "tools")} <= tokens_by_cause(calls).keys()
+
+
+@pytest.mark.parametrize(("readers", "fault"), [(2, True), (3, False)])
+def test_a_change_is_a_deploy_once_three_calls_share_the_new_version(readers, fault):
+    def version(at, name, read=0):
+        return sent(at, system("head"), system(name, 20, False), RULES, user(at, 20), read=read)
+
+    old = [version(9 * n, "a", 8020 * bool(n)) for n in range(4)]
+    calls = [*old, version(50, "b", 4000), *(version(60 + n, "b", 8020) for n in range(readers))]
+    assert (("prefix_changed", "system[1]") in tokens_by_cause(calls)) == fault
+
+
+def test_only_the_routes_own_calls_have_findings():
+    theirs = priced(sent(n, system(n, 20, False), system("other")) for n in range(3))
+    assert diagnosed([sent(0, RULES, read=4000)], sharing={"theirs": theirs}).causes == []
+
+
+def test_a_release_is_named_only_for_a_fault_and_among_others_of_its_route():
+    def explanations(*releases, **options):
+        calls = [sent(n, system(n, 20, False), RULES, release=release) for n, release in enumerate(releases)]
+        return ["ran release" in cause.explanation for cause in diagnosed(calls, **options).causes]
+
+    assert explanations("v1", "v1", *["v2"] * 12) == [True, False]
+    assert explanations("v2", "v2", "v2", sharing={"b": priced([sent(0, user("a"), release="v9")])}) == [False, False]

@@ -1,0 +1,287 @@
+"""Which changes are proposed, in which words, and what a replay says that they gain. Gains are in tokens."""
+
+import pytest
+from pytest import approx
+
+from cachemeter.times import HOUR
+from tests.diagnosis.priced import call, diagnosed, priced
+from tests.diagnosis.prompts import GPT, fixes, pieces, sent, setting, system, tool, user
+
+RULES, UNMARKED = system("rules"), system("rules", marked=False)
+SAVED = 1.25 - 0.1  # by a token that is read and not written
+
+
+def clock(n, tokens=20):
+    return system(f"time {n}", tokens, False)
+
+
+def gain(tokens):
+    return approx(tokens, rel=0.03)
+
+
+def test_a_changing_block_moves_whole_and_is_no_longer_written():
+    best = fixes(sent(9 * n, clock(n, 2000), RULES) for n in range(5))["reorder"]
+    assert best.gain_tokens == gain(4 * (4000 * SAVED + 2000 * 0.25))
+
+
+@pytest.mark.parametrize(("changed", "moved"), [(1, 0), (5, 5000 - 1200)])
+def test_the_stable_lines_in_a_changed_piece_stay(changed, moved):
+    calls = [sent(9 * n, system(pieces(**{f"p{k}": n for k in range(changed)}), 20_000)) for n in range(5)]
+    best = fixes(calls)["reorder"]
+    assert best.detail == f"Move what changes in lines 1 to {10 * changed} of system[0] behind the cache breakpoint"
+    assert best.gain_tokens == gain(4 * ((20_000 - moved) * SAVED + moved * 0.25))
+
+
+def test_a_call_that_repeats_a_changed_prompt_moves_the_same_tokens():
+    calls = [sent(9 * n, clock(n // 2, 2000), RULES, read=6000 * (n % 2)) for n in range(6)]
+    assert fixes(calls)["reorder"].gain_tokens == gain(2 * (4000 * SAVED + 2000 * 0.25) - 2 * 2000 * 0.9)
+
+
+def test_two_changing_blocks_side_by_side_are_both_named():
+    best = fixes(sent(9 * n, clock(n), clock(-n - 1), RULES) for n in range(4))["reorder"]
+    assert best.detail.startswith("Move system[0] and system[1] behind")
+
+
+def test_one_edit_that_differs_in_much_more_does_not_spoil_the_fix():
+    def text(n):
+        return pieces(p0=n, **{f"p{k}": "recut" for k in range(4, 19, 2) if n == 5})
+
+    best = fixes(sent(9 * n, system(text(n), 20_000)) for n in range(14))["reorder"]
+    assert (best.detail.count("what changes"), best.gain_tokens) == (1, approx(13 * 20_000 * SAVED, rel=0.05))
+
+
+def test_in_a_chat_a_line_must_move_behind_the_last_marker():
+    calls = [sent(9 * n, clock(n), RULES, *(user(k, marked=k == n) for k in range(n + 1))) for n in range(4)]
+    best = fixes(calls)["reorder"]
+    assert best.detail == "Move system[0] to the end of the prompt, behind the last cache breakpoint"
+    assert best.gain_tokens == gain((6000 + 8000 + 10_000) * SAVED)
+
+
+def test_a_fix_of_the_system_prompt_does_not_mend_the_messages():
+    calls = [sent(9 * n, clock(n), RULES, user(n, 200), user("doc", 9000, True)) for n in range(4)]
+    assert fixes(calls)["reorder"].gain_tokens == gain(3 * 4000 * SAVED)
+
+
+def test_a_prompt_that_gains_a_block_keeps_its_later_turns():
+    def turn(n):
+        notes = [clock(f"{n} {k}") for k in range(n % 2 + 1)]
+        return sent(9 * n, *notes, RULES, *(user(k, marked=k == n) for k in range(n + 1)))
+
+    again = sent(40, clock("3 0"), clock("3 1"), RULES, *(user(k, marked=k == 4) for k in range(5)), read=12_040)
+    assert fixes([*map(turn, range(4)), again])["reorder"].gain_tokens == gain((6000 + 8000 + 10_000) * SAVED)
+
+
+@pytest.mark.parametrize(("own", "shared"), [(1, True), (8, False)])
+def test_only_a_short_changing_end_of_a_marked_text_is_moved_with_the_rest(own, shared):
+    calls = [sent(9 * n, system(pieces(p0=n, **{f"p{19 - k}": n for k in range(own)}), 20_000)) for n in range(4)]
+    assert ("reorder" in fixes(calls)) == shared
+
+
+def test_an_automatic_cache_keeps_the_changing_end_where_it_is():
+    calls = [sent(9 * n, user(pieces(p0=n, p19=n), 20_000), model=GPT) for n in range(4)]
+    assert fixes(calls)["reorder"].gain_tokens == gain(3 * 19_000 * 0.9)
+
+
+def test_a_read_that_stops_at_an_edit_measures_the_prose_in_front_of_it():
+    def clocked(n, read):
+        return sent(
+            9 * n,
+            system("prose", 9088, bytes=49_000),
+            clock(n),
+            system("data", 9000, bytes=23_000),
+            model=GPT,
+            read=read,
+        )
+
+    calls = [clocked(n, read) for n, read in enumerate([0, 8320, 9088, 9088, 8320])]
+    assert fixes(calls)["reorder"].gain_tokens == gain(4 * 9000 * 0.9 + 2 * 768 * 0.9)
+
+
+@pytest.mark.parametrize(("history", "place"), [(0, "messages[1]"), (1, "the last message")])
+def test_an_edit_of_unmarked_messages_gets_a_marker_behind_what_repeats(history, place):
+    calls = [sent(9 * n, user(n, 20), *(user(f"doc {k}", 9000) for k in range(1 + n * history))) for n in range(5)]
+    assert fixes(calls)["reorder"].detail == f"Move messages[0] to the end of the prompt, and put a marker on {place}"
+
+
+def test_tools_that_come_and_go_are_all_paid_for():
+    calls = [sent(9 * n, *map(tool, names), system("rules", 9000)) for n, names in enumerate(["ab", "bc", "cd", "ad"])]
+    assert fixes(calls)["hold_block"].gain_tokens == gain(4 * 12_000 * 1.25 - 15_000 * (1.25 + 3 * 0.1))
+
+
+def test_a_plain_lists_tools_are_one_block():
+    calls = [call(9 * n, 9000, blocks={f"tools {n}": 8000, "rules": 28_000}) for n in range(4)]
+    for each in calls:
+        each["prefix"][0]["name"] = "tools"
+    best = fixes(calls)["hold_block"]
+    assert (best.detail[:19], best.gain_tokens) == ("Send the same tools", gain(3 * 9000 * SAVED))
+
+
+def test_where_every_tool_changes_none_is_singled_out():
+    assert fixes(sent(9 * n, tool(n), tool(-n - 1), RULES) for n in range(4))["hold_block"].detail.startswith(
+        "Send the"
+    )
+
+
+def test_a_setting_and_the_tools_behind_it_are_fixed_together():
+    def calls(orders):
+        settings = [setting(prompt_cache_key=n) for n in range(4)]
+        return [sent(9 * n, *map(tool, orders[n % 2]), RULES, model=GPT, request=settings[n]) for n in range(4)]
+
+    assert fixes(calls(["ab", "ba"]))["hold_setting"].detail.endswith("and send the same tools, in the same order")
+    assert fixes(calls(["ab", "ab"]))["hold_setting"].detail == "Give prompt_cache_key one value on every call"
+
+
+@pytest.mark.parametrize(("thinking", "document"), [(lambda n: n, str), (lambda n: 1, lambda n: "doc")])
+def test_a_setting_is_left_alone_if_it_is_constant_or_nothing_repeats_behind_it(thinking, document):
+    calls = [sent(9 * n, clock(n), RULES, user(document(n)), request=setting(thinking=thinking(n))) for n in range(4)]
+    assert "thinking" not in fixes(calls)["reorder"].detail
+
+
+def sliding(turns, **fields):
+    def turn(n):
+        history = (user(k, 1000, k == n) for k in range(max(n - 3, 0), n + 1))
+        return sent(9 * n, RULES, *history, read=4000 + 1000 * n * (n < 4) if n else 0, **fields)
+
+    return [turn(n) for n in range(turns)]
+
+
+def test_a_history_is_trimmed_less_often_where_reads_are_cheaper():
+    assert fixes(sliding(24, model="gpt-4o"))["trim_in_steps"].detail.endswith("once in 5 turns")
+    best = fixes(sliding(10))["trim_in_steps"]
+    assert best.detail.endswith("once in 10 turns")
+    assert best.gain_tokens == gain(6 * 3000 * SAVED - 0.1 * 1000 * sum(range(1, 7)))
+
+
+def test_each_conversation_in_one_string_builds_only_on_itself():
+    def turn(at, session, n):
+        return sent(at, RULES, user([*pieces(16 + n, session), f"end {n}"], 1000 * (17 + n), True), read=4000)
+
+    calls = [turn(9 * (4 * s + n), name, n) for s, name in enumerate("ab") for n in range(4)]
+    assert fixes(calls)["reorder"].gain_tokens == gain(2 * (17_000 + 18_000 + 19_000) * SAVED)
+
+
+def test_a_marker_goes_as_far_before_the_end_as_the_next_turn_repeats():
+    calls = [sent(9 * n, *(user(k) for k in range(n + 1)), user(f"reminder {n}", 20)) for n in range(5)]
+    assert fixes(calls).keys() == {"add_marker"}
+    assert fixes(calls)["add_marker"].detail.endswith("the next turn repeats (1 before the end)")
+
+
+def test_a_marker_goes_only_into_the_prompts_that_have_its_place():
+    calls = [sent(9 * n, UNMARKED, user(n)) for n in range(4)] + [sent(50, user("other", 9000)), call(60, 0, 5000)]
+    assert fixes(calls)["add_marker"].gain_tokens == gain(4000 * (3 * 0.9 - 0.25))
+
+
+def test_a_marker_inside_a_text_goes_behind_whole_lines():
+    calls = [sent(9 * n, user(pieces(8) + pieces(12, n), 20_000)) for n in range(4)]
+    assert "on the first 80 lines of messages[0], as a block of their own" in fixes(calls)["add_marker"].detail
+
+
+def test_a_marker_that_is_added_behind_a_short_one_takes_effect():
+    calls = [sent(9 * n, system("rules", 500), user("doc", 9000), user(n, 20), cached=False) for n in range(4)]
+    assert fixes(calls)["add_marker"].gain_tokens == gain(9500 * (3 * 0.9 - 0.25))
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_lengthened_prefix_is_paid_for_and_marked(marked):
+    best = fixes(sent(9 * n, system("rules", 900, marked), cached=False) for n in range(9))["lengthen"]
+    assert best.gain_tokens == approx(9 * 900 - 1034 * (1.25 + 8 * 0.1), rel=0.002)
+    assert ("put a marker on system[0]" in best.detail) != marked
+
+
+def test_a_marked_head_is_all_that_is_cached_where_the_rest_is_wasted():
+    calls = [sent(9 * n, RULES, user(n, 9000 + 900 * n, True), read=4000 * bool(n)) for n in range(4)]
+    best = fixes(calls)["move_breakpoint"]
+    assert best.detail == "Cache only the shared head (up to system[0], about 4,000 tokens)"
+    sizes_only = [each | {"prefix": [], "session": f"{n}"} for n, each in enumerate(calls)]
+    assert fixes(sizes_only)["move_breakpoint"].gain_tokens == best.gain_tokens == gain(0.25 * 41_400)
+
+
+def test_a_later_turn_or_a_call_without_a_fingerprint_does_not_set_the_size_of_a_large_one_off():
+    chat = [sent(0, user("a", 5000, True)), sent(9, user("a", 5000), user("b", 60_000, True), read=5000)]
+    again = [sent(20, user("a", 5000), user("b", 60_000, True), read=65_000), call(30, 70_000), call(40, 0, 70_000)]
+    best = fixes([*chat, *again, sent(50, user("once", 20_000, True))])["move_breakpoint"]
+    assert best.detail.endswith("opens with over 10,000 new tokens")
+
+
+def test_a_route_that_starts_to_cache_takes_the_long_lifetime_even_if_the_short_one_gains():
+    calls = [sent(900 * (n // 3) + 9 * (n % 3), UNMARKED, user(n, 20)) for n in range(12)]
+    assert fixes(calls)["add_marker"].detail.endswith("with the 1h lifetime")
+    marked = [sent(900 * (n // 3) + 9 * (n % 3), clock(n), RULES) for n in range(12)]
+    assert "lifetime" not in fixes(marked)["reorder"].detail
+
+
+def test_a_fix_is_not_joined_to_a_lifetime_that_would_gain_as_much_alone():
+    rare = [sent(900 * n, system("large", 20_000)) for n in range(9)] + [call(5, 0, 2 * 10**7)]
+    clocked = [sent(9 * n, clock(n), RULES) for n in range(3)]
+    assert "lifetime" not in fixes([*rare, *clocked])["reorder"].detail
+
+
+def test_staggering_cures_a_slow_reply_that_the_model_did_not_expect():
+    assert fixes(sent(at, system("doc", 20_000)) for at in (0, 8))["stagger"].gain_tokens == approx(20_000 * SAVED)
+
+
+@pytest.mark.parametrize(("read", "reliability"), [(4096, 1), (0, 3 / 4)])
+def test_a_new_hit_counts_as_often_as_a_best_effort_cache_served(read, reliability):
+    tried = [sent(9 * n, system("other", 4096), model=GPT, read=read * n) for n in range(2)]
+    failed_elsewhere = [sent(60 * n, system("claude")) for n in range(2)]
+    clocked = [sent(9 * n, clock(n), system("doc", 64_000), model=GPT) for n in range(3)]
+    assert fixes([*tried, *failed_elsewhere, *clocked])["reorder"].gain_tokens == gain(2 * 64_000 * 0.9 * reliability)
+
+
+def test_a_call_that_missed_for_no_reason_would_miss_again():
+    calls = [sent(60 * n, system("head"), clock(n), RULES, read=4000 * (n in (1, 3))) for n in range(4)]
+    assert fixes(calls)["reorder"].gain_tokens == gain(2 * 4000 * SAVED)
+
+
+def test_calls_before_the_window_are_not_priced():
+    calls = [sent(9 * n, clock(n), RULES) for n in range(6)]
+    assert fixes(calls[4:], context=priced(calls[:4]))["reorder"].gain_tokens == gain(2 * 4000 * SAVED)
+
+
+def test_a_fix_is_made_in_another_route_only_if_it_reads_this_ones_prompts():
+    theirs = priced(sent(9 * n + 4, clock(-n - 1), system(f"doc {n}")) for n in range(4))
+    ours = [sent(9 * n, clock(n), system(f"doc {n}")) for n in range(4)]
+    found = diagnosed(ours, sharing={"theirs": theirs})
+    assert (found.what_if[0].detail[-13:], found.what_if[0].gain_tokens) == ("in each route", gain(4 * 4000 * SAVED))
+    assert "the 4 calls examined, with those of theirs, would" in found.summary
+
+    unmarked = priced(sent(9 * n, system("other", 9000, False)) for n in range(4))
+    best = fixes((sent(9 * n, UNMARKED) for n in range(4)), sharing={"theirs": unmarked})["add_marker"]
+    assert best.gain_tokens == gain(4000 * (3 * 0.9 - 0.25))
+
+
+def test_a_reader_has_to_write_once_its_writer_stops_caching():
+    (off,) = diagnosed([call(0, 5000)], sharing={"reader": priced([call(9, 0, 5000)])}).what_if
+    assert off.gain_tokens == approx(0.25 * 5000 - 5000 * SAVED)
+
+
+def test_a_read_from_before_the_calls_stays_under_another_fix():
+    calls = [sent(0, system("warm", 9000), read=9000), *(sent(9 * n, clock(n), RULES) for n in range(3))]
+    assert fixes(calls)["reorder"].gain_tokens == gain(2 * 4000 * SAVED)
+
+
+def test_pings_stop_when_the_caller_is_back_or_the_limit_is_reached():
+    times = [0, 400, 800, 1500, 2200, 2210, 9000]
+    best = fixes(sent(at, RULES, read=4000 * (at == 2210)) for at in times)["keep_warm"]
+    assert best.detail.endswith("every 4m30s, at most 2 times")
+    assert best.gain_tokens == approx(4000 * (4 * SAVED - 0.1 * (1 + 1 + 2 + 2 + 2)))
+
+
+def test_only_the_routes_own_marked_entries_of_the_lifetime_that_expires_are_kept_warm():
+    ours = [sent(400 * n, RULES) for n in range(5)]
+    others = [sent(0, system("long", marked=HOUR), cache_ttl="1h", model="claude-opus-4-7"), sent(1, user("short", 9))]
+    sharing = {"theirs": priced([sent(0, system("theirs"))])}
+    assert fixes(ours + others, sharing=sharing)["keep_warm"].gain_tokens == approx(4 * 4000 * (SAVED - 0.1))
+
+
+def test_an_automatic_cache_has_no_lifetime_to_choose():
+    automatic = [sent(9 * n, RULES, model=GPT, read=3968 * bool(n)) for n in range(3)]
+    changes = diagnosed([*automatic, sent(0, system("a")), sent(9, system("a"), read=4000)]).what_if
+    assert [change.change for change in changes] == ["off"]
+
+
+@pytest.mark.parametrize(("untraced", "listed"), [(1000, True), (4000, False)])
+def test_a_shorter_lifetime_is_judged_if_three_quarters_of_the_reads_are_traced(untraced, listed):
+    calls = [sent(at, system("a", marked=HOUR), read=read, cache_ttl="1h") for at, read in ((0, 0), (9, 4000), (60, 0))]
+    changes = diagnosed([*calls, call(70, 0, untraced)]).what_if
+    assert any(change.change == "ttl" for change in changes) == listed

@@ -1,0 +1,150 @@
+"""How usage and bytes give each part of a prompt its tokens, and each breakpoint its lifetime."""
+
+import pytest
+from pytest import approx
+
+from cachemeter.times import HOUR
+from tests.diagnosis.priced import call, diagnosed
+from tests.diagnosis.prompts import GPT, block, examined, misses, pieces, sent, setting, system, tool, user
+
+
+def layout(*records):
+    return examined(*records).calls[-1].layout
+
+
+def breakpoints(*records):
+    return [(each.depth, each.lifetime) for each in layout(*records).breakpoints]
+
+
+def with_data(n, size, tokens):
+    return sent(n, system("prose", marked=False), user(n, tokens, bytes=size))
+
+
+def test_prompts_of_several_lengths_show_that_their_messages_are_denser():
+    with_a_file = sent(0, system("prose", marked=False), block("media", "file", 90_000, bytes=4000))
+    plain_list = call(0, 0, blocks={"start": 400}, uncached=90_000)
+    tables = [with_data(n, 8000 * n, 4000 * n) for n in range(1, 6)]
+    assert layout(with_a_file, plain_list, *tables).sizes[0] == approx(4000, rel=0.02)
+
+
+def test_prompts_of_nearly_one_length_show_little_of_that():
+    assert 3700 < layout(with_data(1, 8000, 2000), with_data(2, 8500, 2250)).sizes[0] < 3900
+
+
+def test_longer_messages_of_fewer_tokens_show_nothing_of_that():
+    assert layout(with_data(1, 8000, 9000), with_data(2, 48_000, 0)).sizes[0] == approx(1000, rel=0.02)
+
+
+def test_only_a_plain_list_may_leave_out_most_of_its_prompt():
+    assert layout(call(0, 0, blocks={"rules": 7400}, uncached=20_000)).unlisted == approx(17_000, rel=0.01)
+    assert layout(sent(0, user("dense", 20_000, bytes=7400))).unlisted == 0
+
+
+def test_each_marker_has_its_own_lifetime_whether_it_is_written_or_read():
+    blocks = system("rules", marked=HOUR), user("turn", marked=True)
+    assert breakpoints(sent(0, *blocks)) == [(1, HOUR), (2, 300)]
+    assert breakpoints(sent(0, blocks[0], read=4000)) == [(1, HOUR)]
+
+
+def test_the_usage_outranks_the_lifetime_that_the_last_marker_states():
+    assert breakpoints(sent(0, system("rules"), cache_ttl="1h")) == [(1, HOUR)]
+    assert breakpoints(call(0, 5000, blocks={"doc": 20_000}, cache_ttl="12h")) == [(1, 12 * HOUR)]
+
+
+def test_a_requests_own_marker_is_on_its_last_block():
+    assert breakpoints(sent(0, user("a"), user("b"), request={"automatic_marker": HOUR})) == [(2, HOUR)]
+
+
+@pytest.mark.parametrize(("explicit", "depths"), [(False, [2]), (True, [])])
+def test_some_providers_mark_the_end_unless_told_not_to(explicit, depths):
+    record = sent(0, user("a"), user("b"), model="gpt-5.6", request={"explicit": explicit})
+    assert [depth for depth, _ in breakpoints(record)] == depths
+
+
+def test_an_automatic_cache_is_offered_the_whole_prompt_whatever_is_marked():
+    assert breakpoints(sent(0, system("rules"), user("a"), model=GPT)) == [(2, 1800)]
+
+
+def test_a_read_measures_the_marker_in_front_of_the_last():
+    rules = system("rules", bytes=20_000)
+    found = layout(sent(0, rules, user("a", 8000, True), read=4000), sent(9, rules, user("b", 8000, True)))
+    assert found.sizes[0] == approx(4000)
+
+
+def test_a_read_of_an_unseen_turn_measures_no_marker():
+    found = layout(sent(0, system("rules"), user("old", 30_000), user("new", marked=True), read=34_000))
+    assert (found.sizes[0], len(found.breakpoints)) == (approx(4000, rel=0.03), 2)
+
+
+def test_a_read_of_the_previous_turn_measures_no_marker_either():
+    first = system("rules"), user("a", 1000, True)
+    assert (
+        layout(sent(0, *first), sent(9, *first[:1], user("a", 1000), user("b", marked=True), read=5000)).sizes[0] < 4200
+    )
+
+
+def test_an_entry_behind_a_calls_last_marker_is_not_one_of_its_breakpoints():
+    longer = sent(0, system("a"), system("b"), user("c", 4000, True), read=8000)
+    assert breakpoints(longer, sent(9, system("a"), system("b", marked=False))) == [(1, 300)]
+
+
+def test_a_read_measures_no_block_of_unknown_size_in_front_of_one_that_was_sent_before():
+    def opening(at, document, read):
+        return call(at, 0, read, {"rules": 0, document: 0, f"{at}?": 0}, uncached=50_000 - read, model=GPT)
+
+    assert layout(opening(0, "a", 0), opening(9, "b", 0), opening(20, "a", 49_024)).sizes[0] < 20_000
+
+
+@pytest.mark.parametrize("fields", [{}, {"session": "a", "model": GPT}])
+def test_a_history_is_guessed_only_behind_the_marker_of_a_session(fields):
+    records = [call(9 * n, 0, 5000, {"rules": 20_000}, 9000 * (n + 1), **fields) for n in range(4)]
+    assert len(layout(*records).hashes) == 1
+
+
+def test_a_folded_history_that_shrinks_drops_its_longer_turns():
+    def turn(n, tokens):
+        blocks = dict.fromkeys(map(str, range(63)), 400) | {f"rest {n}": 4 * tokens}
+        return call(9 * n, 6300 + tokens, 0, blocks, folded=True, session="a")
+
+    assert len(layout(turn(0, 1000), turn(1, 3000), turn(2, 2000)).hashes) == 63 + 2
+
+
+@pytest.mark.parametrize(
+    ("marked", "rest", "ignored"), [(1200, 50, True), (1200, 9000, False), (5000, 20_000, True), (900, 50, False)]
+)
+def test_a_marker_is_called_ignored_only_if_it_is_surely_long_enough(marked, rest, ignored):
+    (only,) = examined(sent(0, system("rules", marked), user("a", rest), cached=False)).calls
+    assert only.marker_ignored == ignored
+
+
+def test_a_read_outranks_the_listed_minimum_too():
+    assert examined(sent(0, system("rules", 600), user("a", marked=True), read=600)).calls[0].min_tokens == 600
+
+
+def test_a_request_of_only_ignored_blocks_is_judged_by_its_size():
+    assert diagnosed([sent(0, block("ignored", "header", 5000, True))]).causes[0].needs == "session"
+
+
+@pytest.mark.parametrize(("at", "ttft_ms", "wait"), [(0, 7000, 7), (0, None, 3), (None, None, 0)])
+def test_a_write_is_ready_when_its_reply_begins(at, ttft_ms, wait):
+    (only,) = examined(call(at, 39_990, ttft_ms=ttft_ms)).calls
+    assert only.lookup.ready - only.lookup.at == approx(wait)
+
+
+def test_a_text_is_cut_only_if_another_shares_its_pieces():
+    first, other, version = (sent(0, system(text)) for text in (pieces(), pieces(name="b"), pieces(p0="x", p19="x")))
+    assert [len(each.layout.hashes) for each in examined(first, other, version).calls] == [20, 1, 20]
+
+
+def test_settings_are_one_part_in_front_of_what_they_lose():
+    (only,) = examined(sent(0, tool("a"), system("rules"), user("b"), request=setting(thinking=1))).calls
+    assert [round(size) == 0 for size in only.layout.sizes] == [False, False, True, False]
+    assert [only.reading.depth_after(block) for block in range(3)] == [1, 2, 4]
+
+
+def test_a_prefix_has_the_size_that_its_usage_gives_though_it_was_first_sent_unmarked():
+    unmarked = sent(0, system("rules", bytes=30_000), user("a", 9000), cached=False)
+    later = [
+        sent(at, system("rules", bytes=30_000), user(at, marked=True), read=read) for at, read in ((9, 0), (20, 4000))
+    ]
+    assert misses(unmarked, *later, sent(900, system("rules", bytes=30_000), user("z", marked=True)))["expired"] == 4000

@@ -1,0 +1,159 @@
+"""What the summary says, what it doubts, and how a diagnosis is laid out."""
+
+import pytest
+from msgspec.structs import replace
+
+from cachemeter.diagnosis.analysis import weight
+from cachemeter.diagnosis.report import Release
+from cachemeter.diagnosis.text import explain
+from cachemeter.economics.figures import figures
+from cachemeter.economics.totals import usage_of
+from tests.diagnosis.priced import call, diagnosed, priced
+from tests.diagnosis.prompts import GPT, pieces, sent, system, user
+
+RULES = system("rules")
+
+
+def warm(calls, **fields):
+    """Each costs 10,000 tokens."""
+    return [sent(n, system("large", 100_000), read=100_000, **fields) for n in range(calls)]
+
+
+def clocked(calls, **fields):
+    return [sent(9 * n, system(n, 20, False), RULES, **fields) for n in range(calls)]
+
+
+@pytest.mark.parametrize(("others", "headline"), [(30, True), (60, False)])
+def test_a_gain_of_a_hundredth_is_a_headline(others, headline):
+    assert bool(diagnosed(warm(others) + clocked(2)).summary) == headline
+
+
+@pytest.mark.parametrize(("others", "needs"), [(5, ["region"]), (12, [])])
+def test_an_unexplained_twentieth_is_a_doubt(others, needs):
+    found = diagnosed([*warm(others), sent(0, RULES), sent(60, RULES)])
+    assert (found.needs, bool(found.summary)) == (needs, bool(needs))
+    assert "no cause that these calls can show. The same prefix should have been live" in found.causes[1].explanation
+
+
+def test_the_headline_follows_the_cause_that_it_cures_and_the_doubt_follows_it():
+    found = diagnosed(
+        [sent(0, system("large", 90_000)), *clocked(4), sent(0, user("a", 9000, True)), call(5, 9000)], now=0
+    )
+    assert "follow a change in system[0]" in found.summary.partition(". ")[0]
+    assert found.summary.endswith("or at least `session`, with each call to tell.")
+
+
+def test_a_cause_with_a_priced_fix_gets_no_remark():
+    found = diagnosed(sent(9 * n, RULES, region=f"{n}") for n in range(5))
+    assert found.causes[0].explanation.endswith("or upstream host.")
+
+
+def test_wasted_writes_are_named_even_where_no_change_gains():
+    read = [sent(9 * n, RULES, read=4000 * bool(n)) for n in range(4)]
+    assert "Leave the marker off" in diagnosed([*read, sent(50, user("once", 2000, True))]).summary
+
+
+def test_a_best_effort_miss_and_a_missing_field_are_told_apart():
+    assert "best effort" not in diagnosed(call(9 * n, 5000 + n) for n in range(5)).summary
+    assert "`timestamp`" not in diagnosed(call(None, 5000 + n) for n in range(5)).summary
+
+
+def of_one_size(calls=5, text=str, tokens=lambda n: 8000, **fields):
+    return [sent(9 * n, system(text(n), tokens(n)), **fields) for n in range(calls)]
+
+
+def test_a_suspect_block_of_a_whole_request_is_left_to_the_check():
+    summary = diagnosed([*warm(1, release="v1"), *of_one_size(release="v2")]).summary
+    assert summary.startswith("Since release v2, system[0] differs") and "Run `cachemeter check`" in summary
+    assert "Until then, the best change is to turn caching off: the 5" in diagnosed(of_one_size()).summary
+    assert "Send `request`" in diagnosed(call(n, 8000, blocks={f"{n}": 32_000}) for n in range(5)).summary
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        of_one_size(text=lambda n: pieces(name=n)),
+        of_one_size(tokens=lambda n: 50, model=GPT),
+        of_one_size(10, tokens=lambda n: 8000 + 900 * max(n - 3, 0)),
+    ],
+    ids=["its pieces all differ", "too short to cache", "most have other sizes"],
+)
+def test_these_blocks_of_one_size_are_not_suspect(records):
+    assert diagnosed(records).needs == []
+
+
+def test_sizes_alone_give_an_automatic_cache_no_all_clear():
+    calls = [sent(9 * n, user(n, 9000 * 2**n), model=GPT, session=f"{n}") for n in range(5)]
+    assert diagnosed(calls).needs == []
+    assert diagnosed(each | {"prefix": []} for each in calls).needs == ["request"]
+
+
+def test_what_an_unpriced_model_spent_is_given_in_tokens():
+    calls = (call(n, 0, uncached=9000, model="claude-in-house", writes_hidden=True) for n in range(5))
+    assert "spent 45,000 tokens" in diagnosed(calls).summary
+
+
+@pytest.mark.parametrize(
+    ("faulty", "steady", "ended"),
+    [
+        (range(5), 45, True),
+        (range(25), 50, False),
+        (range(35, 50), 14, False),
+        (range(20, 50), 50, False),
+        ([0, 1, 18], 50, False),
+        ([0, 1, 11], 38, True),
+    ],
+)
+def test_a_fault_has_begun_or_ended_if_a_long_run_of_calls_is_without_it(faulty, steady, ended):
+    found = diagnosed(clocked(n + 1)[n] if n in faulty else call(9 * n, 0, 100) for n in range(50))
+    assert found.steady_requests == steady
+    assert (f"None of the latest {steady} calls has it." in found.summary) == ended
+
+
+def test_entries_that_expire_are_not_said_to_have_stopped():
+    assert diagnosed([sent(-900, RULES), sent(-9, RULES), *warm(40)]).steady_requests == 42
+
+
+def test_a_fingerprint_weighs_by_its_length():
+    (plain,) = priced([call(0, 5000)])
+    assert (weight(plain), weight(replace(plain, prefix=bytes(800)))) == (1, 4)
+
+
+def test_a_call_that_used_no_cache_has_no_time_as_a_hit():
+    assert diagnosed([call(0, 0, ttft_ms=900)]).first_token.hits is None
+
+
+def test_the_text_of_a_diagnosis():
+    calls = clocked(4)
+    totals = figures(usage_of(priced(calls)))
+    releases = [Release("v2", "noon", "one", totals, None, saved_usd=-2), Release(None, "nine", "ten", totals)]
+    assert explain(replace(diagnosed(calls), releases=releases, shared_with=["a", "b"])) == GOLDEN
+
+
+def test_the_text_adds_up_the_smallest_causes_and_leaves_out_unknown_amounts():
+    found = diagnosed(clocked(4, model="in-house"))
+    text = explain(replace(found, causes=found.causes[1:] * 10))
+    assert "2 more           50% in all." in text and "$" not in text
+
+
+GOLDEN = """\
+75% of the missed tokens follow a change in system[0], which sits in front of about 4,020 stable
+tokens. Move system[0] behind the cache breakpoint: the 4 calls examined would have cost $0.04 less.
+
+Read 4 calls, with 16,080 missed tokens. Their input cost $0.06. Caching lost $0.01 on them. The
+route shares cache entries with a and b, so changes are priced over all.
+
+Why tokens missed the cache
+  prefix_changed   75% of the missed tokens follow a change in system[0], which sits in front of
+                   about 4,020 stable tokens. (3 calls)
+  first_use        25% of the missed tokens were new, and were asked for again or still may be: the
+                   normal price of caching. (1 call)
+
+What one change would have done
+  reorder          Move system[0] behind the cache breakpoint: these calls would have cost $0.04
+                   less.
+
+By release
+  v2               from noon: 4 calls, prefix hit rate 0%, net -$0.01; $2.00 more expensive
+                   than under (none)
+  (none)           from nine: 4 calls, prefix hit rate 0%, net -$0.01"""
