@@ -154,6 +154,6 @@ What one change would have done
                    less.
 
 By release
-  v2               from noon: 4 calls, prefix hit rate 0%, net -$0.01; $2.00 more expensive
-                   than under (none)
+  v2               from noon: 4 calls, prefix hit rate 0%, net -$0.01; $2.00 more expensive than
+                   under (none)
   (none)           from nine: 4 calls, prefix hit rate 0%, net -$0.01"""
