@@ -167,7 +167,7 @@ def test_severity_and_labels_choose_the_channels(start, receiver):
 
 
 @sqlite_only
-def test_a_storm_goes_dearest_first_and_to_slack_as_one_digest(start, receiver):
+def test_a_storm_goes_costliest_first_and_to_slack_as_one_digest(start, receiver):
     app = start(channel("slack", receiver.url) + channel("webhook", receiver.url))
     routes = [f"{n:02} {ROUTE}" for n in range(40)]
     app.ingest([record for n, route in enumerate(routes) for record in losing(route, 40 + 10 * n)] + losing("z", 4000))

@@ -143,6 +143,7 @@ def test_the_advice_keeps_up_with_the_page_that_the_link_opens(start, receiver):
     live(app, 1, 9, release="v3", prefix=prefix("same"))
     resolution = receiver.taken[-1].json["alerts"][0]
     assert resolution["status"] == "resolved" and "&to=2027-01-02T12:1" in resolution["generatorURL"]
+    assert resolution["annotations"]["summary"].endswith(page.json["commonAnnotations"]["summary"])
     assert len(receiver.taken) == 2
 
 
@@ -184,12 +185,11 @@ def test_backtest_gives_what_the_service_gave_and_can_fail_a_build(app, tmp_path
     times = [NOW - HOUR + 10 * n for n in range(400)]
     hits = [draw.random() < (0.92 if at < NOW else 0.2) for at in times]
     records = [call("r", 300, 9000 * (not hit), 9000 * hit, at) for at, hit in zip(times, hits, strict=True)]
-    app.ingest(records[:300])
-    app.clock.now -= 10 * MINUTE  # so that both have measured the baseline at the same moment
-    for first in range(300, 400, 3):
+    app.ingest(records[:360])
+    for first in range(360, 400, 3):
+        app.clock.now += 30  # or the calls would be ahead of the service's clock
         app.ingest(records[first : first + 3])
-        app.tick()
-    app.tick()
+        app.portal.call(app.service.evaluator.evaluate)
 
     status, (replayed,) = backtest(tmp_path, records, "--fail-on", "alert")
     (served,) = app.alerts()

@@ -16,7 +16,6 @@ from benchmarks.traffic import (
     OPUS,
     OneRoute,
     arrivals,
-    office_hours,
     priced,
     replay,
     sessions_on_bad_pods,
@@ -299,7 +298,7 @@ def test_caching_that_is_turned_on_for_an_old_route_is_priced_as_it_runs_now(dra
     assert alert.since == pytest.approx(FALL, abs=MINUTE)
 
 
-def test_a_route_that_runs_in_batches_pages_after_several_dear_ones(draw):
+def test_a_route_that_runs_in_batches_pages_after_several_costly_ones(draw):
     runs = [(FALL + n * 900, 0.92 if n < 0 else 0.4) for n in range(-60, 8)]
     (alert,) = regressions([call for at, rate in runs for call in steady(draw, at, at + 60, rate, 100)])
     assert FALL + 900 < alert.starts_at < FALL + 2 * HOUR
@@ -321,8 +320,71 @@ def test_a_fall_that_is_never_fixed_becomes_the_normal_after_a_week(draw):
 
 
 def test_a_first_quiet_night_with_many_prefixes_pages_no_one(draw):
-    times = arrivals(draw, MONDAY + 9 * HOUR, MONDAY + 30 * HOUR, 10, office_hours(10, 0.1))
-    assert replay(through_a_cache((at, draw.randrange(10)) for at in times)) == []
+    times = [*arrivals(draw, FALL - 4 * HOUR, FALL, 10), *arrivals(draw, FALL, FALL + 2 * HOUR, 1)]
+    assert regressions(through_a_cache((at, draw.randrange(10)) for at in times)) == []
+
+
+def test_a_deploy_that_empties_a_busy_cache_pages_no_one(draw):
+    times = arrivals(draw, FALL - HOUR, FALL + 10 * MINUTE, 60)
+    assert regressions(through_a_cache((at, (at > FALL, draw.randrange(150))) for at in times), FALL) == []
+
+
+@pytest.mark.parametrize(("usual", "pace", "minutes"), [(0.92, 60, 2.5), (0.92, 6, 4), (0.55, 6, 7)])
+def test_a_collapse_pages_as_soon_as_the_manual_says(draw, usual, pace, minutes):
+    seconds, start = MINUTE / pace, floor(FALL, 30)
+    calls = [priced(start + n * seconds, n < 0 and n * usual % 1 < usual) for n in range(-900, int(minutes * pace))]
+    (alert,) = regressions(calls, start)
+    assert alert.starts_at <= start + minutes * MINUTE
+
+
+def test_a_route_that_has_always_hit_may_miss_a_few_times():
+    assert regressions(spells(5, 20, 5, 20)) == []
+
+
+def test_a_route_needs_a_history():
+    assert regressions(spells(25)[-95:]) == []
+
+
+def test_a_route_needs_some_hits_to_lose():
+    calls = [PricedCall(OPUS, FALL + n, 970, 0, 0, 0, 30 * (n < 0)) for n in range(-200, 900)]
+    assert regressions(calls, FALL) == []
+
+
+def canary(draw, hits):
+    """Beside a healthy release, one call a minute runs a new one."""
+    stable = steady(draw, FALL - 4 * HOUR, FALL + len(hits) * MINUTE, 0.92, release="v1")
+    return stable + [priced(FALL + n * MINUTE, bool(hit), release="v2") for n, hit in enumerate(hits)]
+
+
+@pytest.mark.parametrize(
+    "hits",
+    [
+        pytest.param([0] * 11 + [1] * 5, id="it is slow to warm up"),
+        pytest.param([1] * 8 + [0] * 12, id="it has shown that it can hit"),
+        pytest.param([0, 1, 0] * 20, id="it has too few calls to keep every entry warm"),
+    ],
+)
+def test_a_canary_that_hits_now_and_then_pages_no_one(draw, hits):
+    assert regressions(canary(draw, hits)) == []
+
+
+def test_a_sparse_canary_that_has_missed_while_warm_has_its_cold_calls_counted(draw):
+    calls = steady(draw, FALL - 8 * HOUR, FALL + 70 * MINUTE, 0.92, 2, release="v1")
+    calls += [priced(FALL + minutes * MINUTE, False, release="v2") for minutes in [0, *range(1, 70, 6)]]
+    assert [alert.release for alert in regressions(calls)] == ["v2"]
+
+
+def test_a_canary_that_was_imported_with_hours_of_its_fault_is_not_its_own_baseline(draw):
+    calls = steady(draw, FALL - 5 * HOUR, FALL + 4 * HOUR, 0.92, release="v1")
+    calls += steady(draw, FALL, FALL + 4 * HOUR, 0, 0.7, release="v2")
+    assert [alert.release for alert in regressions(calls, FALL + 4 * HOUR - 5 * MINUTE)] == ["v2"]
+
+
+def test_an_outage_does_not_lower_the_dollars_and_more_traffic_raises_them(draw):
+    outage = steady(draw, FALL, FALL + 10 * MINUTE, 0.04) + steady(draw, FALL + HOUR, FALL + 70 * MINUTE, 0.04)
+    for faulty, times in [(outage, 1), (steady(draw, FALL, FALL + 6 * MINUTE, 0.04, 18), 3)]:
+        (alert,) = regressions(healthy(draw) + faulty)
+        assert alert.usd_per_day == pytest.approx(times * COLLAPSE_USD_PER_DAY, rel=0.25)
 
 
 def test_bursts_on_a_cold_cache_page_no_one(draw):
@@ -336,7 +398,7 @@ def test_bursts_on_a_cold_cache_page_no_one(draw):
 def test_a_route_that_hovers_at_break_even_does_not_flap():
     swing = itertools.chain.from_iterable([rate] * 200 for rate in [0.2] + [0.245, 0.19] * 3)
     rates = list(itertools.accumulate(swing, initial=0))
-    calls = [priced(FALL + n * 240, int(new) > int(old)) for n, (old, new) in enumerate(itertools.pairwise(rates))]
+    calls = [priced(FALL + n * 20, int(new) > int(old)) for n, (old, new) in enumerate(itertools.pairwise(rates))]
     assert [(alert.name, alert.state) for alert in replay(calls)] == [("CacheBelowBreakEven", "firing")]
 
 

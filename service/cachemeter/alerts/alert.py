@@ -71,6 +71,7 @@ class Alert(Struct):
     summary: str = ""
     first_summary: str = ""  # why it fired
     advice: str = ""  # the likely cause and its fix
+    first_advice: str = ""
     advised_at: float = 0
     muted_because: str = ""  # while it is silenced or waived
     resolution: str = ""  # why it ended

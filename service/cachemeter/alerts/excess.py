@@ -44,7 +44,7 @@ def describe_fall(
     if group != WHOLE_ROUTE:
         whose = f"the token hit rate of {f'release {group.release}' if group.release else 'its large calls'}"
     sentences = [
-        f"{route} has become {a_day(usd_per_day, shown)} dearer: {whose} has fallen from "
+        f"{route} now costs {a_day(usd_per_day, shown)} more: {whose} has fallen from "
         f"{percent(baseline.read_share)} to {percent(shown.token_hit_rate)}, over {counted(len(calls), 'call')}.",
         f"It began with release {release}." if release and not group.release else "",
         _why_nothing_is_cached(calls),

@@ -79,17 +79,17 @@ def _detect(route: RouteView) -> Breach | None:
     if not (usual and slots):
         return None
     pace = least_pace(route, slots, usual[WHOLE_ROUTE].pace)
-    suspects = _suspects(route, slots, usual, pace)
+    suspects = _suspects(slots, usual, pace)
     if any(each.evidence >= cusum.THRESHOLD / 2 and each.onset <= slots[len(slots) // 2].start for each in suspects):
         slots = _latest(route, LONG_WINDOW)
-        suspects = _suspects(route, slots, usual, pace)
+        suspects = _suspects(slots, usual, pace)
     if not (suspect := _first_proven(suspects, slots)):
         return None
 
     release = _release_to_blame(slots, suspect)
     route.state.dips = routine.remember(route.state.dips, calls_since(slots, suspect.group, suspect.onset), release)
     unexplained = routine.without_routine(slots, route.state.dips)
-    if not (suspect := _first_proven(_suspects(route, unexplained, usual, pace), slots)):
+    if not (suspect := _first_proven(_suspects(unexplained, usual, pace), slots)):
         return None
     stretch = [slot for slot in slots if slot.start >= suspect.onset]
     fall = Fall(suspect.group, suspect.baseline, share_of_calls(stretch, suspect.group), route.history.last_call_at)
@@ -100,8 +100,7 @@ def _detect(route: RouteView) -> Breach | None:
     return replace(breach, cost_usd=excess_of(sum(slot.requests for slot in stretch), stretch, fall))
 
 
-def _suspects(route: RouteView, slots: Sequence[Slot], usual: dict[Group, Baseline], pace: float) -> list[Suspect]:
-    slots = [slot for slot in slots if slot.start >= route.state.recovered_at]
+def _suspects(slots: Sequence[Slot], usual: dict[Group, Baseline], pace: float) -> list[Suspect]:
     groups = groups_to_test(slots, usual).items()
     return [Suspect(group, baseline, *cusum.fall(slots, group, baseline, pace)) for group, baseline in groups]
 
@@ -124,7 +123,7 @@ def _release_to_blame(slots: Sequence[Slot], suspect: Suspect) -> str | None:
 
 
 def _is_due(route: RouteView, alert: Alert, fall: Fall) -> bool:
-    """Reading the calls is the dear part, and the older an alert is, the less each half minute changes it."""
+    """Reading the calls is the costly part, and the older an alert is, the less each half minute changes it."""
     pause = min((route.now - alert.starts_at) / 10, FOLLOW_EVERY)
     has_news = fall.last_call_at != route.history.last_call_at and abs(route.now - fall.last_call_at) >= pause
     return has_news or REGRESSION.name in route.state.unconfirmed
@@ -137,7 +136,6 @@ def _follow(route: RouteView, alert: Alert, before: Fall) -> Breach | Resolution
     new = latest_slots(route.history, route.now + SLOT, LONG_WINDOW, start=before.last_call_at + 1e-3)
     recovery = cusum.recover(before, new)
     if recovery.total >= cusum.RECOVERY_THRESHOLD:
-        route.state.recovered_at = recovery.since
         return Resolution(f"its token hit rate is back at {_hit_rate(slots, group, recovery.since)}", recovery.since)
     if gone_since := _gone_since(slots, group, before.share_of_calls):
         calls = f"calls of release {group.release}" if group.release else "large calls"

@@ -15,7 +15,6 @@ class Dip(Struct):
 class RouteState(Struct, omit_defaults=True):
     unconfirmed: list[str] = []  # the rules that would have fired or risen last time
     dips: list[Dip] = []
-    recovered_at: float = 0  # from its last regression, whose calls are not tested again
     # The routes that share its cache entries, and when that was last looked into.
     shared_with: list[str] = []
     shared_at: float = 0

@@ -15,7 +15,7 @@ def describe(alert: Alert) -> str:
     return (
         f"{alert.name} on {alert.route} is resolved: {alert.resolution}. "
         f"It fired at {format_time(alert.starts_at)}, lasted {format_duration(alert.ends_at - alert.starts_at)}{cost}. "
-        f"Why it fired: {alert.first_summary or alert.summary} {alert.advice}"
+        f"Why it fired: {alert.first_summary or alert.summary} {alert.first_advice or alert.advice}"
     ).strip()
 
 

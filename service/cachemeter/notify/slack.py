@@ -35,8 +35,8 @@ def _build_digest(messages: Sequence[Message]) -> Post:
     counts = Counter("resolved" if message.resolved else message.alert.severity for message in messages)
     title = f"{len(messages):,} alerts: " + ", ".join(f"{count:,} {state}" for state, count in counts.items())
     # Two rules on one route count the same dollars.
-    dearest = {m.alert.route: m.alert.usd_per_day or 0 for m in reversed(messages) if not m.resolved}
-    if total := sum(dearest.values()):
+    costliest = {m.alert.route: m.alert.usd_per_day or 0 for m in reversed(messages) if not m.resolved}
+    if total := sum(costliest.values()):
         title += f", {dollars(total)} a day"
 
     blocks: list[dict[str, object]] = [{"type": "header", "text": _plain(title, MAX_HEADER)}]

@@ -40,11 +40,11 @@ class SilenceReport(Struct):
 
 
 def alerts(found: Iterable[Alert]) -> list[AlertReport]:
-    """By state. The open ones come critical first and then dearest first, and the resolved ones latest first."""
+    """By state. The open ones come critical first and then costliest first, and the resolved ones latest first."""
 
     def urgency(alert: Alert) -> tuple[object, ...]:
-        state, dearest = _ORDER.index(alert.state), -(alert.usd_per_day or 0)
-        return state, -(alert.ends_at or 0), alert.severity != "critical", dearest, alert.route, alert.name
+        state, costliest = _ORDER.index(alert.state), -(alert.usd_per_day or 0)
+        return state, -(alert.ends_at or 0), alert.severity != "critical", costliest, alert.route, alert.name
 
     return [_report(alert) for alert in sorted(found, key=urgency)]
 

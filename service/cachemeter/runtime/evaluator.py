@@ -19,9 +19,9 @@ from cachemeter.store.threads import in_thread
 from cachemeter.store.turns import claim_turn
 from cachemeter.times import MINUTE, Clock
 
-# Seconds for diagnosing the alerts that one evaluation raises: for the dearest few, and for the rest of a storm.
+# Seconds for diagnosing the alerts that one evaluation raises: for the costliest few, and for the rest of a storm.
 FIRST_ADVICE_TIME, STORM_ADVICE_TIME = 15.0, 2.0
-DEAREST_FEW = 10
+COSTLIEST_FEW = 10
 FIRST_ADVICE_CALLS = 5000
 REFRESH_TIME = 8.0  # seconds, after which a refresh gives way to the rest of the evaluation
 REFRESH_SHARE = 0.04  # of the time between evaluations, spent on bringing open alerts' advice up to date
@@ -101,11 +101,11 @@ class Evaluator:
         return Evaluation(changes, state, revision, outdated)
 
     async def _advise_first(self, raised: list[Alert], now: float) -> None:
-        """Add the likely cause to new alerts, the dearest first. A page without it is better than a late one."""
+        """Add the likely cause to new alerts, the costliest first. A page without it is better than a late one."""
         started = time.monotonic()
         about_cache = [alert for alert in raised if RULES[alert.name].about_cache]
         for rank, alert in enumerate(sorted(about_cache, key=lambda alert: -(alert.usd_per_day or 0))):
-            deadline = started + (FIRST_ADVICE_TIME if rank < DEAREST_FEW else STORM_ADVICE_TIME)
+            deadline = started + (FIRST_ADVICE_TIME if rank < COSTLIEST_FEW else STORM_ADVICE_TIME)
             if (left := deadline - time.monotonic()) > 0:
                 await self._advise(alert, now, left, limit=FIRST_ADVICE_CALLS)
 
@@ -140,4 +140,5 @@ class Evaluator:
         except Exception as error:
             log.warning("%r could not be diagnosed for its alert (%s)", alert.route, type(error).__name__)
             return seconds
+        alert.first_advice = alert.first_advice or alert.advice
         return spent

@@ -50,7 +50,7 @@ def add(transaction: Transaction, notices: Sequence[Notice], now: float) -> None
 
 
 def _priority(alert: Alert) -> float:
-    """Critical alerts go first, the dearest first, then warnings likewise, and then resolutions."""
+    """Critical alerts go first, the costliest first, then warnings likewise, and then resolutions."""
     if alert.state == "resolved":
         return -1
     return (alert.usd_per_day or 0) + (_CRITICAL if alert.severity == "critical" else 0)
