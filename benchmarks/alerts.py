@@ -22,13 +22,13 @@ from cachemeter.alerts import cusum
 from cachemeter.alerts.alert import Alert, Baseline, Group
 from cachemeter.alerts.baseline import MEASURE_EVERY, groups_to_test, measure
 from cachemeter.alerts.regression import REGRESSION
-from cachemeter.alerts.replay import Replay, ReplayedHistory
-from cachemeter.alerts.slots import Slot, calls_in, hits_in, latest_slots
+from cachemeter.alerts.replay import Replay
+from cachemeter.alerts.slots import SLOT, Slot
 from cachemeter.config import Settings
 from cachemeter.economics.rates import PricedCall
 from cachemeter.runtime.evaluator import Evaluator
 from cachemeter.store import Store
-from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, ceil
+from cachemeter.times import BUCKET, DAY, HOUR, MINUTE, WEEK, ceil, floor
 from cachemeter.usage.records import read_records
 
 HIT, MISS = "cache_read_input_tokens", "cache_creation_input_tokens"
@@ -43,13 +43,13 @@ def regressions(calls: list[PricedCall], watched_from: float) -> list[Alert]:
 def false_pages(calls: list[PricedCall], start: float) -> int:
     """Replaying every evaluation is slow. So after a route's first hours, the real rules are run only around the times
     when a sum that is kept here, and that is quicker to rise than theirs, comes near their threshold."""
-    ahead, replayed = ReplayedHistory("r", OneRoute(calls)), Replay("r", Settings(), OneRoute(calls), start)
-    alerts: list[Alert] = []
+    replayed, alerts = Replay("r", Settings(), OneRoute(calls), start), list[Alert]()
+    slots: list[Slot] = []
     for _, hours in groupby(calls, lambda call: call.at // MEASURE_EVERY):
-        usual, stretch = measure(ahead) if ahead.last_call_at > start + MEASURE_EVERY else {}, list(hours)
-        for call in stretch:
-            ahead.add(call)
-        slots = latest_slots(ahead, stretch[-1].at + 1, sys.maxsize, start=stretch[0].at - HOUR)
+        stretch = list(hours)
+        usual = measure(replayed.history) if replayed.history.last_call_at > start + HOUR else {}
+        by_slot = (list(run) for _, run in groupby(stretch, lambda call: call.at // SLOT))
+        slots = slots[-200:] + [Slot(floor(run[0].at, SLOT), run, len(run)) for run in by_slot]
         near = sorted(at for tested in groups_to_test(slots, usual).items() for at in _near_threshold(slots, *tested))
         for _, minutes in groupby(stretch, lambda call: call.at // BUCKET):
             part = list(minutes)
@@ -61,14 +61,14 @@ def false_pages(calls: list[PricedCall], start: float) -> int:
 
 
 def _near_threshold(slots: list[Slot], group: Group, baseline: Baseline) -> Iterator[float]:
-    """It allows for neither thin traffic, a cold start nor parallel calls."""
+    """It allows for no cold start, and gives a release no credit for its earlier hits."""
     healthy = cusum.healthy_rate(baseline.hit_rate)
-    seen = [(slot.start, len(calls), hits_in(calls)) for slot in slots if (calls := calls_in(slot, group))]
-    for fault in (cusum.COLLAPSE, cusum.PARTIAL_FALL):
-        per_hit, per_miss = (cusum.log_ratio(1, hits, fault * healthy, healthy) for hits in (1, 0))
-        total = 0.0
-        for at, count, hits in seen:
-            total = min(max(total + hits * per_hit + (count - hits) * per_miss, 0), cusum.CEILING)
+    totals = dict.fromkeys([cusum.COLLAPSE, cusum.PARTIAL_FALL], 0.0)
+    for at, calls, hits, warmth in cusum.observe(slots, group, baseline, 0):
+        expected = max(1 - (1 - healthy) ** warmth, 1e-9)
+        for fault, total in totals.items():
+            step = min(cusum.log_ratio(calls, hits, fault * expected, expected), cusum.MAX_STEP)
+            totals[fault] = total = min(total + step, cusum.CEILING) if total > -step else 0
             if total >= NEAR:
                 yield at
 

@@ -107,12 +107,13 @@ def test_importing_a_fault_that_is_over_pages_no_one(app, ago, healthy_since):
 def test_in_a_large_fleet_a_collapse_is_not_kept_waiting_and_a_slight_fall_gets_its_turn(app, monkeypatch):
     monkeypatch.setattr("cachemeter.alerts.triage.TURN", 1)
     app.ingest([record for n in range(10) for record in steady(0.92, NOW - 30 * MINUTE, NOW, f"healthy-{n}")])
-    app.ingest(steady(0.92, NOW - 3 * HOUR, NOW - 10 * MINUTE, "collapse") + steady(0, NOW - 600, NOW, "collapse"))
+    for route in ("a", "b"):
+        app.ingest(steady(0.92, NOW - HOUR, NOW - 10 * MINUTE, route) + steady(0, NOW - 10 * MINUTE, NOW, route))
     app.ingest(steady(0.92, NOW - 3 * HOUR, NOW - HOUR, "slight") + steady(0.61, NOW - HOUR, NOW, "slight"))
     app.tick(2)
-    assert [alert["route"] for alert in app.alerts()] == ["collapse"]
+    assert [alert["route"] for alert in app.alerts()] == ["a", "b"]
     app.tick(12)
-    assert [alert["route"] for alert in app.alerts()] == ["collapse", "slight"]
+    assert [alert["route"] for alert in app.alerts()] == ["a", "b", "slight"]
 
 
 @sqlite_only

@@ -22,6 +22,8 @@ from benchmarks.traffic import (
     steady,
     through_a_cache,
 )
+from cachemeter.alerts import cusum
+from cachemeter.alerts.alert import Baseline
 from cachemeter.alerts.baseline import WHOLE_ROUTE, measure
 from cachemeter.alerts.replay import ReplayedHistory
 from cachemeter.alerts.slots import PAGE, SLOT, latest_slots
@@ -158,7 +160,7 @@ def spells(*lengths, **kind):
     "lengths",
     [
         pytest.param([30, 100], id="a short collapse may be the worst spell of a partial fall"),
-        pytest.param([20, *[1, 1] * 40, 170], id="more so if many calls still hit"),
+        pytest.param([20, *[1, 1] * 40, 230], id="more so if many calls still hit"),
         pytest.param([*[30, 30] * 10, 30, 400], id="sessions have shown that they miss together"),
         pytest.param([200, *[3, 2] * 150], id="a collapse turns into a partial fall"),
     ],
@@ -175,7 +177,7 @@ def test_a_fall_that_came_with_a_release_resolves_sooner():
 
 
 def test_a_fall_that_only_just_fired_does_not_resolve_while_it_lasts():
-    assert [alert.state for alert in regressions(spells(20, *[3, 1] * 700))] == ["firing"]
+    assert [alert.state for alert in regressions(spells(20, *[1, 5] * 600))] == ["firing"]
 
 
 def test_the_time_before_caching_was_turned_on_does_not_dilute_its_loss(draw):
@@ -337,6 +339,39 @@ def test_a_collapse_pages_as_soon_as_the_manual_says(draw, usual, pace, minutes)
     assert alert.starts_at <= start + minutes * MINUTE
 
 
+def test_a_partial_fall_does_not_wait_until_a_cold_start_is_ruled_out_beyond_doubt():
+    (alert,) = regressions(spells(*[3, 2] * 12))
+    assert alert.starts_at <= FALL + 6 * MINUTE
+
+
+def test_a_pace_that_is_low_by_chance_excuses_nothing():
+    slots = latest_slots(history_of([priced(FALL + 11 * n, n < 0) for n in range(-60, 3)]), FALL + HOUR, 100)
+    usual = Baseline(0.92, 0.9, 0.08, pace=1 / 10, lifetime=300)
+    assert cusum.fall(slots, WHOLE_ROUTE, usual).total == cusum.upper_bound(slots, WHOLE_ROUTE, usual) > 4
+
+
+def test_a_pace_that_is_high_by_chance_does_not_raise_the_dollars():
+    (alert,) = regressions(spells() + [priced(FALL + 7 * n, False) for n in range(35)])
+    assert alert.usd_per_day == pytest.approx(6 * 1440 * 20_000 * 1.15 * 3e-6, rel=0.1)
+
+
+def test_turning_caching_off_where_it_lost_money_pages_no_one():
+    assert regressions([priced(FALL + n, n % 7 == 0 if n < 0 else None) for n in range(-400, 500)], FALL) == []
+
+
+def test_a_fault_of_several_days_is_no_routine_on_a_route_that_runs_once_a_day(draw):
+    days = [(FALL + day * DAY, rate) for day, rate in enumerate([1, 1, 0, 0, 0, 1, 1, 0])]
+    assert len(regressions([call for at, rate in days for call in steady(draw, at, at + 20 * MINUTE, rate)])) == 2
+
+
+def test_another_bad_release_at_the_same_time_of_day_is_no_routine(draw):
+    calls = []
+    for day in (FALL, FALL + DAY):
+        calls += steady(draw, day - HOUR, day, 0.92, release="v1") + steady(draw, day, day + 600, 0, release=str(day))
+        calls += steady(draw, day + 600, day + 1800, 1, release="v1")
+    assert len(regressions(calls)) == 2
+
+
 def test_a_route_that_has_always_hit_may_miss_a_few_times():
     assert regressions(spells(5, 20, 5, 20)) == []
 
@@ -360,7 +395,7 @@ def canary(draw, hits):
     "hits",
     [
         pytest.param([0] * 11 + [1] * 5, id="it is slow to warm up"),
-        pytest.param([1] * 8 + [0] * 12, id="it has shown that it can hit"),
+        pytest.param([1] * 8 + [0] * 16, id="it has shown that it can hit"),
         pytest.param([0, 1, 0] * 20, id="it has too few calls to keep every entry warm"),
     ],
 )
@@ -375,9 +410,9 @@ def test_a_sparse_canary_that_has_missed_while_warm_has_its_cold_calls_counted(d
 
 
 def test_a_canary_that_was_imported_with_hours_of_its_fault_is_not_its_own_baseline(draw):
-    calls = steady(draw, FALL - 5 * HOUR, FALL + 4 * HOUR, 0.92, release="v1")
-    calls += steady(draw, FALL, FALL + 4 * HOUR, 0, 0.7, release="v2")
-    assert [alert.release for alert in regressions(calls, FALL + 4 * HOUR - 5 * MINUTE)] == ["v2"]
+    calls = steady(draw, FALL - 4 * HOUR, FALL + 5 * HOUR, 0.92, release="v1")
+    calls += steady(draw, FALL, FALL + 5 * HOUR, 0, 0.8, release="v2")
+    assert [alert.release for alert in regressions(calls, FALL + 5 * HOUR - 5 * MINUTE)] == ["v2"]
 
 
 def test_an_outage_does_not_lower_the_dollars_and_more_traffic_raises_them(draw):

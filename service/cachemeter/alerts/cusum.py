@@ -61,7 +61,7 @@ def upper_bound(slots: Sequence[Slot], group: Group, baseline: Baseline) -> floa
 
 def fall(slots: Sequence[Slot], group: Group, baseline: Baseline, least_pace: float = 0) -> Evidence:
     """The evidence that the group's hit rate has fallen, by more than thin traffic and a cold start explain."""
-    seen = list(_observe(slots, group, baseline, least_pace))
+    seen = list(observe(slots, group, baseline, least_pace))
 
     def evidence_of(fault: float) -> Evidence:
         warm = _accumulate(seen, group, baseline, fault)
@@ -77,7 +77,7 @@ def _faults(group: Group) -> list[float]:
     return [COLLAPSE] if group.release else [COLLAPSE, PARTIAL_FALL]
 
 
-def _observe(slots: Sequence[Slot], group: Group, baseline: Baseline, least_pace: float) -> Iterator[Observation]:
+def observe(slots: Sequence[Slot], group: Group, baseline: Baseline, least_pace: float) -> Iterator[Observation]:
     """The warmth is the route's pace over the last lifetime of a cache entry, as a share of its usual pace.
 
     A count that is low by chance is no excuse, so one standard deviation is added to it.

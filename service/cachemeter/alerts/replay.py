@@ -92,7 +92,7 @@ class Replay:
         self._route = route
         self._every = settings.evaluate_every
         self._machine = Machine(settings)
-        self._history = ReplayedHistory(route, archive)
+        self.history = ReplayedHistory(route, archive)
         self._state = EvaluatorState(evaluated_at=start)
         self.next_evaluation = start + self._every
         self._alerts: dict[tuple[str, float], Alert] = {}
@@ -102,7 +102,7 @@ class Replay:
         """`calls` come oldest first. The alerts are as they stand two evaluations after `end`."""
         for call in calls:
             self._advance(call.at)
-            self._history.add(call)
+            self.history.add(call)
         self._advance(end + 2 * self._every)
         return list(self._alerts.values())
 
@@ -112,10 +112,10 @@ class Replay:
             self.next_evaluation += self._every
             # With no new call and nothing to confirm, the windows change only as buckets age out.
             unconfirmed = any(route.unconfirmed for route in self._state.routes.values())
-            if self._history.last_call_at < last and not unconfirmed and now <= ceil(last, BUCKET):
+            if self.history.last_call_at < last and not unconfirmed and now <= ceil(last, BUCKET):
                 continue
-            self._history.now = now
-            histories = {self._route: self._history}
+            self.history.now = now
+            histories = {self._route: self.history}
             changes, self._state = self._machine.evaluate(histories, self._open, {}, self._state, now, now - last)
             if changes.alerts:
                 self._alerts |= {(alert.name, alert.starts_at): alert for alert in changes.alerts}
