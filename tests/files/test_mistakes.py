@@ -23,7 +23,7 @@ def test_daily_totals_are_not_taken_for_calls(run, write):
 
 def test_a_missing_column_is_reported_once(write, run):
     ran = run("report", write("a.csv", "usage_date_utc,input_tokens\n" + "2026-12-01,5\n" * 30))
-    assert (ran.status, ran.err.count("has no column"), "29 more rows" in ran.err) == (2, 1, True)
+    assert (ran.status, ran.err.count("has no column"), "more rows" in ran.err) == (2, 1, False)
 
 
 def test_a_misspelt_route_lists_the_real_ones(run, server):

@@ -46,7 +46,7 @@ def test_savings_come_dearest_first_and_name_what_could_not_be_examined(files, r
     assert found["savings"][0]["gain_usd"] == pytest.approx(39 * 20_000 * 1.15 * 3e-6, rel=0.1)
     assert [row["route"] for row in found["unexamined"]] == ["bare"]
     text = run("savings", *files).out
-    assert text.index("doc-big") < text.index("doc-small") < text.index("NOT EXAMINED") < text.index("bare")
+    assert text.index("doc-big") < text.index("doc-small") < text.index("CANNOT TELL YET") < text.index("bare")
     assert "nothing worth changing on 1 other route" in text
     assert text.endswith("cachemeter explain doc-big FILE...\n")
 

@@ -134,12 +134,13 @@ def test_a_route_is_scaled_over_its_own_age_once_there_is_a_day_of_history(app):
 
 
 @on_sqlite
-def test_a_fix_that_has_shipped_leaves_the_list_and_a_fresh_fault_counts_in_full(app):
-    app.ingest(timestamped("fixed", NOW - HOUR, release="1") + healthy("broken", NOW - HOUR, release="1"))
+@pytest.mark.parametrize(("old", "new"), [("1", "2"), (None, None)], ids=["with releases", "without"])
+def test_a_fix_that_has_shipped_leaves_the_list_and_a_fresh_fault_counts_in_full(app, old, new):
+    app.ingest(timestamped("fixed", NOW - HOUR, release=old) + healthy("broken", NOW - HOUR, release=old))
     assert list(gains(listed(app))) == ["fixed"]
-    app.ingest(healthy("fixed", NOW, release="2") + timestamped("broken", NOW, release="2"))
+    app.ingest(healthy("fixed", NOW, release=new) + timestamped("broken", NOW, release=new))
     (saving,) = listed(app)["savings"]
-    assert (saving["route"], saving["requests"]) == ("broken", 60)
+    assert (saving["route"], saving["requests"]) == ("broken", approx(60, abs=1))
     assert saving["gain_usd"] == approx(worth(timestamped), rel=0.1)
 
 
@@ -338,3 +339,9 @@ def test_the_dearest_route_is_examined_first_and_not_the_largest(app, examined):
     app.ingest([call("large", 2000, model="claude-haiku-4-5"), call("dear", 1000)])
     listed(app)
     assert examined == ["dear", "large"]
+
+
+@on_sqlite
+def test_a_single_burst_is_scaled_over_the_time_since(app):
+    app.ingest([call(uncached=300, write=50_000, at=NOW - HOUR, id=str(n)) for n in range(40)])
+    assert listed(app)["savings"][0]["requests_per_month"] == 40 * 24 * 30

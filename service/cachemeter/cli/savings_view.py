@@ -67,7 +67,7 @@ def _sections(found: Savings, source: Source) -> Iterator[str]:
 def _not_examined(dearest_first: list[Unexamined]) -> str:
     shown, rest = dearest_first[:MAX_UNEXAMINED], dearest_first[MAX_UNEXAMINED:]
     rows = [(row.route, f"{row.requests:,}", dollars(row.input_cost_usd)) for row in shown]
-    table = _with_details(tables.lay_out(("NOT EXAMINED", "CALLS", "INPUT COST"), rows), shown)
+    table = _with_details(tables.lay_out(("CANNOT TELL YET", "CALLS", "INPUT COST"), rows), shown)
     if not rest:
         return table
     costs = [row.input_cost_usd for row in rest if row.input_cost_usd is not None]

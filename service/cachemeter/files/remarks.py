@@ -13,6 +13,7 @@ class Remarks:
     def __init__(self) -> None:
         self.refused = 0
         self._refusals: list[str] = []
+        self._not_shown = 0
         self._first_places: dict[str, str] = {}
         self._warnings = Counter[str]()
         self._spellings: dict[str, str] = {}  # of routes, by their case-folded names
@@ -20,8 +21,12 @@ class Remarks:
     def refuse(self, file: str, line: int, reason: str) -> None:
         self.refused += 1
         refusal = f"{_place(file, line)}: {reason}"
-        if len(self._refusals) < MAX_SHOWN and refusal not in self._refusals:
+        if refusal in self._refusals:  # a fault of a whole file comes again with each row
+            return
+        if len(self._refusals) < MAX_SHOWN:
             self._refusals.append(refusal)
+        else:
+            self._not_shown += 1
 
     def warn(self, file: str, line: int, reason: str) -> None:
         """A `line` of 0 stands for the whole file, and an empty `file` for all of them."""
@@ -40,8 +45,8 @@ class Remarks:
             place, more = self._first_places[reason], f" and {times - 1:,} more" if times > 1 else ""
             yield f"Note: {place}{more}: {reason}" if place else f"Note: {reason}"
         yield from (f"Refused: {refusal}" for refusal in self._refusals)
-        if more_refused := self.refused - len(self._refusals):
-            yield f"Refused: {counted(more_refused, 'more row')}"
+        if self._not_shown:
+            yield f"Refused: {counted(self._not_shown, 'more row')}"
 
 
 class FileRemarks:

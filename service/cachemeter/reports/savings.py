@@ -121,6 +121,8 @@ def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: 
     if not calls:
         return RouteExamination(snapshot.now)
     found = diagnosis(snapshot, route, start, end, finished, limit=len(calls))
+    if 0 < found.steady_requests < found.requests:  # only the calls since the last change say what is to come
+        found = diagnosis(snapshot, route, start, end, finished, limit=found.steady_requests)
     calls = calls[-found.requests :]  # fewer fit if their prompts have many blocks
     best = max(found.what_if, key=lambda what_if: what_if.gain, default=None)
     if best and not _matters(best, found, calls):
@@ -219,6 +221,9 @@ def _spans(snapshot: Snapshot, start: float, end: float) -> dict[str, float]:
     firsts = {route: max(first, start) for route, first in snapshot.first_calls(max(start - WEEK, 0)).items()}
     latest = min(max(snapshot.last_calls.values(), default=snapshot.now), end)
     history = latest - min(firsts.values(), default=latest)
+    if history < SHORTEST_HISTORY:  # one burst has no pace of its own, so the silence after it counts
+        latest = max(min(snapshot.now, end), latest)
+        history = latest - min(firsts.values(), default=latest)
     least = max(history, SHORTEST_HISTORY) if history < DAY else HOUR
     return {route: max(latest - first, least) for route, first in firsts.items()}
 

@@ -60,7 +60,7 @@ function alertItem(alert) {
     h("p", { class: state.route ? null : "clipped" }, summary(alert)),
     h(
       "p.since",
-      h("span", "Began ", when(alert.starts_at)),
+      h("span", "Fired ", when(alert.starts_at)),
       alert.ends_at && h("span", "Ended ", when(alert.ends_at)),
       stretchLink(alert),
     ),

@@ -92,7 +92,7 @@ export function firstToken({ hits, misses }) {
     return card(
       "Time to first token",
       null,
-      h("p.empty", prose("Send `ttft_ms` with each call to compare hits with misses.")),
+      h("p.empty", prose("No call has `ttft_ms`, which only a streamed reply can give.")),
     );
   }
   const slowest = Math.max(hits?.p95_ms ?? 1, misses?.p95_ms ?? 1);
