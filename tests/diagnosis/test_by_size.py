@@ -182,3 +182,24 @@ def test_a_late_prompt_that_shrinks_a_little_has_lost_the_turn_that_it_goes_back
 def test_a_long_conversation_is_merged_so_that_its_layouts_stay_small():
     turns = [(0, 9000, 0), *((9 * n, 100, 8900 + 100 * n) for n in range(1, 300))]
     assert max(len(each.layout.hashes) for each in examined(*session("a", *turns)).calls) == 256
+
+
+def test_an_automatic_cache_that_misses_after_its_promised_time_does_not_contradict_a_session():
+    assert causes(automatic("a", (0, 9000, 0), (900, 12_000, 0)))["expired"] == 9000
+
+
+def test_a_lone_call_of_the_heads_size_is_the_head_on_an_automatic_cache_too():
+    readers = [automatic(f"{n}", (60 * n, 9000 + 3000 * n, 4096)) for n in range(3)]
+    assert examined(*(c for each in readers for c in each), *automatic("z", (200, 4096, 0))).calls[
+        -1
+    ].layout.sizes.tolist() == [4096]
+
+
+def test_repeats_of_one_size_do_not_count_against_a_routes_growth():
+    repeated = session("c", *((900 * n, 30_000, 0) for n in range(3)))
+    assert causes(session("a", (0, 9000, 0), (900, 10_000, 0)), repeated)["expired"] == 69_000
+
+
+def test_a_session_goes_on_from_what_it_reads_after_a_side_task():
+    turns = [(0, 50_000, 0), (20, 1000, 50_000), (40, 9000, 0), (60, 1000, 51_000), (900, 53_000, 0)]
+    assert examined(*session("a", *turns)).outcomes[3].expected == 51_000

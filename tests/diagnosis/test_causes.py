@@ -3,6 +3,9 @@
 import pytest
 from pytest import approx
 
+from cachemeter.diagnosis.findings import examine
+from cachemeter.diagnosis.observations import UnpackedCall
+from cachemeter.usage.packing import unpack
 from tests.diagnosis.priced import call, diagnosed, priced, tokens_by_cause
 from tests.diagnosis.prompts import GPT, block, examined, misses, pieces, sent, setting, system, tool, user
 
@@ -268,3 +271,62 @@ def test_a_release_is_named_only_for_a_fault_and_among_others_of_its_route():
 
     assert explanations("v1", "v1", *["v2"] * 12) == [True, False]
     assert explanations("v2", "v2", "v2", sharing={"b": priced([sent(0, user("a"), release="v9")])}) == [False, False]
+
+
+@pytest.mark.parametrize(("read", "cause"), [(0, "unknown"), (4000, "expired")])
+def test_an_entry_takes_a_longer_lifetime_only_by_being_written_again(read, cause):
+    longer = sent(60, system("rules", marked=3600), read=read, cache_ttl="1h")
+    assert misses(sent(0, RULES), longer, sent(900, RULES)) == {cause: 4000}
+
+
+def test_an_entry_that_is_written_again_is_not_readable_at_once():
+    assert examined(sent(0, RULES), sent(0.5, RULES)).outcomes[1].expected == 0
+    assert examined(sent(0, RULES, read=4000), sent(0.5, RULES)).outcomes[1].expected == 4000
+
+
+def test_an_entry_behind_the_last_marker_does_not_explain_a_miss_in_front_of_it():
+    assert "beyond_lookback" not in misses(sent(0, RULES, user("a", marked=True)), sent(60, RULES, user("a")))
+
+
+def test_a_marker_that_is_added_to_a_repeated_prefix_is_not_too_short():
+    assert misses(sent(0, UNMARKED), sent(9, RULES)) == {"unmarked": 4000}
+
+
+def test_a_short_prompt_that_an_automatic_cache_gets_twice_is_no_fault():
+    assert "too_short" not in misses(*(sent(9 * n, user("a", 100), model=GPT) for n in range(2)))
+
+
+def test_an_entry_that_expires_once_and_then_serves_many_is_no_deploy():
+    calls = [sent(0, system("b")), sent(900, system("b"), user("c", marked=True))]
+    readers = [sent(910 + n, system("b"), user("c", marked=True), read=6000) for n in range(3)]
+    assert tokens_by_cause(calls + readers)["expired", None] == 4000
+
+
+def test_an_edit_of_an_older_models_prompt_is_found_though_it_drops_thinking():
+    assert edit(*(sent(n, system(n, 20, False), RULES, model="claude-sonnet-4-5") for n in range(2)))
+
+
+def test_the_new_end_of_a_text_costs_an_automatic_cache_nothing():
+    assert not edit(*(sent(9 * n, user(pieces(p19=n), 20_000), model=GPT) for n in range(2)))
+
+
+def test_shuffled_messages_are_no_history_though_the_first_change_moves():
+    calls = [
+        sent(9, RULES, *(user(name, marked=name == "z") for name in names))
+        for names in ("abcz", "bacz", "bcaz", "cbaz")
+    ]
+    assert not any(finding.in_history for finding in examined(*calls).findings)
+
+
+def test_only_the_turns_of_its_own_conversation_make_a_cut_occasional():
+    cut = [sent(n, RULES, *(user(k, marked=k == n + 2) for k in range(n, n + 3))) for n in range(2)]
+    found = examined(*cut, *(sent(9, user(n + 9)) for n in range(5)))
+    assert not any(map(found.is_occasional, found.findings))
+
+
+def test_an_edit_within_one_route_keeps_no_other_from_reading():
+    def clocked(route):
+        return [sent(n, system(f"{route} {n}", 20, False), system(route)) for n in range(3)]
+
+    ours, theirs = ([UnpackedCall(c, unpack(c.prefix), name == "a") for c in priced(clocked(name))] for name in "ab")
+    assert examine(sorted(ours + theirs, key=lambda each: each.call.at), None).findings_of_readers == []

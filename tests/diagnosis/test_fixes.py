@@ -3,9 +3,11 @@
 import pytest
 from pytest import approx
 
+from cachemeter.diagnosis.fixes.markers import before_the_end, marked
+from cachemeter.diagnosis.fixes.prompts import for_an_edit
 from cachemeter.times import HOUR
 from tests.diagnosis.priced import call, diagnosed, priced
-from tests.diagnosis.prompts import GPT, fixes, pieces, sent, setting, system, tool, user
+from tests.diagnosis.prompts import GPT, examined, fixes, pieces, sent, setting, system, tool, user
 
 RULES, UNMARKED = system("rules"), system("rules", marked=False)
 SAVED = 1.25 - 0.1  # by a token that is read and not written
@@ -93,8 +95,8 @@ def test_a_read_that_stops_at_an_edit_measures_the_prose_in_front_of_it():
             read=read,
         )
 
-    calls = [clocked(n, read) for n, read in enumerate([0, 8320, 9088, 9088, 8320])]
-    assert fixes(calls)["reorder"].gain_tokens == gain(4 * 9000 * 0.9 + 2 * 768 * 0.9)
+    calls = [clocked(n, read) for n, read in enumerate([0, 8320, 9088, 9088, 7424])]
+    assert fixes(calls)["reorder"].gain_tokens == gain(4 * 9000 * 0.9 + (768 + 1664) * 0.9)
 
 
 @pytest.mark.parametrize(("history", "place"), [(0, "messages[1]"), (1, "the last message")])
@@ -181,11 +183,11 @@ def test_a_marker_that_is_added_behind_a_short_one_takes_effect():
     assert fixes(calls)["add_marker"].gain_tokens == gain(9500 * (3 * 0.9 - 0.25))
 
 
-@pytest.mark.parametrize("marked", [True, False])
-def test_a_lengthened_prefix_is_paid_for_and_marked(marked):
-    best = fixes(sent(9 * n, system("rules", 900, marked), cached=False) for n in range(9))["lengthen"]
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_a_lengthened_prefix_is_paid_for_and_marked(is_marked):
+    best = fixes(sent(9 * n, system("rules", 900, is_marked), cached=False) for n in range(9))["lengthen"]
     assert best.gain_tokens == approx(9 * 900 - 1034 * (1.25 + 8 * 0.1), rel=0.002)
-    assert ("put a marker on system[0]" in best.detail) != marked
+    assert ("put a marker on system[0]" in best.detail) != is_marked
 
 
 def test_a_marked_head_is_all_that_is_cached_where_the_rest_is_wasted():
@@ -206,8 +208,8 @@ def test_a_later_turn_or_a_call_without_a_fingerprint_does_not_set_the_size_of_a
 def test_a_route_that_starts_to_cache_takes_the_long_lifetime_even_if_the_short_one_gains():
     calls = [sent(900 * (n // 3) + 9 * (n % 3), UNMARKED, user(n, 20)) for n in range(12)]
     assert fixes(calls)["add_marker"].detail.endswith("with the 1h lifetime")
-    marked = [sent(900 * (n // 3) + 9 * (n % 3), clock(n), RULES) for n in range(12)]
-    assert "lifetime" not in fixes(marked)["reorder"].detail
+    cached = [sent(900 * (n // 3) + 9 * (n % 3), clock(n), RULES) for n in range(12)]
+    assert "lifetime" not in fixes(cached)["reorder"].detail
 
 
 def test_a_fix_is_not_joined_to_a_lifetime_that_would_gain_as_much_alone():
@@ -285,3 +287,113 @@ def test_a_shorter_lifetime_is_judged_if_three_quarters_of_the_reads_are_traced(
     calls = [sent(at, system("a", marked=HOUR), read=read, cache_ttl="1h") for at, read in ((0, 0), (9, 4000), (60, 0))]
     changes = diagnosed([*calls, call(70, 0, untraced)]).what_if
     assert any(change.change == "ttl" for change in changes) == listed
+
+
+def test_a_fix_leaves_the_edits_in_front_of_its_own_and_in_other_sections():
+    def made(n, first, second, question):
+        return sent(
+            9 * n,
+            clock(first),
+            system("a", 2000, False),
+            clock(second),
+            RULES,
+            user(question, 200),
+            user("doc", 900, True),
+        )
+
+    calls = [made(0, "x", 0, 0), made(1, "y", 0, 0), made(2, "y", 0, 1)] + [made(n, "y", n, 1) for n in range(3, 9)]
+    found = examined(*calls)
+    (fix,) = for_an_edit(found.findings[0], found)
+    assert [fix.rewrite(each, each.lookup).layout is each.layout for each in found.calls] == [True] * 3 + [False] * 6
+
+
+def test_a_prompt_that_shares_only_what_is_in_front_of_an_edit_is_left_as_it_is():
+    found = examined(
+        *(sent(9 * n, system("head"), clock(n), RULES) for n in range(3)), sent(50, system("head"), user("a"))
+    )
+    (fix,) = for_an_edit(next(each for each in found.findings if each.edits), found)
+    assert [fix.rewrite(each, each.lookup).layout is each.layout for each in found.calls] == [True, False, False, True]
+
+
+def test_turns_between_the_edits_of_a_history_count_towards_its_step():
+    def turn(n):
+        history = (user(k, 1000, k == n + 5) for k in range(n // 2 * 2, n + 6))
+        return sent(9 * n, RULES, *history, read=10_000 if n % 2 else 4000 * bool(n))
+
+    found = examined(*map(turn, range(9)))
+    fix = next(for_an_edit(next(each for each in found.findings if each.edits), found))
+    lengths = [len(fix.rewrite(each, each.lookup).layout.hashes) for each in found.calls]
+    assert lengths == [7, 8, 9, 10, 11, 12, 7, 8, 9]
+
+
+def test_an_automatic_cache_has_no_breakpoint_to_move_a_line_behind():
+    assert fixes(sent(9 * n, clock(n), UNMARKED, model=GPT) for n in range(3))["reorder"].detail.endswith(
+        "of the prompt"
+    )
+
+
+def test_a_marker_goes_on_the_system_prompt_however_its_edits_end():
+    calls = [sent(9 * n, clock(n), system(pieces(20 + n % 2), 4000 + 200 * (n % 2), False)) for n in range(5)]
+    assert fixes(calls)["reorder"].detail.endswith("put a marker on system[1]")
+
+
+def test_a_marker_that_is_ignored_stays_so_wherever_it_is_put():
+    (each,) = examined(sent(0, RULES, user("a"), cached=False)).calls
+    assert marked([before_the_end(0)])(each, each.lookup).min_tokens == each.lookup.min_tokens > 10**9
+
+
+def test_an_automatic_cache_takes_no_marker():
+    (each,) = examined(sent(0, RULES, user("a"), model=GPT)).calls
+    assert marked([before_the_end(1)])(each, each.lookup) is each.lookup
+
+
+def test_a_prompt_that_is_mostly_asked_for_again_sets_the_size_of_a_large_one_off():
+    used = [sent(0, user("a", 9000), user("b", 1000, True)), sent(9, user("a", 9000), user("c", 1000, True))]
+    best = fixes([*used, sent(50, user("once", 90_000, True))])["move_breakpoint"]
+    assert best.detail.endswith("opens with over 20,000 new tokens")
+
+
+def test_only_the_tokens_behind_a_read_are_written_at_their_markers_premium():
+    calls = [sent(9 * n, system("a", marked=HOUR), user("b", marked=True), read=6000) for n in range(2)]
+    assert diagnosed([*calls, call(30, 2000)]).what_if[-1].gain_tokens == approx(2000 * 0.25 - 2 * 6000 * 0.9)
+
+
+def test_pings_are_limited_to_twelve():
+    assert "keep_warm" not in fixes(sent(4000 * n, system("a"), model="claude-opus-5-5") for n in range(5))
+
+
+def test_a_change_that_would_lose_is_not_listed():
+    assert [
+        change.change
+        for change in diagnosed(sent(3400 * n, RULES) for n in range(2)).what_if
+        if change.change == "keep_warm"
+    ] == []
+
+
+@pytest.mark.parametrize(("tokens", "tried"), [(200_000, True), (800_000, False)])
+def test_a_finding_needs_a_hundredth_of_the_missed_tokens(tokens, tried):
+    assert ("stagger" in fixes([sent(0, RULES), sent(0, RULES), call(0, tokens)])) == tried
+
+
+def test_calls_before_the_window_neither_choose_a_lifetime_nor_count_as_writes():
+    before = priced(sent(n, user(n, 5000, HOUR), cache_ttl="1h") for n in range(6))
+    assert diagnosed([sent(4000, RULES, read=4000)], context=before).what_if == []
+    assert diagnosed([sent(4000, RULES)], context=before).what_if == []
+
+
+def test_turning_caching_off_cures_the_largest_cause_that_is_no_first_use():
+    calls = [sent(900 * n, user(n // 2 if n < 4 else n, 9000 if n != 4 else 1500, True)) for n in range(5)]
+    assert fixes(calls)["off"].cause == "expired"
+
+
+def test_the_head_alone_is_not_advised_where_reads_behind_it_repay_the_writes():
+    openings = [call(9 * n, 9000 + 900 * n, 4000) for n in range(4)]
+    short_reads = [call(70, 0, 100 + n) for n in range(4)]
+    assert "move_breakpoint" in fixes(openings)
+    assert "move_breakpoint" not in fixes([*openings, *short_reads, call(60, 0, 17_000)])
+
+
+def test_the_last_piece_of_identical_lines_shifts_with_a_change_and_is_none_itself():
+    calls = [sent(9 * n, system([f"now {n}", *["same"] * 18, f"rest {n}"], 20_000)) for n in range(4)]
+    best = fixes(calls)["reorder"]
+    assert (best.detail.count("what changes"), best.gain_tokens) == (1, gain(3 * 20_000 * SAVED))

@@ -1,10 +1,12 @@
 """How usage and bytes give each part of a prompt its tokens, and each breakpoint its lifetime."""
 
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
+from cachemeter.diagnosis.observations import UnpackedCall, observe
 from cachemeter.times import HOUR
-from tests.diagnosis.priced import call, diagnosed
+from tests.diagnosis.priced import call, diagnosed, priced
 from tests.diagnosis.prompts import GPT, block, examined, misses, pieces, sent, setting, system, tool, user
 
 
@@ -48,7 +50,8 @@ def test_each_marker_has_its_own_lifetime_whether_it_is_written_or_read():
 
 def test_the_usage_outranks_the_lifetime_that_the_last_marker_states():
     assert breakpoints(sent(0, system("rules"), cache_ttl="1h")) == [(1, HOUR)]
-    assert breakpoints(call(0, 5000, blocks={"doc": 20_000}, cache_ttl="12h")) == [(1, 12 * HOUR)]
+    (written,) = priced([call(0, 5000)])
+    assert observe([UnpackedCall(replace(written, write_12h=5000), None)])[0].lifetime == 12 * HOUR
 
 
 def test_a_requests_own_marker_is_on_its_last_block():
@@ -148,3 +151,25 @@ def test_a_prefix_has_the_size_that_its_usage_gives_though_it_was_first_sent_unm
         sent(at, system("rules", bytes=30_000), user(at, marked=True), read=read) for at, read in ((9, 0), (20, 4000))
     ]
     assert misses(unmarked, *later, sent(900, system("rules", bytes=30_000), user("z", marked=True)))["expired"] == 4000
+
+
+def test_a_list_without_sizes_is_taken_to_be_the_whole_prompt():
+    assert layout(call(0, 0, blocks={"rules": 0}, uncached=9000)).unlisted == 0
+
+
+def test_an_automatic_cache_is_not_taken_to_hold_what_a_plain_list_leaves_out():
+    assert sum(layout(call(0, 0, blocks={"rules": 9600}, uncached=20_000, model=GPT)).sizes) == approx(3000, rel=0.02)
+
+
+@pytest.mark.parametrize(("read", "depths"), [(4000, [1, 2]), (0, [2])])
+def test_a_read_measures_the_head_of_a_marked_list_without_sizes(read, depths):
+    records = [call(9 * n, 9000 + n - read * n, read * n, {"rules": 0, f"doc {n}": 0}) for n in range(2)]
+    assert [depth for depth, _ in breakpoints(*records)] == depths
+
+
+def test_entries_are_looked_for_at_the_eight_commonest_depths():
+    def record(depth):
+        blocks = {f"{depth} {n}": 8000 for n in range(depth + 1)}
+        return call(depth, 2000, 2001 * depth, blocks)
+
+    assert sum(len(each.layout.breakpoints) - 1 for each in examined(*map(record, range(1, 11))).calls) == 8

@@ -38,3 +38,11 @@ def test_an_entry_that_is_found_by_looking_back_is_renewed():
 def test_an_automatic_cache_reads_in_steps_and_bills_no_write():
     first, second = bills((0, 1, "ab"), (9, 10, "ac"), model=GPT)
     assert (first.write, second.write, second.read) == (0, 0, PART // 128 * 128)
+
+
+def test_a_slower_writer_does_not_delay_an_entry():
+    assert reads((0, 9, "a"), (1, 20, "a"), (10, 11, "a")) == [0, 0, PART]
+
+
+def test_an_entry_beyond_the_lookback_is_not_found():
+    assert reads((0, 1, "a"), (9, 10, "a" + "b" * 20), (9, 10, "a" + "c" * 21)) == [0, PART, 0]

@@ -9,7 +9,7 @@ from cachemeter.diagnosis.text import explain
 from cachemeter.economics.figures import figures
 from cachemeter.economics.totals import usage_of
 from tests.diagnosis.priced import call, diagnosed, priced
-from tests.diagnosis.prompts import GPT, pieces, sent, system, user
+from tests.diagnosis.prompts import GPT, hashed, pieces, sent, system, user
 
 RULES = system("rules")
 
@@ -114,9 +114,50 @@ def test_entries_that_expire_are_not_said_to_have_stopped():
     assert diagnosed([sent(-900, RULES), sent(-9, RULES), *warm(40)]).steady_requests == 42
 
 
+def test_a_slight_fault_that_ended_leaves_the_calls_steady():
+    assert (
+        diagnosed(
+            [*clocked(2), sent(20, user("once", 200_000, True)), *warm(1), *[call(50, 0, 100)] * 40]
+        ).steady_requests
+        == 44
+    )
+
+
+def test_hits_and_misses_have_their_own_times():
+    times = diagnosed([call(0, 5000, ttft_ms=900), call(9, 0, 5000, ttft_ms=300)]).first_token
+    assert (times.hits.requests, times.hits.median_ms, times.misses.median_ms) == (1, 300, 900)
+
+
+def test_the_new_end_of_a_turn_that_mostly_reads_is_no_waste():
+    assert (
+        diagnosed(sent(n, RULES, user(n, 3000 + 200 * n, True), read=4000) for n in range(3))
+        .causes[0]
+        .explanation.endswith("again.")
+    )
+
+
+def test_each_cause_has_its_own_words():
+    calls = [
+        sent(0, system(pieces())),
+        sent(
+            9,
+            system(
+                pieces(p0=1),
+                pieces={"hashes": [*map(hashed, pieces(p0=1))], "bytes": [800] * 20, "lines": [1, 19] + [10] * 18},
+            ),
+        ),
+    ]
+    assert "follow a change in line 1 of system[0]" in diagnosed(calls).summary
+    assert (
+        diagnosed([sent(n, system("short", 900), cached=False) for n in range(2)])
+        .causes[0]
+        .explanation.endswith("to cache it.")
+    )
+
+
 def test_a_fingerprint_weighs_by_its_length():
     (plain,) = priced([call(0, 5000)])
-    assert (weight(plain), weight(replace(plain, prefix=bytes(800)))) == (1, 4)
+    assert (weight(plain), weight(replace(plain, prefix=bytes(800)))) == (1, 5)
 
 
 def test_a_call_that_used_no_cache_has_no_time_as_a_hit():

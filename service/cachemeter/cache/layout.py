@@ -94,7 +94,7 @@ class Layout(Struct, gc=False):
 
     def reach(self, depth: int, lookback: int | None) -> int:
         """The least depth at which a breakpoint at `depth` still finds an entry."""
-        if lookback is None:
+        if lookback is None or depth <= lookback:
             return 0
         return depth - next(_positions(lookback).finditer(self.kinds[depth - 1 :: -1])).end()
 

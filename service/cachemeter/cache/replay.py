@@ -97,7 +97,7 @@ def cost(lookup: Lookup, path: TreePath, read: int) -> float:
         for stop in path.stops:
             if stop.tokens > start:
                 lifetime = lookup.lifetime or stop.lifetime
-                tokens += (stop.tokens - start) * (rates.write_for(lifetime) - 1)
+                tokens += (stop.tokens - start) * ((rates.writes.get(lifetime) or rates.write_for(lifetime)) - 1)
                 start = stop.tokens
     return tokens
 

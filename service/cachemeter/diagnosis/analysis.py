@@ -25,7 +25,7 @@ _OF_THE_PROMPT = "prefix_changed", "setting_changed", "unmarked", "too_short", "
 
 def weight(call: PricedCall) -> float:
     """The work that a call takes, as a number of calls without a fingerprint. It counts against `MAX_CALLS`."""
-    return 2 + len(call.prefix) / 400 if call.prefix else 1
+    return 3 + len(call.prefix) / 400 if call.prefix else 1
 
 
 def diagnose(

@@ -47,8 +47,7 @@ def _layout(each: FingerprintedCall, inner: dict[int, int], density: float) -> L
         depth, tokens = (end, listed) if call.rates.automatic else (breakpoints[-1].depth, call.offered)
         known = {at: size for at, size in inner.items() if at < depth} | {depth: tokens}
         lifetimes = {marker.depth: marker.lifetime for marker in breakpoints} | dict.fromkeys(known, lifetime)
-        if reading.fingerprint.whole and not call.rates.automatic:
-            lifetimes |= {marker.depth: marker.lifetime for marker in breakpoints[: -1 if call.write else None]}
+        lifetimes |= {marker.depth: marker.lifetime for marker in breakpoints[: -1 if call.write else None]}
         breakpoints = tuple([Breakpoint(at, lifetimes[at], at in known) for at in sorted(lifetimes)])
         known.setdefault(end, call.prompt)
 
@@ -101,7 +100,7 @@ class _InnerEntries:
 
     def __init__(self, calls: Sequence[FingerprintedCall]) -> None:
         self._tokens: dict[tuple[str, bytes], int] = {}  # by the model and the hashes in front of the entry's end
-        explained = {(call.rates.model, call.offered) for call, _, _ in calls if not call.rates.automatic}
+        explained = {(call.rates.model, call.offered) for call, _, _ in calls}
         sent: set[int] = set()
         for index, each in enumerate(calls):
             (call, reading, _), depth = each, 0
@@ -140,7 +139,7 @@ def _sessions_of_plain_lists(calls: Sequence[FingerprintedCall]) -> Iterable[lis
     for index, (call, reading, _) in enumerate(calls):
         if reading.fingerprint.folded:
             sessions[call.session, "folded", *reading.hashes[-2:-1]].append(index)
-        elif not reading.fingerprint.whole and call.session is not None and not call.rates.automatic:
+        elif call.session is not None and not call.rates.automatic:
             sessions[call.session, reading.hashes[-1]].append(index)
     return sessions.values()
 

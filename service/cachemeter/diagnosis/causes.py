@@ -120,12 +120,15 @@ class CauseFinder:
 
         if not node.measured and reading and not reading.has_sizes:
             return because("unknown", "bytes")
-        is_live = own is not None and own.expires >= call.at
-        if is_live and not any(stop.reach <= node.depth <= stop.node.depth for stop in each.path.stops):
+        if (
+            own
+            and own.expires >= call.at
+            and not any(stop.reach <= node.depth <= stop.node.depth for stop in each.path.stops)
+        ):
             return because("beyond_lookback")
         if not (call.timed and writer.timed):
             return because("unknown", "timestamp" if reading else "prefix")
-        if own is None or not is_live:
+        if own is None or own.expires < call.at:
             return because("other_cache" if latest.expires >= call.at else "expired")
         may_be_slow = writer.ttft_ms is None and not best_effort
         if call.at < own.ready + CLOCK_ERROR or (may_be_slow and call.at < writer.at + SLOW * typical_wait(end)):

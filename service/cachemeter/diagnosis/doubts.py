@@ -63,7 +63,7 @@ def _unseen(calls: Sequence[PricedCall], examined: ExaminedCalls, actual: Figure
         hidden[id(each.call)] = tokens if tokens >= each.min_tokens else 0
     unseen = [(call, tokens) for call in calls if (tokens := hidden[id(call)])]
     total = sum(tokens for _, tokens in unseen)
-    if not total or total < UNSEEN * actual.effective_tokens:
+    if total <= UNSEEN * actual.effective_tokens:
         return
     needs: Evidence = "writes" if any(call.rates.writes_hidden for call, _ in unseen) else "request"
     usd = sum(tokens * (call.rates.price or 0) for call, tokens in unseen)

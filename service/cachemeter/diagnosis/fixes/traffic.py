@@ -62,7 +62,7 @@ def for_idle_entries(finding: CacheFinding, examined: ExaminedCalls) -> Iterator
     next_use: dict[tuple[object, Node], float] = {}
     for each in reversed(examined.calls):
         at, path, scope = each.call.at, each.path, each.lookup.scope
-        if each.own and path.stops and each.lifetime == lifetime and not each.call.rates.cache.best_effort:
+        if path.stops and each.lifetime == lifetime and not each.call.rates.cache.best_effort:
             used = next_use.get((scope, path.stops[-1].node), math.inf)
             idle[each] = int((min(used, end) - at) // interval), used - at
         next_use |= {(scope, node): at for node in (path.fork, *(stop.node for stop in path.stops))}
