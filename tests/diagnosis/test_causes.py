@@ -330,3 +330,8 @@ def test_an_edit_within_one_route_keeps_no_other_from_reading():
 
     ours, theirs = ([UnpackedCall(c, unpack(c.prefix), name == "a") for c in priced(clocked(name))] for name in "ab")
     assert examine(sorted(ours + theirs, key=lambda each: each.call.at), None).findings_of_readers == []
+
+
+def test_versions_whose_short_hashes_collide_are_told_apart_where_the_versions_vary():
+    collides = system(pieces(p3=1)) | {"hash": "12345678"}
+    assert edit(sent(0, system(pieces(p3=0))), sent(9, system(pieces(p3=1))), sent(20, collides)).lines == (31, 40)

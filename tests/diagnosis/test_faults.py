@@ -149,12 +149,6 @@ def test_a_clock_and_a_thinking_budget_are_fixed_together():
     assert best.gain_usd == approx(dollars(records) - dollars(billed(app.thinking_budget(fixed=True))), rel=0.1)
 
 
-def test_versions_of_a_line_whose_short_hashes_collide_are_still_told_apart():
-    """A piece has a 16-bit hash, so some of 1,500 versions of one piece are bound to share one."""
-    traffic = ((n, request(GPT, f"Call {n:04}.\n{prose(0, 30, 50)}", [f"{n}?"])) for n in range(1500))
-    assert {cause.cause for cause in diagnosed(billed(traffic)).causes} <= {"prefix_changed", "first_use", "single_use"}
-
-
 def test_a_clock_and_no_marker_are_fixed_together():
     app = App()
     records = billed(

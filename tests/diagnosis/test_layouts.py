@@ -173,3 +173,9 @@ def test_entries_are_looked_for_at_the_eight_commonest_depths():
         return call(depth, 2000, 2001 * depth, blocks)
 
     assert sum(len(each.layout.breakpoints) - 1 for each in examined(*map(record, range(1, 11))).calls) == 8
+
+
+@pytest.mark.parametrize("same", ["a", "b", "c"])
+def test_texts_of_identical_lines_are_related_whatever_their_ends(same):
+    texts = [[f"first {n}", *[same] * 18, f"last {n}"] for n in range(3)]
+    assert [len(each.layout.hashes) for each in examined(*(sent(0, system(text)) for text in texts)).calls] == [20] * 3

@@ -118,9 +118,9 @@ def _without_collisions(texts: dict[int, CutText]) -> dict[int, CutText]:
 
 
 def _sample(pieces: Pieces) -> set[int]:
-    """Some pieces that two versions of a text would both choose: the first, the last and those of the least hashes."""
+    """Some pieces that two versions of a text would both choose: the first, middle and last, and the least hash."""
     marks = [short << 32 | size for short, size in zip(pieces.hashes, pieces.sizes, strict=True)]
-    return {marks[0], marks[-1], *sorted(set(marks))[:2]}
+    return {marks[0], marks[len(marks) // 2], marks[-1], min(marks)}
 
 
 def _cut(pieces: Pieces) -> CutText:

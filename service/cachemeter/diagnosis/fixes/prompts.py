@@ -95,7 +95,10 @@ def _varying_text(edits: Edits) -> dict[ObservedCall, list[range]]:
     for each, found in runs.items():
         hashes, kinds = each.layout.hashes, each.layout.kinds
         for part in range(edits[each].start, edits[each].end):
-            if changed[hashes[part]] > VARIES * sent[hashes[part]] and kinds[part] not in (BlockKind.TOOL, SETTINGS):
+            if changed[hashes[part]] <= VARIES * sent[hashes[part]] or kinds[part] in (BlockKind.TOOL, SETTINGS):
+                continue
+            # Identical lines are cut by counting, so an earlier change shifts the piece that ends them.
+            if not (found and part > 1 and hashes[part - 1] == hashes[part - 2]):
                 goes_on = found and found[-1].stop == part and kinds[part] == LATER_PIECE
                 found.append(range(found.pop().start if goes_on else part, part + 1))
     return runs
