@@ -95,8 +95,8 @@ def test_reading_in_small_lots_changes_no_answer(app, monkeypatch):
 
 def test_a_query_is_stopped_at_the_deadline(app):
     store = app.service.store
-    with pytest.raises(Unavailable, match="took too long"), store.snapshot(NOW, time.monotonic() + 0.05) as stored:
-        stored.transaction.scalar(text(ENDLESS))
+    with store.snapshot(NOW, time.monotonic() + 0.05) as stored, pytest.raises(Unavailable, match="took too long"):
+        stored.transaction.scalar(text(ENDLESS))  # the error is ours already within the snapshot
     app.ingest(call())
     with pytest.raises(Unavailable, match="took too long"), store.snapshot(NOW, time.monotonic()) as stored:
         stored.usage(0)

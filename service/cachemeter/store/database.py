@@ -18,6 +18,7 @@ from sqlalchemy import (
     Table,
     Text,
     cast,
+    event,
     exc,
     make_url,
     select,
@@ -66,6 +67,10 @@ class Database:
         self.not_ready: str | None = None  # the reason, while it must not be used
         pool = {"max_overflow": 0, "pool_timeout": 2 * LOCK_WAIT, "pool_use_lifo": True, "hide_parameters": True}
         self._readers = self.dialect.engine(self._address, writes=False, pool_size=READERS, **pool)
+        # At the query itself, so that code within a read can tell an outage from a fault of its own.
+        event.listen(
+            self._readers, "handle_error", lambda error: self.dialect.failure(error.original_exception), retval=True
+        )
         self._writers = self._committers = self.dialect.engine(
             self._address, writes=True, pool_size=self.dialect.writers, **pool
         )
