@@ -109,7 +109,7 @@ def test_a_loss_that_grows_rises_once_and_never_announces_a_recovery(start, conf
     app = start(config)
     app.ingest(LOSING)
     app.tick(2)
-    app.ingest(traffic("contract-qa", 0.1, 3000, NOW - DAY, NOW - HOUR))
+    app.ingest(traffic("contract-qa", 0.1, 300, NOW - DAY, NOW - HOUR, 500_000))
     app.tick(2)
     app.ingest([call("contract-qa", read=50_000, at=NOW - DAY)] * 450)  # still losing, but little
     app.tick(2)
@@ -121,7 +121,7 @@ def test_a_loss_that_grows_rises_once_and_never_announces_a_recovery(start, conf
 def test_half_an_import_does_not_make_a_warning_critical(app):
     app.ingest(LOSING)
     app.tick(2)
-    app.ingest(traffic("contract-qa", 0, 3000, NOW - DAY, NOW - HOUR))
+    app.ingest(traffic("contract-qa", 0, 300, NOW - DAY, NOW - HOUR, 500_000))
     app.tick()
     app.ingest(traffic("contract-qa", 1, 800, NOW - DAY, NOW - HOUR))
     app.tick(2)

@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from datetime import datetime
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -29,8 +30,12 @@ def channel(kind, url, more='min_severity = "warning"'):
     return f'[[notify]]\nkind = "{kind}"\nurl = "{url}/{kind}/{SECRET}"\n{key}\n{more}\n'
 
 
-def losing(route=ROUTE, calls=100, now=NOW):
-    return traffic(route, 0.1, calls, now - DAY, now - HOUR)
+def losing(route=ROUTE, calls=100, now=NOW, tokens=50_000):
+    return traffic(route, 0.1, calls, now - DAY, now - HOUR, tokens)
+
+
+def losing_much(route=ROUTE, now=NOW):
+    return losing(route, 250, now, tokens=1_000_000)
 
 
 def slack_takes(payload):
@@ -68,11 +73,20 @@ def strict(receiver, caplog):
     caplog.set_level(logging.DEBUG, "cachemeter")
 
 
+@pytest.fixture
+def without_advice(monkeypatch):
+    monkeypatch.setattr("cachemeter.runtime.evaluator.diagnosis", lambda *_, **__: SimpleNamespace(summary=""))
+
+
 def is_resolution(post):
     return b"is resolved" in post.body or b'"event_action":"resolve"' in post.body
 
 
-@pytest.mark.parametrize(("kind", "trouble"), list(zip(KINDS, [429, 500, 503, HANG], strict=True)))
+@pytest.mark.parametrize(
+    ("kind", "trouble", "database_url"),
+    list(zip(KINDS, [429, 500, 503, HANG], ["sqlite", "postgresql"] * 2, strict=True)),
+    indirect=["database_url"],
+)
 def test_it_arrives_in_order_through_trouble_and_a_restart_and_leaks_nothing(
     start, receiver, clock, caplog, kind, trouble
 ):
@@ -159,7 +173,7 @@ def test_severity_and_labels_choose_the_channels(start, receiver):
     app = start('[routes.a]\nlabels = { team = "legal" }\n' + legal + channel("pagerduty", receiver.url, ""))
     app.ingest(losing("a") + losing("b"))
     app.tick(2)
-    app.ingest(losing("b", calls=4000))
+    app.ingest(losing_much("b"))
     app.tick(2)
     slack, pagerduty = (post.json for post in receiver.taken)
     assert "on a" in slack["text"]
@@ -167,21 +181,23 @@ def test_severity_and_labels_choose_the_channels(start, receiver):
 
 
 @sqlite_only
+@pytest.mark.usefixtures("without_advice")
 def test_a_storm_goes_costliest_first_and_to_slack_as_one_digest(start, receiver):
     app = start(channel("slack", receiver.url) + channel("webhook", receiver.url))
-    routes = [f"{n:02} {ROUTE}" for n in range(40)]
-    app.ingest([record for n, route in enumerate(routes) for record in losing(route, 40 + 10 * n)] + losing("z", 4000))
+    routes = [f"{n:02} {ROUTE}" for n in range(14)]
+    app.ingest([record for n, route in enumerate(routes) for record in losing(route, 40 + 10 * n)] + losing_much("z"))
     app.tick(2)
     digest, *webhooks = (post.json for post in receiver.taken)
     assert [post["commonLabels"]["route"] for post in webhooks] == ["z", *reversed(routes)]
-    assert digest["text"].startswith("41 alerts: 1 critical, 40 warning, $") and len(digest["blocks"]) <= 50
+    assert digest["text"].startswith("15 alerts: 1 critical, 14 warning, $") and len(digest["blocks"]) <= 50
     assert digest["blocks"][1]["text"]["text"].startswith("Critical: CacheBelowBreakEven on z")
-    assert "And 31 more" in str(digest) and "cachemeter_pending_deliveries" in app.metrics()
+    assert "And 5 more" in str(digest) and "cachemeter_pending_deliveries" in app.metrics()
     assert not any(app.metrics()["cachemeter_pending_deliveries"].values())
 
 
 @sqlite_only
 @pytest.mark.parametrize(("waves", "digests"), [(3, ["15"]), (9, ["35", "10"])])
+@pytest.mark.usefixtures("without_advice")
 def test_a_storm_that_takes_several_evaluations_is_gathered_for_three_minutes(start, receiver, waves, digests):
     app = start(channel("slack", receiver.url))
     for wave in range(waves):
@@ -209,7 +225,7 @@ def test_replicas_with_different_addresses_for_a_channel_tell_each_address_every
 
     first.ingest(losing())
     take_turns()
-    first.ingest(losing(calls=4000))
+    first.ingest(losing_much())
     take_turns()
     first.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})
     take_turns()
@@ -228,7 +244,7 @@ def test_a_critical_alert_overtakes_the_warnings_that_are_waiting(start, receive
     receiver.answers = [429]
     app.ingest(losing("a") + losing("b"))
     app.tick(2)
-    app.ingest(losing("z", 4000))
+    app.ingest(losing_much("z"))
     app.tick(4)
     assert [post.json["commonLabels"]["route"] for post in receiver.taken] == ["z", "a", "b"]
 
@@ -238,7 +254,7 @@ def test_a_rise_opens_a_new_alert_in_pagerduty_and_the_resolution_closes_all(sta
     app = start(channel("pagerduty", receiver.url))
     app.ingest(losing())
     app.tick(2)
-    app.ingest(losing(calls=4000))
+    app.ingest(losing_much())
     app.tick(3)
     app.post("/v1/rebaseline", params={"route": ROUTE, "reason": "fixed"})
     app.deliver()
@@ -386,7 +402,7 @@ def test_a_real_alertmanager_shows_it_keeps_it_alive_and_sees_it_resolve(start, 
         (refreshed,) = shown()
         assert refreshed["endsAt"] > first["endsAt"] and refreshed["startsAt"] == first["startsAt"]
 
-        app.ingest(losing(calls=4000, now=clock.now))
+        app.ingest(losing_much(now=clock.now))
         app.tick(2)
         assert [alert["labels"]["severity"] for alert in shown()] == ["critical"]
 

@@ -35,7 +35,7 @@ def regressions(app):
     return [alert for alert in app.alerts() if alert["alertname"] == "CacheRegression"]
 
 
-@pytest.mark.parametrize("late", [0, 6 * HOUR])
+@pytest.mark.parametrize(("database_url", "late"), [("sqlite", 0), ("postgresql", 6 * HOUR)], indirect=["database_url"])
 def test_a_fall_pages_with_the_right_dollars_however_late_its_records(app, late):
     app.ingest([*steady(0.92, NOW - late - 2 * HOUR, NOW - late), call(uncached=10**8, at=NOW - late - HOUR)])
     app.tick(2)
@@ -133,7 +133,7 @@ def test_the_advice_keeps_up_with_the_page_that_the_link_opens(start, receiver):
     (page,) = receiver.taken
     assert all(part in page.json["commonAnnotations"]["summary"] for part in ("release v2", "system[0]", "to 0%"))
 
-    send_faulty(5)
+    send_faulty(2)
     app.tick()
     linked = dict(parse_qsl(urlsplit(page.json["alerts"][0]["generatorURL"]).query))
     assert app.get("/v1/routes", params=linked).json()["routes"][0]["verdict"] == "losing"
@@ -141,9 +141,11 @@ def test_the_advice_keeps_up_with_the_page_that_the_link_opens(start, receiver):
 
     live(app, 1, 3, release="v3", prefix=prefix("same"))
     assert app.alerts()[0]["state"] == "firing" and "is recovering" in app.alerts()[0]["summary"]
-    live(app, 1, 9, release="v3", prefix=prefix("same"))
+    app.clock.now += 9 * MINUTE
+    app.ingest(steady(1, app.clock.now - 9 * MINUTE, app.clock.now, release="v3", prefix=prefix("same")))
+    app.tick()
     resolution = receiver.taken[-1].json["alerts"][0]
-    assert resolution["status"] == "resolved" and "&to=2027-01-02T12:1" in resolution["generatorURL"]
+    assert resolution["status"] == "resolved" and "&to=2027-01-02T12:0" in resolution["generatorURL"]
     assert resolution["annotations"]["summary"].endswith(page.json["commonAnnotations"]["summary"])
     assert len(receiver.taken) == 2
 

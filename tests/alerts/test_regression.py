@@ -177,7 +177,7 @@ def test_a_fall_that_came_with_a_release_resolves_sooner():
 
 
 def test_a_fall_that_only_just_fired_does_not_resolve_while_it_lasts():
-    assert [alert.state for alert in regressions(spells(20, *[1, 5] * 600))] == ["firing"]
+    assert [alert.state for alert in regressions(spells(*[1, 2] * 60, *[1, 5] * 900))] == ["firing"]
 
 
 def test_the_time_before_caching_was_turned_on_does_not_dilute_its_loss(draw):
@@ -243,9 +243,8 @@ def test_a_fall_of_the_few_calls_that_hold_the_tokens_pages(draw):
 
 
 def nights_with_a_job(draw, days, hit=None):
-    calls = [
-        call for day in [-1, *days] for call in steady(draw, MONDAY + day * DAY, MONDAY + day * DAY + 5 * HOUR, 0.92, 1)
-    ]
+    nights = [MONDAY + day * DAY for day in [-1, *days]]
+    calls = [call for night in nights for call in steady(draw, night, night + 5 * HOUR, 0.92, 1)]
     for day in days:
         start = MONDAY + day * DAY + 2 * HOUR + draw.uniform(0, 30 * MINUTE)
         calls += [priced(at, hit) for at in arrivals(draw, start, start + draw.uniform(20, 40) * MINUTE, 20)]
@@ -262,8 +261,8 @@ def test_a_job_hides_no_hit_beside_it_and_takes_in_no_cold_morning(draw, idle_at
     calls = []
     for day in range(int(MONDAY), int(MONDAY + 2 * DAY), DAY):
         calls += [*steady(draw, day - 7 * HOUR, day - 6 * HOUR, 0.92), priced(day - 6 * HOUR, False)]
-        calls += steady(draw, day + 2 * HOUR, day + 2.5 * HOUR, None, 20)
-        calls += [] if idle_at_night else steady(draw, day + HOUR, day + 4 * HOUR, 0.8, 10)
+        calls += steady(draw, day + 2 * HOUR, day + 2.25 * HOUR, None, 20)
+        calls += [] if idle_at_night else steady(draw, day + 1.5 * HOUR, day + 3.5 * HOUR, 0.8, 6)
         calls += [priced(day + 9 * HOUR + n * 40, False) for n in range(3)]
         calls += steady(draw, day + 9 * HOUR + 120, day + 10 * HOUR, 0.92)
     assert len(regressions(calls, MONDAY)) == 1
@@ -370,6 +369,12 @@ def test_another_bad_release_at_the_same_time_of_day_is_no_routine(draw):
         calls += steady(draw, day - HOUR, day, 0.92, release="v1") + steady(draw, day, day + 600, 0, release=str(day))
         calls += steady(draw, day + 600, day + 1800, 1, release="v1")
     assert len(regressions(calls)) == 2
+
+
+def test_a_fault_is_dated_from_its_first_miss():
+    onset = floor(FALL, SLOT) + 3
+    (alert,) = regressions([priced(onset + n, n < 0) for n in range(-600, 150)], onset)
+    assert (alert.since, alert.hit_rate) == (onset, 0)
 
 
 def test_a_route_that_has_always_hit_may_miss_a_few_times():

@@ -43,12 +43,12 @@ def test_a_silenced_alert_is_shown_and_is_sent_when_the_silence_ends(app, receiv
 
 
 @sqlite_only
-@pytest.mark.parametrize(("more_calls", "severity"), [(1, "warning"), (4000, "critical")])
+@pytest.mark.parametrize(("more_calls", "severity"), [(1, "warning"), (400, "critical")])
 def test_a_silence_announces_no_recovery_and_holds_back_a_rise_until_it_ends(app, receiver, more_calls, severity):
     app.tick(2)
     silence(app)
     assert app.alerts()[0]["state"] == "silenced"
-    app.ingest(traffic("r", 0.1, more_calls, NOW - DAY, NOW - HOUR))
+    app.ingest(traffic("r", 0.1, more_calls, NOW - DAY, NOW - HOUR, 500_000))
     app.tick(3)
     assert heard(receiver) == [("firing", "warning")]
     assert app.delete("/v1/silence?route=r").status_code == 200

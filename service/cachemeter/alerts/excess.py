@@ -1,6 +1,7 @@
 """What a fall of the hit rate costs, and how its alert words it."""
 
 from collections.abc import Sequence
+from itertools import dropwhile
 from statistics import median
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from cachemeter.alerts.rule import Breach, a_day, price_of
 from cachemeter.alerts.slots import (
     Slot,
     calls_since,
+    missed,
     prompt_tokens,
     share_of_calls,
 )
@@ -29,6 +31,7 @@ def describe_fall(
     """`stretch` is the part of `slots` that the fault has lasted."""
     group, baseline = fall.group, fall.baseline
     calls = calls_since(stretch, group)
+    calls = list(dropwhile(lambda call: not missed(call), calls)) or calls  # the first slot may have begun well
     if not calls:
         return None
     typical = sorted(calls, key=prompt_tokens)[:-1] or calls  # one huge record must not set the figures
