@@ -203,3 +203,15 @@ def test_repeats_of_one_size_do_not_count_against_a_routes_growth():
 def test_a_session_goes_on_from_what_it_reads_after_a_side_task():
     turns = [(0, 50_000, 0), (20, 1000, 50_000), (40, 9000, 0), (60, 1000, 51_000), (900, 53_000, 0)]
     assert examined(*session("a", *turns)).outcomes[3].expected == 51_000
+
+
+def test_a_miss_late_in_the_long_lifetime_of_an_entry_that_was_only_read_contradicts_a_session():
+    found = causes(
+        session("a", (0, 9000, 0), cache_ttl="1h"),
+        session("a", (900, 0, 9000), (1800, 9500, 0), (2700, 9900, 0), (9000, 10_000, 0), cache_ttl="1h"),
+    )
+    assert "expired" not in found
+
+
+def test_openings_that_read_most_of_their_prompt_are_not_counted_as_alike():
+    assert "unknown" not in causes(*(session(f"{n}", (9 * n, 6000, 9000)) for n in range(5)))

@@ -335,3 +335,9 @@ def test_an_edit_within_one_route_keeps_no_other_from_reading():
 def test_versions_whose_short_hashes_collide_are_told_apart_where_the_versions_vary():
     collides = system(pieces(p3=1)) | {"hash": "12345678"}
     assert edit(sent(0, system(pieces(p3=0))), sent(9, system(pieces(p3=1))), sent(20, collides)).lines == (31, 40)
+
+
+@pytest.mark.parametrize(("kind", "in_history"), [("assistant", True), ("tool_result", True), ("user", False)])
+def test_one_edit_of_a_reply_or_a_result_is_a_change_of_the_history(kind, in_history):
+    calls = [sent(n, RULES, user("a"), block(kind, n, 500), user("b", marked=True)) for n in range(2)]
+    assert next(each for each in examined(*calls).findings if each.edits).in_history == in_history

@@ -1,10 +1,14 @@
 """Which changes are proposed, in which words, and what a replay says that they gain. Gains are in tokens."""
 
+from itertools import accumulate
+
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from cachemeter.diagnosis.fixes.markers import before_the_end, marked
 from cachemeter.diagnosis.fixes.prompts import for_an_edit
+from cachemeter.diagnosis.fixes.traffic import with_lifetime
 from cachemeter.times import HOUR
 from tests.diagnosis.priced import call, diagnosed, priced
 from tests.diagnosis.prompts import GPT, examined, fixes, pieces, sent, setting, system, tool, user
@@ -73,7 +77,7 @@ def test_a_prompt_that_gains_a_block_keeps_its_later_turns():
     assert fixes([*map(turn, range(4)), again])["reorder"].gain_tokens == gain((6000 + 8000 + 10_000) * SAVED)
 
 
-@pytest.mark.parametrize(("own", "shared"), [(1, True), (8, False)])
+@pytest.mark.parametrize(("own", "shared"), [(1, True), (2, False)])
 def test_only_a_short_changing_end_of_a_marked_text_is_moved_with_the_rest(own, shared):
     calls = [sent(9 * n, system(pieces(p0=n, **{f"p{19 - k}": n for k in range(own)}), 20_000)) for n in range(4)]
     assert ("reorder" in fixes(calls)) == shared
@@ -397,3 +401,85 @@ def test_the_last_piece_of_identical_lines_shifts_with_a_change_and_is_none_itse
     calls = [sent(9 * n, system([f"now {n}", *["same"] * 18, f"rest {n}"], 20_000)) for n in range(4)]
     best = fixes(calls)["reorder"]
     assert (best.detail.count("what changes"), best.gain_tokens) == (1, gain(3 * 20_000 * SAVED))
+
+
+def test_a_change_among_identical_lines_or_at_their_end_alone_is_named():
+    def text(n):
+        return [f"now {n}", *["same"] * 9, f"name {n}", *["same"] * 9]
+
+    assert fixes(sent(9 * n, system(text(n), 20_000)) for n in range(4))["reorder"].detail.count("what changes") == 2
+    appended = [sent(9 * n, system([*["same"] * 19, f"{n}?"], 20_000)) for n in range(4)]
+    assert "lines 191 to 200" in fixes(appended)["reorder"].detail
+
+
+def test_questions_appended_to_one_document_are_no_conversation():
+    texts = [pieces(p0=0, p19=0), pieces(p19=0), pieces(p19=1), pieces(p19=2)]
+    assert fixes(sent(9 * n, system(text)) for n, text in enumerate(texts))["reorder"].detail.startswith("Move")
+
+
+def test_a_setting_that_comes_and_goes_in_a_chat_is_held_on_every_turn():
+    def turn(n, read):
+        history = (user(k, marked=k == n) for k in range(n + 1))
+        return sent(9 * n, RULES, *history, read=read, request={} if n % 2 else setting(tool_choice="any"))
+
+    calls = [turn(n, read) for n, read in enumerate([0, 4000, 6000, 8000, 10_000])]
+    assert fixes(calls)["hold_setting"].gain_tokens == gain(4 * 2000 * SAVED)
+
+
+def test_a_shorter_lifetime_is_judged_only_if_most_calls_have_times():
+    def listed(untimed):
+        timed = [sent(9 * n, system("a", marked=HOUR), read=4000 * bool(n), cache_ttl="1h") for n in range(2)]
+        return "ttl" in [change.change for change in diagnosed(timed + [call(None, 5000)] * untimed).what_if]
+
+    assert (listed(2), listed(3)) == (True, False)
+
+
+def test_a_lifetime_is_given_only_to_the_routes_own_calls_whose_model_offers_it():
+    claude, gpt = examined(sent(0, RULES), sent(0, RULES, model=GPT)).calls
+    calls = claude, replace(claude, own=False), gpt
+    assert [with_lifetime(HOUR)(each, each.lookup).lifetime for each in calls] == [HOUR, None, None]
+
+
+def test_pings_go_on_no_longer_than_they_pay():
+    def most(*gaps):
+        return fixes(sent(at, RULES) for at in accumulate(gaps, initial=0))["keep_warm"].detail[-7:]
+
+    assert most(400, 400, 800, *[9000] * 12, *[400] * 9).endswith("once")
+    assert most(*[400] * 20, 800) == "2 times"
+
+
+def test_only_the_four_largest_findings_have_their_fixes_tried():
+    clocks = [
+        sent(9 * n, *(system(k, 20, False) for k in range(at)), clock(f"{at} {n}"), system(f"doc {at}", 9000))
+        for at in range(4)
+        for n in range(3)
+    ]
+    burst = [sent(0, user("a", 2000, True))] * 2
+    assert ("stagger" in fixes(clocks[:9] + burst), "stagger" in fixes(clocks + burst)) == (True, False)
+
+
+def test_a_read_that_was_not_expected_says_nothing_of_a_caches_reliability():
+    def gain_beside(*others):
+        tried = [sent(9 * n, system("other"), model=GPT) for n in range(2)]
+        clocked = [sent(9 * n, clock(n), system("doc", 64_000), model=GPT) for n in range(3)]
+        return fixes([*tried, *others, *clocked])["reorder"].gain_tokens
+
+    warm = [sent(n, user(n, 4096), model=GPT, read=4096) for n in range(4)]
+    served = [sent(9 * n, user("again", 4096), model=GPT, read=4096 * bool(n)) for n in range(5)]
+    assert gain_beside(*warm) == gain(gain_beside())
+    assert gain_beside(*served) == gain(2 * 64_000 * 0.9 * 7 / 8)
+
+
+def test_a_new_hit_on_a_dependable_cache_is_sure_beside_a_best_effort_one():
+    missed = [sent(9 * n, system("other"), model=GPT) for n in range(2)]
+    assert fixes([*missed, *(sent(9 * n, clock(n), RULES) for n in range(3))])["reorder"].gain_tokens == gain(
+        8000 * SAVED
+    )
+
+
+def test_a_fix_is_priced_in_dollars_too():
+    best = fixes(sent(9 * n, clock(n), RULES) for n in range(3))["reorder"]
+    assert (best.gain_usd, best.net_saving_usd) == (
+        approx(3e-6 * best.gain_tokens),
+        approx(3e-6 * best.net_saving_tokens),
+    )

@@ -179,3 +179,21 @@ def test_entries_are_looked_for_at_the_eight_commonest_depths():
 def test_texts_of_identical_lines_are_related_whatever_their_ends(same):
     texts = [[f"first {n}", *[same] * 18, f"last {n}"] for n in range(3)]
     assert [len(each.layout.hashes) for each in examined(*(sent(0, system(text)) for text in texts)).calls] == [20] * 3
+
+
+def test_the_longest_read_measures_a_prefix_that_an_automatic_cache_serves_in_part():
+    calls = [
+        sent(9 * n, system("rules", 8000), user(n), model=GPT, read=read) for n, read in enumerate([0, 7936, 6400])
+    ]
+    assert layout(*calls).sizes[0] == approx(7936)
+
+
+def test_a_read_measures_a_head_without_sizes_that_is_most_of_its_prompt():
+    records = [call(9 * n, 9000 + n - 8000 * n, 8000 * n, {"a": 0, "b": 0, f"doc {n}": 0}) for n in range(2)]
+    assert [depth for depth, _ in breakpoints(*records)] == [2, 3]
+
+
+def test_only_the_routes_own_calls_in_the_window_count():
+    (written,) = priced([call(0, 5000)])
+    records = [UnpackedCall(written, None, *flags) for flags in ((True, True), (False, True), (True, False))]
+    assert [each.counts for each in observe(records)] == [True, False, False]

@@ -3,11 +3,13 @@
 from itertools import count
 
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from cachemeter.diagnosis.sharing import (
     cache_uses,
     foreign_reads,
+    longest_lifetime,
     one_off_writes,
     reads_from,
     unread_writes,
@@ -226,3 +228,9 @@ def test_a_document_is_a_one_off_if_most_of_its_pieces_are():
 def test_a_fifth_of_a_routes_writes_joins_two_routes_for_as_long_as_its_entries_last():
     writer = uses(call(0, 5000, blocks={"doc": 1}, cache_ttl="12h"), call(0, 20_000, blocks={"another": 1}))
     assert reads_from(uses(call(900, 0, 5000, {"doc": 1})), writer)
+
+
+@pytest.mark.parametrize("field", ["write_1h", "write_12h"])
+def test_a_long_write_makes_a_routes_entries_last_an_hour(field):
+    (written,) = priced([call(0, 5000)])
+    assert longest_lifetime(cache_uses([replace(written, **{field: 5000})])) == 3600

@@ -198,3 +198,22 @@ By release
   v2               from noon: 4 calls, prefix hit rate 0%, net -$0.01; $2.00 more expensive than
                    under (none)
   (none)           from nine: 4 calls, prefix hit rate 0%, net -$0.01"""
+
+
+@pytest.mark.parametrize(("tokens", "fault"), [(2400, True), (1100, False)])
+def test_a_wasted_premium_of_a_fortieth_of_the_cost_is_a_fault(tokens, fault):
+    found = diagnosed([*warm(1), sent(0, user("once", tokens, True)), call(0, 0, 20_000)])
+    assert ("Leave the marker off" in found.causes[0].explanation) == fault
+
+
+def test_a_turn_that_reads_more_than_it_writes_wastes_nothing():
+    found = diagnosed([sent(0, RULES, user("a", 3900, True), read=4000)])
+    assert found.causes[0].explanation.endswith("nothing asked for again.")
+
+
+def test_the_turns_of_a_conversation_are_not_suspect_for_their_one_size():
+    def chat(name):
+        opening = user(name, 2000, True)
+        return [sent(0, opening), sent(9, opening, user(f"{name} more", 9000, True), read=2000)]
+
+    assert diagnosed(record for name in "abcde" for record in chat(name)).needs == []

@@ -10,12 +10,15 @@ from cachemeter.diagnosis.causes import CauseFinder, Miss, Outcome
 from cachemeter.diagnosis.edits import Edit, find_edits
 from cachemeter.diagnosis.observations import ObservedCall, UnpackedCall, observe
 from cachemeter.diagnosis.report import CauseName, Evidence, How
+from cachemeter.usage.fingerprint import BlockKind
 
 MAX_NAMED = 10  # blocks; senders name their own, so there may be as many names as calls
 MAX_VARIANTS = 2  # changes; a prompt that takes a few forms, each of which then serves many calls, is not at fault
 MIN_SERVED = 3
 MIN_TURNS = 4  # between two cuts of a history
 OF_ONE_RELEASE = 0.9  # of a finding's tokens
+
+_OF_A_CONVERSATION = BlockKind.ASSISTANT, BlockKind.TOOL_RESULT
 
 T = TypeVar("T")
 
@@ -56,7 +59,8 @@ class CacheFinding:
     def in_history(self) -> bool:
         """Whether it is a change of earlier turns, rather than of one place in a template."""
         moves = len({edit.block for edit in self.edits.values()}) > 1
-        return self.in_messages and self.how != "reordered" and (moves or self.how == "removed")
+        of_a_reply = any(each.layout.kinds[edit.start] in _OF_A_CONVERSATION for each, edit in self.edits.items())
+        return self.in_messages and self.how != "reordered" and (moves or of_a_reply or self.how == "removed")
 
     @cached_property
     def lines(self) -> tuple[int, int] | None:

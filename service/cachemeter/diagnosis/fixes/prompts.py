@@ -98,7 +98,7 @@ def _varying_text(edits: Edits) -> dict[ObservedCall, list[range]]:
             if changed[hashes[part]] <= VARIES * sent[hashes[part]] or kinds[part] in (BlockKind.TOOL, SETTINGS):
                 continue
             # Identical lines are cut by counting, so an earlier change shifts the piece that ends them.
-            if not (found and part > 1 and hashes[part - 1] == hashes[part - 2]):
+            if not (found and part == each.layout.block_of(part)[-1] and hashes[part - 1] == hashes[part - 2]):
                 goes_on = found and found[-1].stop == part and kinds[part] == LATER_PIECE
                 found.append(range(found.pop().start if goes_on else part, part + 1))
     return runs
@@ -181,6 +181,7 @@ def _as_turns(edits: Edits, example: Edit, examined: ExaminedCalls) -> Edits:
 class _Rewritten(NamedTuple):
     layout: Layout
     start: int  # the depth up to which it is as it was sent
+    end: int  # of the parts that were replaced, as they were sent
     moved: float = 0  # the tokens that went behind its last part
 
 
@@ -195,19 +196,20 @@ def _undone(edits: Edits, examined: ExaminedCalls, moved: dict[ObservedCall, flo
     def edit_layout(each: ObservedCall, layout: Layout) -> Layout:
         edit, fork = edits.get(each), each.path.fork
         earlier = edit.earlier if edit else examined.calls[fork.first]
-        before = rewritten.get(earlier) or _Rewritten(earlier.layout, len(earlier.layout.hashes))
+        depth = len(earlier.layout.hashes)
+        before = rewritten.get(earlier) or _Rewritten(earlier.layout, depth, depth)
         if not edit and (fork.depth <= before.start or (moved is None and each in examined.edits)):
             return layout
         start, end, earlier_end = (edit.start, edit.end, edit.earlier_end) if edit else [fork.depth] * 3
         start, gone = min(start, before.start), 0.0
-        if earlier_end > before.start:  # a depth behind a change keeps its distance from the end
-            earlier_end += len(before.layout.hashes) - len(earlier.layout.hashes)
+        if earlier_end > before.start or earlier_end == before.end:  # it keeps its distance from the end
+            earlier_end += len(before.layout.hashes) - depth
         parts = before.layout.parts(start, earlier_end)
         if moved is not None and parts.hashes:
             gone = moved.get(each, 0) if edit else before.moved
             parts = parts.resized(0, sum(layout.sizes[start:end]) - gone - sum(parts.sizes))
         layout = replace(layout.spliced(start, end, parts), unlisted=layout.unlisted + gone)
-        rewritten[each] = _Rewritten(layout, start, gone)
+        rewritten[each] = _Rewritten(layout, start, end, gone)
         return layout
 
     return relaid(edit_layout)
