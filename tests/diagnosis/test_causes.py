@@ -341,3 +341,15 @@ def test_versions_whose_short_hashes_collide_are_told_apart_where_the_versions_v
 def test_one_edit_of_a_reply_or_a_result_is_a_change_of_the_history(kind, in_history):
     calls = [sent(n, RULES, user("a"), block(kind, n, 500), user("b", marked=True)) for n in range(2)]
     assert next(each for each in examined(*calls).findings if each.edits).in_history == in_history
+
+
+@pytest.mark.parametrize(
+    ("cuts", "turns", "occasional"), [([1], 3, True), ([1], 2, False), ([1, 5], 7, True), ([1, 3], 5, False)]
+)
+def test_a_cut_is_occasional_if_three_turns_follow_it_or_one_follows_the_last(cuts, turns, occasional):
+    def turn(n):
+        dropped = sum(cut <= n for cut in cuts)
+        return sent(9 * n, RULES, *(user(k, marked=k == n + 4) for k in range(dropped, n + 5)), read=4000)
+
+    found = examined(*map(turn, range(turns)))
+    assert found.is_occasional(next(each for each in found.findings if each.edits)) == occasional

@@ -420,9 +420,9 @@ def test_questions_appended_to_one_document_are_no_conversation():
 def test_a_setting_that_comes_and_goes_in_a_chat_is_held_on_every_turn():
     def turn(n, read):
         history = (user(k, marked=k == n) for k in range(n + 1))
-        return sent(9 * n, RULES, *history, read=read, request={} if n % 2 else setting(tool_choice="any"))
+        return sent(9 * n, RULES, *history, read=read, request={} if n % 3 else setting(tool_choice="any"))
 
-    calls = [turn(n, read) for n, read in enumerate([0, 4000, 6000, 8000, 10_000])]
+    calls = [turn(n, read) for n, read in enumerate([0, 4000, 8000, 6000, 10_000])]
     assert fixes(calls)["hold_setting"].gain_tokens == gain(4 * 2000 * SAVED)
 
 

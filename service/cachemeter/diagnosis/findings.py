@@ -95,7 +95,9 @@ class ExaminedCalls:
         for each in self.calls:
             if each.path.extends in turns:
                 turns.add(each.index)
-        return finding.in_history and len(turns) >= MIN_TURNS * len(finding.edits)
+        # The calls may end soon after a conversation's last cut, so that one needs only a single turn.
+        cut_again = sum(edit.earlier.index in turns for edit in finding.edits.values())
+        return finding.in_history and len(turns) >= 2 * len(finding.edits) + (MIN_TURNS - 2) * cut_again
 
 
 def examine(

@@ -181,7 +181,7 @@ def _as_turns(edits: Edits, example: Edit, examined: ExaminedCalls) -> Edits:
 class _Rewritten(NamedTuple):
     layout: Layout
     start: int  # the depth up to which it is as it was sent
-    end: int  # of the parts that were replaced, as they were sent
+    end: int  # of the edit that was undone, in the prompt as it was sent
     moved: float = 0  # the tokens that went behind its last part
 
 
@@ -209,7 +209,7 @@ def _undone(edits: Edits, examined: ExaminedCalls, moved: dict[ObservedCall, flo
             gone = moved.get(each, 0) if edit else before.moved
             parts = parts.resized(0, sum(layout.sizes[start:end]) - gone - sum(parts.sizes))
         layout = replace(layout.spliced(start, end, parts), unlisted=layout.unlisted + gone)
-        rewritten[each] = _Rewritten(layout, start, end, gone)
+        rewritten[each] = _Rewritten(layout, start, end if edit else before.end, gone)
         return layout
 
     return relaid(edit_layout)
