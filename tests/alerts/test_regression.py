@@ -242,6 +242,13 @@ def test_a_fall_of_the_few_calls_that_hold_the_tokens_pages(draw):
     assert "its large calls" in alert.summary
 
 
+@pytest.mark.parametrize(("minutes", "state"), [(25, "firing"), (70, "resolved")])
+def test_a_pause_in_the_large_calls_must_be_long_to_resolve_their_fall(draw, minutes, state):
+    small = steady(draw, FALL - 4 * HOUR, FALL + (30 + minutes) * MINUTE, 0.92, 9, 2000)
+    large = healthy(draw, per_minute=1, tokens=150_000) + steady(draw, FALL, FALL + 30 * MINUTE, 0, 1, 150_000)
+    assert [alert.state for alert in regressions(small + large)] == [state]
+
+
 def nights_with_a_job(draw, days, hit=None):
     nights = [MONDAY + day * DAY for day in [-1, *days]]
     calls = [call for night in nights for call in steady(draw, night, night + 5 * HOUR, 0.92, 1)]

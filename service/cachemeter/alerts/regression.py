@@ -137,7 +137,8 @@ def _follow(route: RouteView, alert: Alert, before: Fall) -> Breach | Resolution
     recovery = cusum.recover(before, new)
     if recovery.total >= cusum.RECOVERY_THRESHOLD:
         return Resolution(f"its token hit rate is back at {_hit_rate(slots, group, recovery.since)}", recovery.since)
-    if gone_since := _gone_since(slots, group, before.share_of_calls):
+    # Large calls come and go with the sessions that make them, so they must be missing from the whole window.
+    if gone_since := _gone_since(slots, group, before.share_of_calls if group.release else 0):
         calls = f"calls of release {group.release}" if group.release else "large calls"
         return Resolution(f"it no longer has {calls}", gone_since)
 
