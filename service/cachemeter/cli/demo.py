@@ -31,9 +31,10 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any f
     """
     import asyncio
     import logging
+    import os
     import signal
     import time
-    from contextlib import closing, suppress
+    from contextlib import closing
     from pathlib import Path
     from tempfile import TemporaryDirectory
 
@@ -42,10 +43,15 @@ def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any f
     from cachemeter.web.app import create_app
     from cachemeter.words import counted
 
-    for stop in (signal.SIGINT, signal.SIGTERM):  # so that a stop while loading cleans up too
-        signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), TemporaryDirectory(prefix="cachemeter-demo-") as folder:
-        settings = demo_settings(Path(folder), port, time.time())
+    def stop(*_: object) -> None:
+        """It raises nothing, since Python drops an exception that interrupts a finalizer, and the demo would go on."""
+        folder.cleanup()
+        os._exit(0)
+
+    with (folder := TemporaryDirectory(prefix="cachemeter-demo-", ignore_cleanup_errors=True)):
+        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGTERM, stop)
+        settings = demo_settings(Path(folder.name), port, time.time())
         with server.listen(settings) as listener:
             typer.echo("Simulating a week of traffic...")
             service = Demo(settings)
