@@ -208,7 +208,9 @@ def test_lines_span_the_changed_pieces():
 
 
 def test_texts_that_are_cut_into_pieces_of_different_lengths_give_no_lines():
-    assert edit(sent(0, system(pieces(31), 6200)), sent(9, system(pieces(33, p0=1), 6600))).lines is None
+    coarser = system(pieces(p0=1))
+    coarser["pieces"]["lines"][:10] = [25] * 10
+    assert edit(sent(0, system(pieces())), sent(9, coarser)).lines is None
 
 
 @pytest.mark.parametrize(("growth", "sure"), [(40, True), (100, False)])

@@ -13,10 +13,9 @@ from msgspec import Struct
 from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Breakpoint, Layout, block_of, first_message, part_hash
 from cachemeter.economics.caches import CacheRules
 from cachemeter.economics.rates import Rates
-from cachemeter.formats.spelling import REQUESTS
 from cachemeter.usage.fingerprint import BlockKind, Fingerprint, Pieces
 
-_PIECES_IN_TEXT: int = REQUESTS["pieces"]["windows_in_text"]
+_CUT_ALIKE = 1.4  # the most by which the lines a piece differ between two versions that are cut alike
 _NOT_IGNORED = bytes(kind != BlockKind.IGNORED for kind in range(256))
 _NOR_THINKING = bytes(kind not in (BlockKind.IGNORED, BlockKind.THINKING) for kind in range(256))
 
@@ -60,9 +59,11 @@ class Reading(Struct, gc=False):
         text = self.texts.get(self.blocks[part]) if part < len(self.blocks) else None
         return text.lines if text else ()
 
-    def piece_length(self, part: int) -> int:
-        """It goes in steps with the lines of a text. Versions on either side of a step have few pieces in common."""
-        return max(sum(self.line_counts(part)) // _PIECES_IN_TEXT, 1).bit_length()
+    def is_cut_like(self, other: "Reading", part: int) -> bool:
+        """Pieces double in length at some counts of lines. Versions on either side of one have few in common."""
+        ours, theirs = self.line_counts(part), other.line_counts(part)
+        shorter, longer = sorted([sum(ours) * len(theirs), sum(theirs) * len(ours)])
+        return 0 < longer < _CUT_ALIKE * shorter
 
     def lines(self, start: int, end: int) -> tuple[int, int] | None:
         """The first and last line of some pieces of one text."""

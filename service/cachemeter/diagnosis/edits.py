@@ -118,7 +118,7 @@ def _described(
     block = "tools" if section == "tools" and how != "edited" else reading.name(start)
     text = ours.block_of(start)
     changed_to = next((part for part in range(start + 1, text.stop) if ours.hashes[part] in sent), text.stop)
-    cut_alike = earlier.reading and earlier.reading.piece_length(start) == reading.piece_length(start)
+    cut_alike = earlier.reading and reading.is_cut_like(earlier.reading, start)
     lines = reading.lines(start, changed_to) if cut_alike and (is_added or start > text.start) else None
     # Without sizes, a changed block is known to be small only if the total barely moves, or new blocks follow.
     growth = each.call.offered - earlier.call.offered
