@@ -80,7 +80,7 @@ def diagnose(url: str, now: float) -> tuple[int, float, float]:
 
 
 def largest(folder: Path) -> None:
-    print("The largest diagnosis (target: under 3 s and 150 MB)")
+    print("The largest diagnosis")
     now = time.time()
     for number, shape in enumerate(SHAPES):
         url = f"sqlite:///{folder}/{number}.db"
@@ -103,7 +103,7 @@ def write_lines(path: Path, values: list) -> Path:
 
 
 def check(folder: Path) -> None:
-    print("check, on a 25 kB prompt with a clock in it (target: two requests in under 1 s, then in step with the file)")
+    print("check, on a 25 kB prompt with a clock in it")
     for count in (2, 200, 2000):
         path = write_lines(folder / "check.jsonl", [request for _, request in App(calls=count).clock(fixed=False)])
         print(f"  {count:>5,} requests  {timed(*CACHEMETER, 'check', path):5.2f} s")
@@ -127,7 +127,7 @@ def as_promptcachelint_records_it(record: dict) -> dict:
 
 
 def against_promptcachelint(folder: Path) -> None:
-    print("explain, on a file of whole requests (target: 3 times as fast as promptcachelint)")
+    print("explain, on a file of whole requests")
     rival = os.environ.get("PROMPTCACHELINT") or shutil.which("promptcachelint")
     records = []
     for number, fault in enumerate(fault for fault in FAULTS if App().model in fault.models):

@@ -120,7 +120,7 @@ SECTIONS = {
         ],
         [
             ranking(
-                "Dearest fixes",
+                "Largest savings",
                 "The ten routes with the most to save in a month. The status page names each one's change.",
                 f"topk(10, {POSSIBLE_SAVING} > 0)",
             )

@@ -150,7 +150,7 @@ def test_every_panel_shows_the_right_figures(stack, loaded):
     panels = PANELS | {
         "Could be saved a month": [total(listed["total_usd_per_month"])],
         "Routes not examined": [total(len(listed["unexamined"]))],
-        "Dearest fixes": [approx({(saving["route"],): saving["gain_usd_per_month"] for saving in listed["savings"]})],
+        "Largest savings": [approx({(saving["route"],): saving["gain_usd_per_month"] for saving in listed["savings"]})],
     }
     assert QUERIES.keys() == panels.keys()
     for title, queries in QUERIES.items():

@@ -100,7 +100,7 @@ def sequences():
         return [json.loads(line) for line in lines]
 
 
-def test_the_requests_alone_foretell_claudes_hits_and_misses(sequences):
+def test_the_requests_alone_predict_claudes_hits_and_misses(sequences):
     right = []
     for sequence in sequences:
         if sequence["api"] == "anthropic":

@@ -1,7 +1,7 @@
 """The cache model's rules, on prompts of a few parts."""
 
 from cachemeter.cache.layout import Breakpoint, Layout
-from cachemeter.cache.replay import foretell
+from cachemeter.cache.replay import predict
 from cachemeter.cache.tree import Lookup
 from tests.diagnosis.faults import CLAUDE, GPT
 from tests.diagnosis.priced import call, priced
@@ -16,7 +16,7 @@ def bills(*calls, model=CLAUDE):
     def layout(parts):
         return Layout.of([(ord(part), PART) for part in parts], [Breakpoint(len(parts), 300)])
 
-    return list(foretell([Lookup(layout(parts), rates, at, ready, None, 1024, 20) for at, ready, parts in calls]))
+    return list(predict([Lookup(layout(parts), rates, at, ready, None, 1024, 20) for at, ready, parts in calls]))
 
 
 def reads(*calls):

@@ -37,7 +37,7 @@ def files(write):
     return write("a.jsonl", fleet()), "--config", write("c.toml", TEAMS)
 
 
-def test_savings_come_dearest_first_and_name_what_could_not_be_examined(files, run):
+def test_savings_come_largest_first_and_name_what_could_not_be_examined(files, run):
     found = json.loads(run("savings", *files, "--json").out)
     assert [(row["route"], row["cause"]) for row in found["savings"]] == [
         ("doc-big", "prefix_changed"),

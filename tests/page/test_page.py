@@ -151,7 +151,9 @@ def test_a_regression_has_one_verdict_and_leads_to_its_cause(page, showcase):
     alert.get_by_role("link", name="See these calls").click()
     expect(tile(page, "Net saving")).to_contain_text(re.compile(f"\N{MINUS SIGN}.*since {MOMENT}"))
     expect(page.locator(".title .badge")).to_have_text("Losing")
-    expect(card(page, "Releases").locator("tbody tr").first).to_contain_text(re.compile("7.1.0.*dearer.*Losing"))
+    expect(card(page, "Releases").locator("tbody tr").first).to_contain_text(
+        re.compile("7.1.0.*more expensive.*Losing")
+    )
     expect(card(page, "Why tokens miss").get_by_role("heading", level=3).first).to_contain_text("Prefix changed")
     expect(card(page, "What to change").get_by_role("listitem").first).to_contain_text("system[0]")
     expect(card(page, "Time to first token")).to_contain_text(re.compile("Misses.*ms"))

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cachemeter.cache.layout import Breakpoint, Layout
-from cachemeter.cache.replay import foretell
+from cachemeter.cache.replay import predict
 from cachemeter.cache.tree import Lookup
 from cachemeter.economics.catalogue import Catalogue
 from cachemeter.economics.figures import Figures, Verdict, figures
@@ -72,7 +72,7 @@ def is_read(rates: Rates, prefix_tokens: int, gap: float = 0) -> bool:
         Lookup(layout, rates, at, at + _REPLY_BEGINS, None, rules.min_tokens, rules.lookback)
         for at in (0, _REPLY_BEGINS + gap)
     ]
-    return any(bill.read for bill in foretell(lookups))
+    return any(bill.read for bill in predict(lookups))
 
 
 def break_even(write: float, read: float) -> BreakEven:

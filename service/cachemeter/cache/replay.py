@@ -102,7 +102,7 @@ def cost(lookup: Lookup, path: TreePath, read: int) -> float:
     return tokens
 
 
-def foretell(lookups: Sequence[Lookup]) -> Iterator[Bill]:
+def predict(lookups: Sequence[Lookup]) -> Iterator[Bill]:
     """What each call would be billed, by the rules alone."""
     caches = Caches()
     for index, (lookup, path) in enumerate(zip(lookups, place(lookups), strict=True)):

@@ -1,4 +1,4 @@
-"""Foretells each request's usage, and then diagnoses that usage as if the provider had sent it."""
+"""Predicts each request's usage, and then diagnoses that usage as if the provider had sent it."""
 
 from collections.abc import Iterator, Sequence
 from os.path import commonprefix
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cachemeter.cache.layout import Breakpoint
 from cachemeter.cache.reading import cut_texts, read
-from cachemeter.cache.replay import Bill, automatic_lifetime, foretell
+from cachemeter.cache.replay import Bill, automatic_lifetime, predict
 from cachemeter.cache.tree import Lookup
 from cachemeter.check.markers import refused_markers
 from cachemeter.check.report import CheckFinding, CheckReport, RequestForecast
@@ -42,7 +42,7 @@ _FIXES: dict[CauseName, str] = {
 
 def check(requests: Sequence[CheckedRequest], show: bool = False) -> CheckReport:
     lookups = _lookups(requests)
-    bills = list(foretell(lookups))
+    bills = list(predict(lookups))
     calls = list(map(_as_billed, requests, lookups, bills))
     records = [UnpackedCall(call, request.fingerprint) for call, request in zip(calls, requests, strict=True)]
     examined = examine(records, None)

@@ -35,7 +35,7 @@ def savings(
     decimal_comma: DecimalComma = False,
     encoding: Encoding = None,
 ) -> None:
-    """List each route's best change and what it is worth, dearest first."""
+    """List each route's best change and what it is worth, largest first."""
     from cachemeter.cli import output, savings_view
     from cachemeter.cli.source import choose
     from cachemeter.reports.labels import read_labels

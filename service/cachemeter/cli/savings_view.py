@@ -64,8 +64,8 @@ def _sections(found: Savings, source: Source) -> Iterator[str]:
         yield f"See the first in full:\n  {explain_command(found.savings[0].route)}{source.arguments}"
 
 
-def _not_examined(dearest_first: list[Unexamined]) -> str:
-    shown, rest = dearest_first[:MAX_UNEXAMINED], dearest_first[MAX_UNEXAMINED:]
+def _not_examined(largest_first: list[Unexamined]) -> str:
+    shown, rest = largest_first[:MAX_UNEXAMINED], largest_first[MAX_UNEXAMINED:]
     rows = [(row.route, f"{row.requests:,}", dollars(row.input_cost_usd)) for row in shown]
     table = _with_details(tables.lay_out(("CANNOT TELL YET", "CALLS", "INPUT COST"), rows), shown)
     if not rest:

@@ -36,10 +36,10 @@ def measure_layouts(calls: Sequence[FingerprintedCall]) -> list[Layout]:
     return layouts
 
 
-def _layout(each: FingerprintedCall, inner: dict[int, int], density: float) -> Layout:
+def _layout(sent: FingerprintedCall, inner: dict[int, int], density: float) -> Layout:
     """`inner` gives the tokens at some depths, where other calls read an entry."""
-    call, reading, lifetime = each
-    end, listed, breakpoints = len(reading.hashes), float(call.prompt), _breakpoints(each)
+    call, reading, lifetime = sent
+    end, listed, breakpoints = len(reading.hashes), float(call.prompt), _breakpoints(sent)
     if not reading.fingerprint.whole and reading.has_sizes:
         listed = min(listed, SIZE_ERROR * sum(reading.sizes) / call.rates.cache.bytes_per_token)  # the rest is unlisted
     known: dict[int, float] = {end: listed}
@@ -57,8 +57,8 @@ def _layout(each: FingerprintedCall, inner: dict[int, int], density: float) -> L
     return reading.layout(sorted(known.items()), breakpoints, call.prompt - known[end])
 
 
-def _breakpoints(each: FingerprintedCall) -> tuple[Breakpoint, ...]:
-    call, reading, lifetime = each
+def _breakpoints(sent: FingerprintedCall) -> tuple[Breakpoint, ...]:
+    call, reading, lifetime = sent
     end = len(reading.hashes)
     if call.rates.automatic or not reading.fingerprint.whole:
         return (Breakpoint(end, lifetime),)
@@ -121,16 +121,16 @@ class _InnerEntries:
         commonest = Counter(len(hashes) // 4 for _, hashes in self._tokens).most_common(MAX_INNER_DEPTHS)
         self._depths = [depth for depth, _ in commonest]
 
-    def of(self, each: FingerprintedCall) -> dict[int, int]:
+    def of(self, sent: FingerprintedCall) -> dict[int, int]:
         """The tokens of those that the call begins with, by their depths."""
-        keys = {depth: (each.call.rates.model, each.reading.hashes[:depth].tobytes()) for depth in self._depths}
+        keys = {depth: (sent.call.rates.model, sent.reading.hashes[:depth].tobytes()) for depth in self._depths}
         return {depth: self._tokens[key] for depth, key in keys.items() if key in self._tokens}
 
 
-def _could_have(each: FingerprintedCall, depth: int, tokens: int) -> bool:
+def _could_have(sent: FingerprintedCall, depth: int, tokens: int) -> bool:
     """Whether the bytes in front of a depth, if they are known, allow it so many tokens."""
-    part, whole = sum(each.reading.sizes[:depth]), sum(each.reading.sizes[: _breakpoints(each)[-1].depth])
-    return tokens * whole / SIZE_ERROR <= each.call.offered * part <= tokens * whole * SIZE_ERROR
+    part, whole = sum(sent.reading.sizes[:depth]), sum(sent.reading.sizes[: _breakpoints(sent)[-1].depth])
+    return tokens * whole / SIZE_ERROR <= sent.call.offered * part <= tokens * whole * SIZE_ERROR
 
 
 def _sessions_of_plain_lists(calls: Sequence[FingerprintedCall]) -> Iterable[list[int]]:

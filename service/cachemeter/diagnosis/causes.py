@@ -34,15 +34,20 @@ _REASONS: dict[str, tuple[CauseName, str | None, Evidence | None]] = {
 
 
 class Miss(Struct, gc=False):
-    """Some tokens of one call, and why they were not read."""
+    """The tokens of a call's prompt from `start` up to `end`, and why they were not read."""
 
     observed: ObservedCall
-    tokens: int
+    end: int
     cause: CauseName
     block: str | None = None
     needs: Evidence | None = None
     edit: Edit | None = None
     depth: int = 0  # of the prefix that should have been read
+    start: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.end - self.start
 
 
 class Outcome(Struct, gc=False):
@@ -65,65 +70,65 @@ class CauseFinder:
         self._last_sent: dict[Node, float] = {}
         self._last_stored: dict[Node, CacheEntry] = {}  # in whichever cache
 
-    def follow(self, each: ObservedCall) -> Outcome:
-        call, explained = each.call, each.call.read
-        outcome = Outcome(self._caches.readable(each.lookup, each.path), [])
-        for miss in self._stretches(each, outcome):
-            if (end := min(miss.tokens, call.prompt)) > explained:
-                outcome.misses.append(replace(miss, tokens=end - explained))
+    def follow(self, observed: ObservedCall) -> Outcome:
+        call, explained = observed.call, observed.call.read
+        outcome = Outcome(self._caches.readable(observed.lookup, observed.path), [])
+        for miss in self._candidates(observed, outcome):
+            if (end := min(miss.end, call.prompt)) > explained:
+                outcome.misses.append(replace(miss, start=explained, end=end))
                 explained = end
-        if call.miss_reason and each not in self._edits and call.missed:
+        if call.miss_reason and observed not in self._edits and call.missed:
             changed = ("prefix_changed", call.miss_reason.removesuffix("_changed"), "request")
-            outcome.misses = [Miss(each, call.missed, *_REASONS.get(call.miss_reason, changed))]
+            outcome.misses = [Miss(observed, call.missed, *_REASONS.get(call.miss_reason, changed))]
             outcome.beyond_the_model = "unknown"
 
-        self._last_stored.update(self._caches.keep(each.index, each.lookup, each.path, call.read))
-        node = each.path.end if each.reading else None
+        self._last_stored.update(self._caches.keep(observed.index, observed.lookup, observed.path, call.read))
+        node = observed.path.end if observed.reading else None
         while node:
             self._last_sent[node], node = call.at, node.junction
         return outcome
 
-    def _stretches(self, each: ObservedCall, outcome: Outcome) -> Iterator[Miss]:
-        """From the front of the prompt. Here each one's `tokens` is where it ends, which may be where it began."""
-        path, edit, offered = each.path, self._edits.get(each), each.call.offered
+    def _candidates(self, observed: ObservedCall, outcome: Outcome) -> Iterator[Miss]:
+        """Each explains the prompt up to its `end`. Where they overlap, the earlier one holds."""
+        path, edit, offered = observed.path, self._edits.get(observed), observed.call.offered
         stored = path.fork
-        while stored.parent and (stored not in self._last_stored or stored.depth > each.layout.last_breakpoint):
+        while stored.parent and (stored not in self._last_stored or stored.depth > observed.layout.last_breakpoint):
             stored = stored.parent
-        end = offered if stored.depth == each.layout.last_breakpoint else min(stored.tokens, offered)
-        if end > each.call.read and stored.parent and (miss := self._why_not_read(each, stored, end, edit)):
-            outcome.beyond_the_model = miss.cause if outcome.expected > each.call.read else None
+        end = offered if stored.depth == observed.layout.last_breakpoint else min(stored.tokens, offered)
+        if end > observed.call.read and stored.parent and (miss := self._why_not_read(observed, stored, end, edit)):
+            outcome.beyond_the_model = miss.cause if outcome.expected > observed.call.read else None
             yield miss
 
         # What repeats is missed in front of the last marker, where it is written again, and behind it too.
-        changed = [_changed(each, edit, round(each.layout.tokens(path.fork.depth) + edit.lost))] if edit else []
-        unstored = list(self._never_stored(each))
-        yield from (replace(miss, tokens=min(miss.tokens, offered)) for miss in changed or unstored)
-        yield from self._new(each)
+        changed = [_changed(observed, edit, round(observed.layout.tokens(path.fork.depth) + edit.lost))] if edit else []
+        unstored = list(self._never_stored(observed))
+        yield from (replace(miss, end=min(miss.end, offered)) for miss in changed or unstored)
+        yield from self._new(observed)
         yield from unstored
-        if edit and edit.lost and _in_time(each, edit.earlier.call.at):
+        if edit and edit.lost and _in_time(observed, edit.earlier.call.at):
             yield from changed
 
-    def _why_not_read(self, each: ObservedCall, node: Node, end: int, edit: Edit | None) -> Miss | None:
+    def _why_not_read(self, observed: ObservedCall, node: Node, end: int, edit: Edit | None) -> Miss | None:
         """Why an entry that was stored before was missed. None if it was read, as nearly as its size is known."""
-        call, reading, best_effort = each.call, each.reading, each.call.rates.cache.best_effort
-        own, latest = self._caches.entries[each.lookup.scope].get(node), self._last_stored[node]
+        call, reading, best_effort = observed.call, observed.reading, observed.call.rates.cache.best_effort
+        own, latest = self._caches.entries[observed.lookup.scope].get(node), self._last_stored[node]
         writer = self._calls[(own or latest).writer].call
         exact = node.measured and not call.rates.automatic
         if call.read and call.read + read_step(call.rates) > (end if exact else MOSTLY * end):
             return None
-        may_be_too_short = not exact and end < SIZE_ERROR * each.min_tokens
+        may_be_too_short = not exact and end < SIZE_ERROR * observed.min_tokens
         if edit and (edit.section == "settings" or (may_be_too_short and self._nothing_was_read)):
-            return _changed(each, edit, end)  # it lost more than the rules say
+            return _changed(observed, edit, end)  # it lost more than the rules say
 
         def because(cause: CauseName, needs: Evidence | None = None) -> Miss:
-            return Miss(each, end, cause, needs=needs, depth=node.depth)
+            return Miss(observed, end, cause, needs=needs, depth=node.depth)
 
         if not node.measured and reading and not reading.has_sizes:
             return because("unknown", "bytes")
         if (
             own
             and own.expires >= call.at
-            and not any(stop.reach <= node.depth <= stop.node.depth for stop in each.path.stops)
+            and not any(stop.reach <= node.depth <= stop.node.depth for stop in observed.path.stops)
         ):
             return because("beyond_lookback")
         if not (call.timed and writer.timed):
@@ -143,51 +148,53 @@ class CauseFinder:
             return because("too_short")
         return because("unknown", "region" if reading.fingerprint.whole else "request")
 
-    def _never_stored(self, each: ObservedCall) -> Iterator[Miss]:
+    def _never_stored(self, observed: ObservedCall) -> Iterator[Miss]:
         """The longest prefix that was sent in time to be read, had it been an entry."""
-        reading, layout, node = each.reading, each.layout, each.path.fork
+        reading, layout, node = observed.reading, observed.layout, observed.path.fork
         if reading is None or not reading.has_sizes:
             return
-        while node.parent and not _in_time(each, self._last_sent.get(node)):
+        while node.parent and not _in_time(observed, self._last_sent.get(node)):
             node = node.parent
-        if node.tokens <= each.call.read or (node in self._last_stored and node.depth <= layout.last_breakpoint):
+        if node.tokens <= observed.call.read or (node in self._last_stored and node.depth <= layout.last_breakpoint):
             return
         tokens, block, head = node.tokens, reading.name(node.depth - 1), layout.first_message
-        if each.marker_ignored:
-            yield Miss(each, tokens, "marker_ignored")
-        elif tokens < each.min_tokens or (not each.call.offered and node.depth == layout.last_breakpoint):
+        if observed.marker_ignored:
+            yield Miss(observed, tokens, "marker_ignored")
+        elif tokens < observed.min_tokens or (not observed.call.offered and node.depth == layout.last_breakpoint):
             # Without a marker on it, a short prefix matters only if it is most of the prompt, and nearly long enough.
-            is_marked = not each.call.rates.automatic and any(at.depth <= node.depth for at in layout.breakpoints)
-            if is_marked or 2 * tokens >= max(each.min_tokens, each.path.tokens):
-                yield Miss(each, tokens, "too_short", block, depth=node.depth)
-        elif not each.call.rates.automatic:
-            if head < node.depth and layout.tokens(head) >= each.min_tokens:  # other conversations share this much
-                yield Miss(each, round(layout.tokens(head)), "unmarked", reading.name(head - 1), depth=head)
-            yield Miss(each, tokens, "unmarked", block, depth=node.depth)
+            is_marked = not observed.call.rates.automatic and any(at.depth <= node.depth for at in layout.breakpoints)
+            if is_marked or 2 * tokens >= max(observed.min_tokens, observed.path.tokens):
+                yield Miss(observed, tokens, "too_short", block, depth=node.depth)
+        elif not observed.call.rates.automatic:
+            if head < node.depth and layout.tokens(head) >= observed.min_tokens:  # other conversations share this much
+                yield Miss(observed, round(layout.tokens(head)), "unmarked", reading.name(head - 1), depth=head)
+            yield Miss(observed, tokens, "unmarked", block, depth=node.depth)
 
-    def _new(self, each: ObservedCall) -> Iterator[Miss]:
+    def _new(self, observed: ObservedCall) -> Iterator[Miss]:
         """New tokens are a first use as far as a later call asks for them, with or without an edit, or still may."""
-        offered, asked_for = each.call.offered, each.path.end
-        if each.needs:
-            yield Miss(each, offered, "unknown", needs=each.needs)
-        if self._now is not None and self._now < each.call.at + each.lifetime:
-            yield Miss(each, offered, "first_use")
+        offered, asked_for = observed.call.offered, observed.path.end
+        if observed.needs:
+            yield Miss(observed, offered, "unknown", needs=observed.needs)
+        if self._now is not None and self._now < observed.call.at + observed.lifetime:
+            yield Miss(observed, offered, "first_use")
         while not asked_for.forks and asked_for.parent:
             asked_for = asked_for.parent
-        depth = 0 if asked_for is each.path.fork else asked_for.depth
-        if later := self._later_edits.get(each):
+        depth = 0 if asked_for is observed.path.fork else asked_for.depth
+        if later := self._later_edits.get(observed):
             depth = max(depth, later.earlier_end)
-        yield Miss(each, min(round(each.layout.tokens(depth)), offered), "first_use")
-        yield Miss(each, offered, "single_use")
+        yield Miss(observed, min(round(observed.layout.tokens(depth)), offered), "first_use")
+        yield Miss(observed, offered, "single_use")
 
 
-def _in_time(each: ObservedCall, sent: float | None) -> bool:
+def _in_time(observed: ObservedCall, sent: float | None) -> bool:
     """Whether an entry from that time would still be live. A call without a marker could yet choose the long one."""
-    could_choose = not each.layout.breakpoints and HOUR in each.call.rates.writes
-    return sent is not None and each.call.at <= sent + (HOUR if could_choose else each.lifetime)
+    could_choose = not observed.layout.breakpoints and HOUR in observed.call.rates.writes
+    return sent is not None and observed.call.at <= sent + (HOUR if could_choose else observed.lifetime)
 
 
-def _changed(each: ObservedCall, edit: Edit, end: int) -> Miss:
+def _changed(observed: ObservedCall, edit: Edit, end: int) -> Miss:
     if not edit.sure:
-        return Miss(each, end, "unknown", needs="bytes")
-    return Miss(each, end, "setting_changed" if edit.section == "settings" else "prefix_changed", edit.block, edit=edit)
+        return Miss(observed, end, "unknown", needs="bytes")
+    return Miss(
+        observed, end, "setting_changed" if edit.section == "settings" else "prefix_changed", edit.block, edit=edit
+    )

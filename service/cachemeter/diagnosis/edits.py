@@ -58,13 +58,13 @@ def find_edits(calls: Sequence[ObservedCall]) -> dict[ObservedCall, Edit]:
     return edits
 
 
-def _compare(each: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edit | None:
-    ours, theirs, fork = each.layout, earlier.layout, each.path.fork
+def _compare(observed: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edit | None:
+    ours, theirs, fork = observed.layout, earlier.layout, observed.path.fork
     start = common_depth(ours.hashes.tobytes(), theirs.hashes.tobytes())
     in_messages = start >= max(ours.first_message, theirs.first_message)
-    if start == len(theirs.hashes) or (in_messages and each.path.extends is not None):
+    if start == len(theirs.hashes) or (in_messages and observed.path.extends is not None):
         return None  # a conversation goes on, and two conversations may well say the same thing
-    if theirs.kinds[start] == BlockKind.THINKING and each.call.rates.cache.drops_thinking:
+    if theirs.kinds[start] == BlockKind.THINKING and observed.call.rates.cache.drops_thinking:
         return None  # the provider's doing, not the prompt's
 
     # The edit ends where the repeated tokens most outweigh the new ones.
@@ -81,30 +81,37 @@ def _compare(each: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edi
     elif lost >= span - span / NEW_PER_REPEATED:  # a timestamp's few tokens need no cause of their own
         lost = span
     not_repeated = indexOf(map(set(ours.hashes[start:end]).__contains__, reversed(theirs.hashes)), True)
-    return _described(each, reading, earlier, start, end, len(theirs.hashes) - not_repeated, lost)
+    return _described(observed, reading, earlier, start, end, len(theirs.hashes) - not_repeated, lost)
 
 
-def _edit_at_end_of_text(each: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edit | None:
+def _edit_at_end_of_text(observed: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edit | None:
     """A text that is mostly as before but ends differently, such as a document with a question appended."""
-    layout, start = each.layout, each.path.fork.depth
-    if layout.kinds[start : start + 1] != bytes([LATER_PIECE]) or each.call.rates.automatic:
+    layout, start = observed.layout, observed.path.fork.depth
+    if layout.kinds[start : start + 1] != bytes([LATER_PIECE]) or observed.call.rates.automatic:
         return None
     text = layout.block_of(start)
     if start == len(earlier.layout.hashes) or sum(layout.sizes[text.start : start]) < sum(
         layout.sizes[start : text.stop]
     ):
         return None
-    return _described(each, reading, earlier, start, text.stop, earlier.layout.block_of(start - 1).stop, 0)
+    return _described(observed, reading, earlier, start, text.stop, earlier.layout.block_of(start - 1).stop, 0)
 
 
 def _described(
-    each: ObservedCall, reading: Reading, earlier: ObservedCall, start: int, end: int, earlier_end: int, lost: float
+    observed: ObservedCall, reading: Reading, earlier: ObservedCall, start: int, end: int, earlier_end: int, lost: float
 ) -> Edit:
-    ours, theirs = each.layout, earlier.layout
+    ours, theirs = observed.layout, earlier.layout
     kinds = ours.kinds[start], theirs.kinds[start]
     if SETTINGS in kinds:
         return Edit(
-            reading, earlier, start, end, earlier_end, lost, "settings", changed_setting(each, earlier) or "settings"
+            reading,
+            earlier,
+            start,
+            end,
+            earlier_end,
+            lost,
+            "settings",
+            changed_setting(observed, earlier) or "settings",
         )
     section: PromptSection = "system" if start < ours.first_message else "messages"
     section = "tools" if BlockKind.TOOL in kinds else section
@@ -121,14 +128,14 @@ def _described(
     cut_alike = earlier.reading and reading.is_cut_like(earlier.reading, start)
     lines = reading.lines(start, changed_to) if cut_alike and (is_added or start > text.start) else None
     # Without sizes, a changed block is known to be small only if the total barely moves, or new blocks follow.
-    growth = each.call.offered - earlier.call.offered
+    growth = observed.call.offered - earlier.call.offered
     sure = reading.has_sizes or (growth > 0 if end < len(ours.hashes) else abs(growth) <= SMALL_CHANGE)
     return Edit(reading, earlier, start, end, earlier_end, lost, section, block, how, lines, sure)
 
 
-def changed_setting(each: ObservedCall, earlier: ObservedCall) -> str | None:
+def changed_setting(observed: ObservedCall, earlier: ObservedCall) -> str | None:
     """Of the settings that differ between two calls, the one that loses most."""
-    ours, theirs = (call.reading.fingerprint.settings if call.reading else {} for call in (each, earlier))
-    losses = each.call.rates.cache.setting_loses
+    ours, theirs = (call.reading.fingerprint.settings if call.reading else {} for call in (observed, earlier))
+    losses = observed.call.rates.cache.setting_loses
     by_loss = (name for loss in ("everything", "system", "messages") for name in losses if losses[name] == loss)
     return next((name for name in by_loss if ours.get(name) != theirs.get(name)), None)

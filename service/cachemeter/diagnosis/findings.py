@@ -147,9 +147,9 @@ def _merge_moving(findings: list[CacheFinding]) -> list[CacheFinding]:
     for each, name in lists.items():
         calls[each.cause, name] += each.requests
 
-    def moves(each: CacheFinding) -> bool:
-        is_listed = lists[each] in ("tools", "messages", "input", "contents")
-        return is_listed and 2 * each.requests <= calls[each.cause, lists[each]]
+    def moves(finding: CacheFinding) -> bool:
+        is_listed = lists[finding] in ("tools", "messages", "input", "contents")
+        return is_listed and 2 * finding.requests <= calls[finding.cause, lists[finding]]
 
     return _grouped((each.cause, lists[each] if moves(each) else each.block, each.misses) for each in findings)
 
@@ -157,9 +157,9 @@ def _merge_moving(findings: list[CacheFinding]) -> list[CacheFinding]:
 def _is_a_variant(finding: CacheFinding) -> bool:
     """A deploy, or the arms of a test, make new entries once, and later conversations share them."""
 
-    def served(each: ObservedCall) -> int:
-        node, forks = each.path.end, 0
-        while node is not each.path.fork and node.parent:
+    def served(observed: ObservedCall) -> int:
+        node, forks = observed.path.end, 0
+        while node is not observed.path.fork and node.parent:
             node, forks = node.parent, forks + node.forks
         return forks
 

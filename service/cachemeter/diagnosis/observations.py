@@ -84,8 +84,20 @@ def observe(records: Sequence[UnpackedCall]) -> list[ObservedCall]:
     observed = []
     for index, (at, path) in enumerate(zip(lookups, place(list(lookups.values())), strict=True)):
         record, needs = records[at], guesses[at].needs if at in guesses else None
-        of_the_model = lookups[at], path, lifetimes[at], minimums[at], readings.get(at), needs
-        observed.append(ObservedCall(index, record.call, record.own, record.in_window, *of_the_model))
+        observed.append(
+            ObservedCall(
+                index=index,
+                call=record.call,
+                own=record.own,
+                in_window=record.in_window,
+                lookup=lookups[at],
+                path=path,
+                lifetime=lifetimes[at],
+                min_tokens=minimums[at],
+                reading=readings.get(at),
+                needs=needs,
+            )
+        )
     return observed
 
 

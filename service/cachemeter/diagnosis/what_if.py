@@ -19,9 +19,9 @@ from cachemeter.times import HOUR
 NOTABLE = 0.01  # of the missed tokens, for a finding to have its fixes tried; of the cost, for a gain to count
 MAX_FINDINGS = 4  # whose fixes are tried
 MIN_WRITES = 5  # calls whose writes have had their chance, before caching is said not to pay
-TRUST = 3  # hits that a best-effort cache is credited with, so that one miss does not condemn it
+PRIOR_HITS = 3  # hits that a best-effort cache is credited with, so that one miss does not condemn it
 
-_WHATEVER_THE_PROMPT = ("unknown", "expired", "concurrent")  # a call that missed so would miss another entry too
+_NOT_OF_THE_PROMPT = ("unknown", "expired", "concurrent")  # a call that missed so would miss another entry too
 
 # A fix may be worthless while entries expire, or while the calls come at once.
 _COMPANIONS = {
@@ -57,9 +57,11 @@ class Replays:
             each.call.read > 0
             for each, outcome in zip(self._calls, examined.outcomes, strict=True)
             if each.call.rates.cache.best_effort and outcome.expected
-            if each.call.read or outcome.beyond_the_model in _WHATEVER_THE_PROMPT
+            if each.call.read or outcome.beyond_the_model in _NOT_OF_THE_PROMPT
         ]
-        self._reliability = (sum(tries) + TRUST) / (len(tries) + TRUST)  # how often a best-effort cache served
+        self._reliability = (sum(tries) + PRIOR_HITS) / (
+            len(tries) + PRIOR_HITS
+        )  # how often a best-effort cache served
 
     def priced(self, fix: Fix) -> WhatIf:
         return self._replay(fix, *self._rewritten(fix))
@@ -103,7 +105,7 @@ class Replays:
         caches, tokens, usd = Caches(), 0.0, 0.0
         for each, outcome, lookup, path in zip(self._calls, self._examined.outcomes, lookups, paths, strict=True):
             read, seen, surprise = caches.readable(lookup, path), each.call.read, outcome.beyond_the_model
-            if surprise in _WHATEVER_THE_PROMPT:
+            if surprise in _NOT_OF_THE_PROMPT:
                 read = read if surprise == fix.cause else min(read, seen)
             elif read == outcome.expected:
                 read = seen if read or lookup.at >= fix.trusted_from else 0

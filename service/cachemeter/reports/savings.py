@@ -97,7 +97,7 @@ def savings(
     finished: bool = False,
     time_limit: float = math.inf,
 ) -> Savings:
-    """Examine the routes now, dearest first. Those that are left after `time_limit` seconds are pending."""
+    """Examine the routes now, costliest first. Those that are left after `time_limit` seconds are pending."""
     spending, stop_at = spend_by_route(snapshot, start, end, route, labels), time.monotonic() + time_limit
     examined = {
         name: examine(snapshot, name, start, end, finished)
@@ -110,7 +110,7 @@ def savings(
 def spend_by_route(
     snapshot: Snapshot, start: float, end: float, only_route: str | None = None, labels: LabelFilter | None = None
 ) -> dict[str, Figures]:
-    """Dearest first."""
+    """Costliest first."""
     usage = snapshot.usage(start, end, only_route)
     spending = [(route, figures(usage[route])) for route in having_labels(sorted(usage), snapshot.settings, labels)]
     return dict(sorted(spending, key=lambda row: (-(row[1].input_cost_usd or 0), -row[1].effective_tokens)))
@@ -175,7 +175,7 @@ def rank(
         elif reason := _reason_to_doubt(route, found):
             needs, detail = (found.needs, found.summary) if found and found.needs else ([], _DETAILS[reason])
             unexamined.append(Unexamined(route, reason, needs, detail, spent.input_cost_usd, spent.requests, labels))
-    changes = _once_for_each_cache(sorted(changes, key=_dearest_first))
+    changes = _once_for_each_cache(sorted(changes, key=_largest_first))
     months = [saving.gain_usd_per_month for saving in changes if saving.gain_usd_per_month is not None]
     total = round(sum(months), 12) if months or not changes else None
     return Savings(changes, unexamined, len(spending), total, sum(row.reason == "pending" for row in unexamined))
@@ -228,14 +228,14 @@ def _spans(snapshot: Snapshot, start: float, end: float) -> dict[str, float]:
     return {route: max(latest - first, least) for route, first in firsts.items()}
 
 
-def _dearest_first(saving: Saving) -> tuple[float, float, float, str]:
+def _largest_first(saving: Saving) -> tuple[float, float, float, str]:
     return -(saving.gain_usd_per_month or 0), -(saving.gain_usd or 0), -saving.gain_tokens, saving.route
 
 
-def _once_for_each_cache(dearest_first: Iterable[Saving]) -> list[Saving]:
+def _once_for_each_cache(largest_first: Iterable[Saving]) -> list[Saving]:
     """A change is priced over all the routes that share a cache, so it counts once among them."""
     kept: dict[str, Saving] = {}
-    for saving in dearest_first:
+    for saving in largest_first:
         sharers = (kept[route] for route in saving.shared_with if route in kept)
         if not any((other.change, other.detail) == (saving.change, saving.detail) for other in sharers):
             kept[saving.route] = saving

@@ -76,7 +76,7 @@ class StoredSavings:
     def due(self) -> list[str]:
         """The routes to examine: the pending ones by spend, and then the rest by how long they have waited.
 
-        The wait is weighted by the root of the spend, so that dear routes come round sooner and none starves.
+        The wait is weighted by the root of the spend, so that costly routes come round sooner and none starves.
         """
         spending = spend_by_route(self._snapshot, self._start, FOREVER)
         spending.pop(OTHER, None)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from cachemeter.cache.layout import Breakpoint, Layout
-from cachemeter.cache.replay import Bill, foretell
+from cachemeter.cache.replay import Bill, predict
 from cachemeter.cache.tree import Lookup
 from cachemeter.economics.rates import Rates
 from cachemeter.times import HOUR
@@ -49,7 +49,7 @@ def records(requests: Iterable[MadeUpRequest], seed: int = 0) -> Iterator[Simula
     for _, group in groupby(requests, key=lambda request: request.at // BATCH):
         batch = list(group)
         lookups = earlier + [_lookup(request) for request in batch]
-        for request, bill in zip(batch, list(foretell(lookups))[len(earlier) :], strict=True):
+        for request, bill in zip(batch, list(predict(lookups))[len(earlier) :], strict=True):
             yield _record(request, bill, _wait(sum(bill) - 0.93 * bill.read) * random.uniform(0.95, 1.05))
         earlier = [lookup for lookup in lookups if lookup.at >= batch[-1].at - HOUR]
 

@@ -23,7 +23,7 @@ def router(service: Service, reads: Reads) -> APIRouter:
 
     @api.get("/savings", responses=returns(Savings))
     async def get_savings(window: AskedWindow, route: AnyRoute, labels: ChosenLabels) -> Response:
-        """Each route's best change, dearest first. The last 7 days are kept ready; another window takes seconds."""
+        """Each route's best change, largest first. The last 7 days are kept ready; another window takes seconds."""
         now = service.clock()
         start, end = window.bounds(now)
         if window.end or abs(now - WEEK - start) > MINUTE:

@@ -48,8 +48,8 @@ def for_large_one_offs(finding: CacheFinding, examined: ExaminedCalls) -> Iterat
     openings = {each: each.call.write for each in examined.calls if each.reading and each.path.extends is None}
     limit = 2 * max((tokens for each, tokens in openings.items() if tokens and each not in wasted), default=math.inf)
 
-    def edit_layout(each: ObservedCall, layout: Layout) -> Layout:
-        return layout.with_breakpoints(layout.breakpoints[:-1]) if openings.get(each, 0) > limit else layout
+    def edit_layout(observed: ObservedCall, layout: Layout) -> Layout:
+        return layout.with_breakpoints(layout.breakpoints[:-1]) if openings.get(observed, 0) > limit else layout
 
     if max(openings.values(), default=0) > limit:
         detail = f"Leave the last marker off a call that opens with over {rounded(limit):,} new tokens"
@@ -59,7 +59,7 @@ def for_large_one_offs(finding: CacheFinding, examined: ExaminedCalls) -> Iterat
 def for_wasted_writes(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
     """Mark no more than the head that the calls which wasted their writes had in common with several others."""
     heads = [
-        replace(miss, depth=fork.depth, tokens=fork.tokens)
+        replace(miss, depth=fork.depth, start=0, end=fork.tokens)
         for miss in finding.misses
         if miss.observed.call.write and (fork := miss.observed.path.fork).forks > 1
         if miss.observed.min_tokens <= fork.tokens
@@ -96,8 +96,10 @@ def for_a_short_prefix(finding: CacheFinding, examined: ExaminedCalls) -> Iterat
     padding = Layout.of([(part_hash(0), max(minimum - shortest, 0) + MARGIN * minimum)])
     positions = [] if example.layout.breakpoints else [_behind_shared_part(short)]
 
-    def rewrite(each: ObservedCall, lookup: Lookup) -> Lookup:
-        return replace(lookup, layout=marked(positions)(each, lookup).layout.spliced(0, 0, padding), min_tokens=minimum)
+    def rewrite(observed: ObservedCall, lookup: Lookup) -> Lookup:
+        return replace(
+            lookup, layout=marked(positions)(observed, lookup).layout.spliced(0, 0, padding), min_tokens=minimum
+        )
 
     detail = f"Lengthen the prefix from about {rounded(shortest):,} tokens to the model's minimum of {minimum:,}"
     detail += "".join(f", and put a marker on {position.words}" for position in positions)
@@ -107,11 +109,11 @@ def for_a_short_prefix(finding: CacheFinding, examined: ExaminedCalls) -> Iterat
 def behind_block(name: str, pieces: int = 0) -> Position:
     """At the end of a block, or after some of its pieces."""
 
-    def depth(each: ObservedCall) -> int:
-        if each.reading is None or name not in (names := each.reading.fingerprint.names):
+    def depth(observed: ObservedCall) -> int:
+        if observed.reading is None or name not in (names := observed.reading.fingerprint.names):
             return 0
-        end = each.reading.depth_after(names.index(name))
-        return min(each.layout.block_of(end - 1).start + pieces, end) if pieces else end
+        end = observed.reading.depth_after(names.index(name))
+        return min(observed.layout.block_of(end - 1).start + pieces, end) if pieces else end
 
     return Position(name, depth)
 
@@ -151,12 +153,12 @@ def _behind_shared_part(misses: list[Miss]) -> Position:
 
 
 def marked(positions: Sequence[Position], as_the_last: bool = False) -> Rewrite:
-    def rewrite(each: ObservedCall, lookup: Lookup) -> Lookup:
-        new = [Breakpoint(depth, each.lifetime) for position in positions if (depth := position.depth(each))]
+    def rewrite(observed: ObservedCall, lookup: Lookup) -> Lookup:
+        new = [Breakpoint(depth, observed.lifetime) for position in positions if (depth := position.depth(observed))]
         if not new or lookup.rates.automatic:
             return lookup
         kept = [marker for marker in lookup.layout.breakpoints if not as_the_last or marker.depth <= new[-1].depth]
-        min_tokens = lookup.min_tokens if each.marker_ignored else each.min_tokens
+        min_tokens = lookup.min_tokens if observed.marker_ignored else observed.min_tokens
         return replace(lookup, layout=lookup.layout.with_breakpoints(new + kept), min_tokens=min_tokens)
 
     return rewrite

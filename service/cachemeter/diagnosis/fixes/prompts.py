@@ -17,7 +17,7 @@ from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import Change
 from cachemeter.usage.fingerprint import BlockKind
 
-TRIM_STEPS = (5, 10)  # turns; the dearer a read, the shorter the best step
+TRIM_STEPS = (5, 10)  # turns; the costlier a read, the shorter the best step
 MAX_PLACES = 3  # that one fix names
 EXAMPLES = 20  # edits, from which the words for a fix are taken
 VARIES = 0.25  # a part that changes in over this share of the edits that have it belongs to no template
@@ -111,7 +111,7 @@ def _moved(layout: Layout, run: range) -> float:
     return max(sum(layout.sizes[run.start : run.stop]) - stable, 0)
 
 
-def _instructions(finding: CacheFinding, each: ObservedCall, edit: Edit, runs: list[range]) -> dict[Change, str]:
+def _instructions(finding: CacheFinding, observed: ObservedCall, edit: Edit, runs: list[range]) -> dict[Change, str]:
     """What must be done about each difference between the two prompts, the finding's own first."""
     block, reading, theirs = finding.block, edit.reading, edit.earlier.layout
     places = [place_words(reading.name(run.start), reading.lines(run.start, run.stop)) for run in runs[:MAX_PLACES]]
@@ -124,20 +124,20 @@ def _instructions(finding: CacheFinding, each: ObservedCall, edit: Edit, runs: l
         places[:1] = [place_words(block, finding.lines)]  # the finding knows the first place better than one edit does
     elif finding.how == "reordered":
         words["keep_order"] = "send the tools in one order, by sorting them"
-    elif block != "tools" and len(_tools(each.layout).keys() - _tools(theirs)) == 1:
+    elif block != "tools" and len(_tools(observed.layout).keys() - _tools(theirs)) == 1:
         words["hold_block"] = f"keep {block} the same on every call, and put what varies in the last message"
     else:
         words["hold_block"] = "send the same tools, in the same order, on every call"
     if places:
         behind = "behind the cache breakpoint"
-        if each.call.rates.automatic or not 0 < each.layout.last_breakpoint <= each.layout.first_message:
+        if observed.call.rates.automatic or not 0 < observed.layout.last_breakpoint <= observed.layout.first_message:
             behind = "to the end of the prompt"
             behind += ", behind the last cache breakpoint" if reading.fingerprint.markers else ""
         words["reorder"] = f"move {' and '.join(dict.fromkeys(places))} {behind}"
-    if edit.section == "settings" and list(_tools(each.layout)) != list(_tools(theirs)):
+    if edit.section == "settings" and list(_tools(observed.layout)) != list(_tools(theirs)):
         words["hold_block"] = "send the same tools, in the same order"
-    kinds = each.layout.kinds[edit.start : edit.end] + theirs.kinds[edit.start : edit.earlier_end]
-    if SETTINGS in kinds and (setting := changed_setting(each, edit.earlier)):
+    kinds = observed.layout.kinds[edit.start : edit.end] + theirs.kinds[edit.start : edit.earlier_end]
+    if SETTINGS in kinds and (setting := changed_setting(observed, edit.earlier)):
         words.setdefault("hold_setting", f"give {setting} one value")
     return words
 
@@ -193,12 +193,12 @@ def _undone(edits: Edits, examined: ExaminedCalls, moved: dict[ObservedCall, flo
     """
     rewritten: dict[ObservedCall, _Rewritten] = {}
 
-    def edit_layout(each: ObservedCall, layout: Layout) -> Layout:
-        edit, fork = edits.get(each), each.path.fork
+    def edit_layout(observed: ObservedCall, layout: Layout) -> Layout:
+        edit, fork = edits.get(observed), observed.path.fork
         earlier = edit.earlier if edit else examined.calls[fork.first]
         depth = len(earlier.layout.hashes)
         before = rewritten.get(earlier) or _Rewritten(earlier.layout, depth, depth)
-        if not edit and (fork.depth <= before.start or (moved is None and each in examined.edits)):
+        if not edit and (fork.depth <= before.start or (moved is None and observed in examined.edits)):
             return layout
         start, end, earlier_end = (edit.start, edit.end, edit.earlier_end) if edit else [fork.depth] * 3
         start, gone = min(start, before.start), 0.0
@@ -206,10 +206,10 @@ def _undone(edits: Edits, examined: ExaminedCalls, moved: dict[ObservedCall, flo
             earlier_end += len(before.layout.hashes) - depth
         parts = before.layout.parts(start, earlier_end)
         if moved is not None and parts.hashes:
-            gone = moved.get(each, 0) if edit else before.moved
+            gone = moved.get(observed, 0) if edit else before.moved
             parts = parts.resized(0, sum(layout.sizes[start:end]) - gone - sum(parts.sizes))
         layout = replace(layout.spliced(start, end, parts), unlisted=layout.unlisted + gone)
-        rewritten[each] = _Rewritten(layout, start, end if edit else before.end, gone)
+        rewritten[observed] = _Rewritten(layout, start, end if edit else before.end, gone)
         return layout
 
     return relaid(edit_layout)

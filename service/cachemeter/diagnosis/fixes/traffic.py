@@ -16,7 +16,7 @@ MAX_PINGS = 12
 UNTRACED = 0.25  # of the tokens read; if more came from unknown writes, a shorter lifetime cannot be judged
 
 
-def staggered(each: ObservedCall, lookup: Lookup) -> Lookup:
+def staggered(observed: ObservedCall, lookup: Lookup) -> Lookup:
     return replace(lookup, ready=lookup.at)
 
 
@@ -73,8 +73,8 @@ def for_idle_entries(finding: CacheFinding, examined: ExaminedCalls) -> Iterator
         spent = sum(each.path.offered * min(pings, most) * each.call.rates.read for each, (pings, _) in idle.items())
         return sum(e.path.offered * (e.call.rates.write_for(lifetime) - e.call.rates.read) for e in saved) - spent
 
-    def rewrite(each: ObservedCall, lookup: Lookup) -> Lookup:
-        return replace(lookup, pings=min(idle[each][0], most)) if each in idle else lookup
+    def rewrite(observed: ObservedCall, lookup: Lookup) -> Lookup:
+        return replace(lookup, pings=min(idle[observed][0], most)) if observed in idle else lookup
 
     most = max(range(1, MAX_PINGS + 1), key=gain)
     detail = f"Keep an idle entry warm with a call for one token every {format_duration(interval)}"

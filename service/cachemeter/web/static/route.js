@@ -12,7 +12,7 @@ import { FIGURES, table } from "./table.js";
 import { quietWindow } from "./welcome.js";
 import { brief, counted, dollars, moment, percent, period, stretch, whole } from "./words.js";
 
-const DIAGNOSIS_LASTS = 60_000; // milliseconds; it is the dearest read, so it is not repeated at every refresh
+const DIAGNOSIS_LASTS = 60_000; // milliseconds; it is the slowest read, so it is not repeated at every refresh
 const ADVICE_WAIT = 400; // milliseconds; advice that comes later moves what is already on the page
 
 export const query = () => ({ route: state.route, span: chosenSpan() });
@@ -142,7 +142,7 @@ function releases(releases) {
   const effect = ({ saved_usd: saved, previous }) =>
     h(
       "span.line.effect",
-      h("b", { class: saved < 0 ? "bad" : "good" }, `${dollars(Math.abs(saved))} ${saved < 0 ? "dearer" : "cheaper"}`),
+      h("b", { class: saved < 0 ? "bad" : "good" }, `${dollars(Math.abs(saved))} ${saved < 0 ? "more expensive" : "cheaper"}`),
       previous == null ? " than before" : [" than release ", name(previous)],
     );
   const cell = (row) => [

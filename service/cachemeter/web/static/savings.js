@@ -37,12 +37,12 @@ export function whatToFixFirst(matches) {
   }
   const [changes, unexamined] = [value.savings.filter(matches), value.unexamined.filter(matches)];
   const [shown, more] = paged("changes", changes, 5, 20);
-  const dearest = value.savings[0]?.gain_usd_per_month;
+  const largest = value.savings[0]?.gain_usd_per_month;
   const aside = error ? `As of ${moment(answeredAt)}` : "A month, at the pace of the last 7 days";
   const list = shown.length
     ? h(
         "ol.savings",
-        shown.map((saving) => change(saving, dearest)),
+        shown.map((saving) => change(saving, largest)),
       )
     : nothing(value);
   return card(title, aside, list, more, unexamined.length > 0 && notExamined(unexamined, !shown.length));
@@ -55,7 +55,7 @@ function nothing({ savings: changes, unexamined, routes }) {
   return h("p.empty", text);
 }
 
-function change(saving, dearest) {
+function change(saving, largest) {
   const { route, cause, shared_with: sharers, gain_usd_per_month: month } = saving;
   return h(
     "li",
@@ -70,7 +70,7 @@ function change(saving, dearest) {
         sharers.length > 0 && [" · with ", listed(sharers.map(name))],
       ),
     ),
-    h("span.against", month != null && bar(month / dearest, "accent"), h("b.amount", worth(saving))),
+    h("span.against", month != null && bar(month / largest, "accent"), h("b.amount", worth(saving))),
   );
 }
 
