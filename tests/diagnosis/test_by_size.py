@@ -215,3 +215,24 @@ def test_a_miss_late_in_the_long_lifetime_of_an_entry_that_was_only_read_contrad
 
 def test_openings_that_read_most_of_their_prompt_are_not_counted_as_alike():
     assert "unknown" not in causes(*(session(f"{n}", (9 * n, 6000, 9000)) for n in range(5)))
+
+
+def test_a_write_of_an_hour_counts_as_live_for_an_hour_whatever_the_routes_usual_lifetime():
+    records = session("a", (0, 9000, 0), (900, 9500, 0), (9000, 10_000, 0))
+    for each in records:
+        each["usage"]["cache_creation"] = {"ephemeral_1h_input_tokens": each["usage"]["cache_creation_input_tokens"]}
+    assert causes(records).keys() == {"unknown"}
+
+
+def test_openings_that_read_less_than_half_of_their_prompt_are_counted_as_alike():
+    assert causes(*(session(f"{n}", (9 * n, 9000, 6000)) for n in range(5))) == {"unknown": 45_000}
+
+
+def test_a_read_of_a_new_size_divides_the_turn_that_it_ends_in():
+    first, *_ = examined(*session("a", (0, 9000, 0), (30, 1000, 9000), (60, 3000, 8000))).calls
+    assert first.layout.sizes.tolist() == [8000, 1000]
+
+
+def test_a_conversation_that_only_grows_has_one_breakpoint_at_its_end():
+    *_, last = examined(*session("a", (0, 9000, 0), (30, 1000, 9000), (60, 1000, 10_000))).calls
+    assert [marker.depth for marker in last.layout.breakpoints] == [3]

@@ -68,7 +68,7 @@ def test_a_measured_entry_is_read_whole_or_missed():
 
 def test_an_entry_that_was_read_is_not_called_unmarked_for_its_estimated_size():
     rules = system("rules", bytes=18_000)
-    calls = [sent(0, rules, read=4000), sent(0, system("other"), user("a", marked=True))]
+    calls = [sent(0, system("of the size that is read")), sent(0, rules, user("a", marked=True))]
     assert "unmarked" not in misses(*calls, sent(9, rules, user("b", marked=True), read=4000))
 
 
@@ -169,6 +169,7 @@ def test_an_edit_of_a_prompt_that_is_too_short_anyway_is_none():
 
 def test_a_prompt_that_goes_on_from_another_is_no_edit_of_it():
     assert not edit(sent(0, user("a"), user("b")), sent(9, user("a"), user("b"), user("c"), user("b")))
+    assert not edit(*(sent(9, *map(system, names)) for names in ("ab", "abcb")))
     assert not edit(sent(0, system(pieces(30))), sent(9, system(pieces(31), 4134)))
 
 
@@ -355,3 +356,50 @@ def test_a_cut_is_occasional_if_three_turns_follow_it_or_one_follows_the_last(cu
 
     found = examined(*map(turn, range(turns)))
     assert found.is_occasional(next(each for each in found.findings if each.edits)) == occasional
+
+
+def test_a_call_misses_no_more_than_its_prompt_though_the_prefix_was_larger_before():
+    assert misses(sent(0, UNMARKED), sent(9, system("rules", 3000, False))) == {"unmarked": 3000}
+
+
+def test_an_entry_at_the_last_marker_explains_the_whole_write_though_it_was_smaller_before():
+    assert misses(sent(0, RULES), sent(900, system("rules", 4100))) == {"expired": 4100}
+
+
+def test_an_expired_entry_explains_nothing_behind_the_last_marker():
+    smaller = sent(900, system("rules", 3000, False), user("a", 500, True), user("b"))
+    assert misses(sent(0, RULES), smaller) == {"expired": 3500}
+
+
+def test_a_new_end_of_an_unmarked_text_loses_nothing():
+    calls = [sent(9 * n, user(pieces(p19=n), 20_000)) for n in range(2)]
+    calls[1]["usage"]["input_tokens"] += 1000  # so its bytes give the repeated pieces more tokens than the first call's
+    assert misses(*calls) == {"unmarked": 19_000}
+
+
+def test_an_entry_of_one_read_step_is_not_taken_as_read_by_a_call_that_read_nothing():
+    short = user("a", 128)
+    assert misses(sent(0, short, model=GPT, read=128), sent(9000, short, model=GPT)) == {"expired": 128}
+
+
+def test_no_head_is_unmarked_in_a_call_that_read_all_that_it_repeats():
+    larger = sent(9, system("rules", 5000, False), user("a", 10), user("b", marked=True), read=4500)
+    assert misses(sent(0, UNMARKED, user("a", 10)), larger) == {"single_use": 2510}
+
+
+def test_nothing_is_unmarked_on_an_automatic_cache():
+    assert misses(sent(0, UNMARKED), sent(9, UNMARKED, model=GPT)) == {"single_use": 4000}
+
+
+@pytest.mark.parametrize(("model", "in_time"), [("claude-sonnet-4-6", True), ("gpt-5.6", False)])
+def test_an_unmarked_prompt_has_an_hour_to_repeat_only_if_its_model_offers_that_lifetime(model, in_time):
+    calls = [sent(at, UNMARKED, model=model, request={"explicit": True}) for at in (0, 3000)]
+    assert ("unmarked" in misses(*calls)) == in_time
+
+
+def test_shuffled_tool_results_are_no_change_of_the_history():
+    calls = [
+        sent(9, RULES, *(block("tool_result", name, 2000, name == "z") for name in names)) for names in ("abz", "baz")
+    ]
+    (finding,) = (each for each in examined(*calls).findings if each.edits)
+    assert (finding.how, finding.in_history) == ("reordered", False)

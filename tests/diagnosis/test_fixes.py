@@ -6,9 +6,19 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
-from cachemeter.diagnosis.fixes.markers import before_the_end, marked
+from cachemeter.diagnosis.fixes.fix import Fix
+from cachemeter.diagnosis.fixes.markers import (
+    before_the_end,
+    behind_block,
+    for_a_missing_marker,
+    for_wasted_writes,
+    marked,
+)
 from cachemeter.diagnosis.fixes.prompts import for_an_edit
-from cachemeter.diagnosis.fixes.traffic import with_lifetime
+from cachemeter.diagnosis.fixes.traffic import staggered, with_lifetime
+from cachemeter.diagnosis.what_if import Replays
+from cachemeter.economics.figures import figures
+from cachemeter.economics.totals import usage_of
 from cachemeter.times import HOUR
 from tests.diagnosis.priced import call, diagnosed, priced
 from tests.diagnosis.prompts import GPT, examined, fixes, pieces, sent, setting, system, tool, user
@@ -23,6 +33,18 @@ def clock(n, tokens=20):
 
 def gain(tokens):
     return approx(tokens, rel=0.03)
+
+
+def gain_of(rewrite, *records):
+    replays = Replays(examined(*records), figures(usage_of(priced(records))), lambda: None)
+    return replays.priced(Fix("move_breakpoint", None, "", rewrite)).gain_tokens
+
+
+def undone(block, *records):
+    """The layouts of the calls, once the edits of a block are undone by the first fix that is proposed."""
+    found = examined(*records)
+    fix = next(for_an_edit(next(each for each in found.findings if each.edits and each.block == block), found))
+    return [fix.rewrite(each, each.lookup).layout for each in found.calls]
 
 
 def test_a_changing_block_moves_whole_and_is_no_longer_written():
@@ -140,7 +162,7 @@ def test_a_setting_and_the_tools_behind_it_are_fixed_together():
 @pytest.mark.parametrize(("thinking", "document"), [(lambda n: n, str), (lambda n: 1, lambda n: "doc")])
 def test_a_setting_is_left_alone_if_it_is_constant_or_nothing_repeats_behind_it(thinking, document):
     calls = [sent(9 * n, clock(n), RULES, user(document(n)), request=setting(thinking=thinking(n))) for n in range(4)]
-    assert "thinking" not in fixes(calls)["reorder"].detail
+    assert "one value" not in fixes(calls)["reorder"].detail
 
 
 def sliding(turns, **fields):
@@ -324,10 +346,17 @@ def test_turns_between_the_edits_of_a_history_count_towards_its_step():
         history = (user(k, 1000, k == n + 5) for k in range(n // 2 * 2, n + 6))
         return sent(9 * n, RULES, *history, read=10_000 if n % 2 else 4000 * bool(n))
 
-    found = examined(*map(turn, range(9)))
-    fix = next(for_an_edit(next(each for each in found.findings if each.edits), found))
-    lengths = [len(fix.rewrite(each, each.lookup).layout.hashes) for each in found.calls]
+    lengths = [len(layout.hashes) for layout in undone("messages[0]", *map(turn, range(9)))]
     assert lengths == [7, 8, 9, 10, 11, 12, 7, 8, 9]
+
+
+def test_a_step_that_ends_between_two_cuts_of_a_history_lasts_until_the_next():
+    def turn(n):
+        history = (user(k, 1000, k == n + 5) for k in range(n // 3 * 3, n + 6))
+        return sent(9 * n, RULES, *history, read=9000 + 1000 * (n % 3) if n % 3 else 4000 * bool(n))
+
+    lengths = [len(layout.hashes) for layout in undone("messages[0]", *map(turn, range(10)))]
+    assert lengths == [7, 8, 9, 10, 11, 12, 13, 14, 15, 7]
 
 
 def test_an_automatic_cache_has_no_breakpoint_to_move_a_line_behind():
@@ -352,7 +381,7 @@ def test_an_automatic_cache_takes_no_marker():
 
 
 def test_a_prompt_that_is_mostly_asked_for_again_sets_the_size_of_a_large_one_off():
-    used = [sent(0, user("a", 9000), user("b", 1000, True)), sent(9, user("a", 9000), user("c", 1000, True))]
+    used = [sent(0, user("a", 7000), user("b", 3000, True)), sent(9, user("a", 7000), user("c", 3000, True))]
     best = fixes([*used, sent(50, user("once", 90_000, True))])["move_breakpoint"]
     assert best.detail.endswith("opens with over 20,000 new tokens")
 
@@ -483,3 +512,104 @@ def test_a_fix_is_priced_in_dollars_too():
         approx(3e-6 * best.gain_tokens),
         approx(3e-6 * best.net_saving_tokens),
     )
+
+
+def test_a_replayed_call_reads_no_more_than_lies_in_front_of_its_last_marker():
+    head_only = marked([behind_block("system[0]")], as_the_last=True)
+    assert gain_of(head_only, sent(0, RULES, user("a", marked=True), read=6000)) == gain(-2000 * 0.9)
+
+
+def test_a_replayed_call_still_reads_what_a_plain_list_leaves_out_from_an_automatic_cache():
+    assert gain_of(staggered, call(0, 0, 20_480, {"rules": 9600}, model=GPT)) == 0
+
+
+def test_a_call_that_missed_a_little_for_no_reason_misses_all_once_its_entry_expires():
+    calls = [sent(at, system("a", marked=HOUR), read=read, cache_ttl="1h") for at, read in ((0, 0), (900, 3900))]
+    assert gain_of(with_lifetime(300), *calls) == approx(4100 * 2 + 3900 * 0.1 - 8000 * 1.25)
+
+
+def test_another_routes_markers_do_not_keep_a_route_that_starts_to_cache_from_the_long_lifetime():
+    calls = [sent(900 * (n // 3) + 9 * (n % 3), UNMARKED, user(n, 20)) for n in range(12)]
+    sharing = {"theirs": priced([sent(0, system("theirs"))])}
+    assert fixes(calls, sharing=sharing)["add_marker"].detail.endswith("with the 1h lifetime")
+
+
+def test_a_shared_head_gets_no_second_marker_among_the_messages():
+    found = examined(*(sent(9 * n, UNMARKED, user(n)) for n in range(4)))
+    assert {fix.detail for fix in for_a_missing_marker(found.findings[0], found)} == {"Put a cache marker on system[0]"}
+
+
+def test_prefixes_that_end_inside_another_block_do_not_shorten_the_marked_one():
+    whole = [sent(9 * n, system("rules", 20_000, False), user(n)) for n in range(4)]
+    in_part = [
+        sent(9 * n, system("other", 2000, False), system(pieces(8) + pieces(12, n), marked=False)) for n in range(2)
+    ]
+    assert fixes(whole + in_part)["add_marker"].detail == "Put a cache marker on system[0]"
+
+
+def test_a_marker_for_some_pieces_of_a_text_goes_no_further_than_its_block():
+    (each,) = examined(sent(0, UNMARKED, user("a"))).calls
+    assert behind_block("system[0]", pieces=8).depth(each) == 1
+
+
+@pytest.mark.parametrize("position", [behind_block("tools[0]"), before_the_end(3)])
+def test_a_prompt_that_lacks_the_place_of_a_marker_keeps_its_own(position):
+    (each,) = examined(sent(0, RULES, user("a"))).calls
+    assert marked([position], as_the_last=True)(each, each.lookup) is each.lookup
+
+
+def test_calls_that_write_nothing_are_not_told_to_cache_only_their_head():
+    found = examined(*(sent(9 * n, RULES, user(n, 9000), model=GPT, read=3968 * bool(n)) for n in range(4)))
+    assert (found.findings[0].cause, list(for_wasted_writes(found.findings[0], found))) == ("single_use", [])
+
+
+def test_a_short_prefix_that_is_estimated_above_the_minimum_is_not_shortened():
+    calls = [sent(9 * n, system("rules", 1400), user(n, 9000), cached=False) for n in range(9)]
+    assert fixes(calls)["lengthen"].gain_tokens == gain(9 * 1400 - 1410 * (1.25 + 8 * 0.1))
+
+
+def test_a_fix_stays_in_one_route_if_most_of_its_edits_do():
+    ours, theirs = [sent(9 * n, clock(n), RULES) for n in range(5)], priced([sent(-9, clock("theirs"), RULES)])
+    assert fixes(ours, sharing={"theirs": theirs})["reorder"].detail == "Move system[0] behind the cache breakpoint"
+
+
+def test_a_new_end_of_a_text_whose_lines_are_not_known_is_named_by_its_block():
+    calls = [sent(9 * n, system(pieces(p19=n))) for n in range(3)]
+    calls[0]["prefix"]["blocks"][0]["pieces"]["lines"] = [25] * 20
+    assert undone("system[0]", *calls)[2].hashes == examined(*calls).calls[0].layout.hashes
+
+
+def test_moving_a_line_does_not_mend_a_text_that_also_gets_shorter():
+    assert "reorder" not in fixes(sent(9 * n, system(pieces(20 - n, p0=n), 1000 * (20 - n))) for n in range(4))
+
+
+def test_the_only_changed_piece_moves_though_it_ends_identical_lines():
+    best = fixes(sent(9 * n, system([*["same"] * 4, f"{n}?"], 20_000)) for n in range(4))["reorder"]
+    moved = 4000 - 1200
+    assert best.gain_tokens == gain(3 * ((20_000 - moved) * SAVED + moved * 0.25))
+
+
+def test_a_prompt_of_one_block_keeps_its_size_among_conversations_in_one_string():
+    turns = [
+        sent(9 * n, RULES, user([*pieces(16 + n), f"end {n}"], 1000 * (17 + n), True), read=4000) for n in range(4)
+    ]
+    assert sum(undone("messages[0]", *turns, sent(50, user("other", 90_000, True)))[-1].sizes) == approx(90_000)
+
+
+def test_a_call_with_an_edit_of_its_messages_still_follows_the_mended_system_prompt():
+    calls = [
+        sent(9, clock(time), RULES, user(question, 200), user("doc", 900, True))
+        for time, question in ("0a", "1a", "1b")
+    ]
+    assert len({layout.hashes[0] for layout in undone("system[0]", *calls)}) == 1
+
+
+def test_an_edit_that_ends_in_front_of_the_earlier_calls_own_is_not_shifted_by_it():
+    document = system("doc", 9000, False)
+    first, _, last = undone(
+        "system[0]",
+        sent(0, clock(0), document, clock("a"), RULES),
+        sent(9, clock(0), document, clock("b"), clock("c"), RULES),
+        sent(20, clock(1), document, system("other")),
+    )
+    assert last.hashes[:-1] == first.hashes[:2]

@@ -197,3 +197,29 @@ def test_only_the_routes_own_calls_in_the_window_count():
     (written,) = priced([call(0, 5000)])
     records = [UnpackedCall(written, None, *flags) for flags in ((True, True), (False, True), (True, False))]
     assert [each.counts for each in observe(records)] == [True, False, False]
+
+
+def test_longer_system_prompts_of_fewer_tokens_show_nothing_of_the_messages_density():
+    long_head = sent(0, system("long", 0, False, bytes=40_000), user("a", 2000))
+    short_head = sent(9, system("short", 0, False, bytes=4000), user("b", 26_000, bytes=48_000))
+    assert layout(long_head, short_head).sizes[0] == approx(26_000 * 4000 / 52_000, rel=0.03)
+
+
+def test_a_system_prompt_and_a_message_without_sizes_share_the_tokens_evenly():
+    record = call(0, 9000, blocks={"rules": 0, "question": 0})
+    record["prefix"][1]["name"] = "messages[0]"
+    assert layout(record).sizes.tolist() == [4500, 4500]
+
+
+def test_a_marker_with_only_an_ignored_block_in_front_of_it_is_no_breakpoint():
+    assert breakpoints(sent(0, block("ignored", "header", 20, True), user("a"), cached=False)) == []
+
+
+def test_thinking_is_dropped_only_in_front_of_user_text():
+    turn = system("rules"), block("thinking", "hm", 500), block("tool_result", "result", 2000)
+    assert len(layout(sent(0, *turn, model="claude-sonnet-4-5")).hashes) == 3
+
+
+def test_a_part_of_a_history_that_only_sizes_show_has_no_lines():
+    (only,) = examined(sent(0, system("rules"))).calls
+    assert (only.reading.name(1), only.reading.line_counts(1)) == ("messages", ())

@@ -234,3 +234,16 @@ def test_a_fifth_of_a_routes_writes_joins_two_routes_for_as_long_as_its_entries_
 def test_a_long_write_makes_a_routes_entries_last_an_hour(field):
     (written,) = priced([call(0, 5000)])
     assert longest_lifetime(cache_uses([replace(written, **{field: 5000})])) == 3600
+
+
+def test_a_call_that_read_nothing_did_not_read_an_earlier_write():
+    assert [each.write for each in unread_writes(uses(call(0, 5000), call(9, 7000)))] == [5000, 7000]
+
+
+def test_a_read_of_one_text_does_not_explain_a_read_of_another_of_its_size():
+    assert len(foreign_reads(uses(call(0, 0, 5000, {"doc": 1}), call(9, 0, 5000, {"another": 1})))) == 2
+
+
+def test_reading_the_head_that_another_route_also_read_is_not_reading_its_write():
+    writer = uses(call(0, 5000, 4000, {"head": 1, "doc": 1}))
+    assert not reads_from(uses(call(9, 0, 4000, {"head": 1})), writer)

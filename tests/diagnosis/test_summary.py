@@ -3,13 +3,16 @@
 import pytest
 from msgspec.structs import replace
 
+from cachemeter.diagnosis.advice import predicate, remark
 from cachemeter.diagnosis.analysis import weight
+from cachemeter.diagnosis.findings import CacheFinding
 from cachemeter.diagnosis.report import Release
 from cachemeter.diagnosis.text import explain
 from cachemeter.economics.figures import figures
+from cachemeter.economics.rates import Rates
 from cachemeter.economics.totals import usage_of
 from tests.diagnosis.priced import call, diagnosed, priced
-from tests.diagnosis.prompts import GPT, hashed, pieces, sent, system, user
+from tests.diagnosis.prompts import GPT, examined, hashed, pieces, sent, system, user
 
 RULES = system("rules")
 
@@ -174,7 +177,7 @@ def test_the_text_of_a_diagnosis():
 def test_the_text_adds_up_the_smallest_causes_and_leaves_out_unknown_amounts():
     found = diagnosed(clocked(4, model="in-house"))
     text = explain(replace(found, causes=found.causes[1:] * 10))
-    assert "2 more           50% in all." in text and "$" not in text
+    assert "2 more           50% in all." in text and "$" not in text and "input cost" not in text
 
 
 GOLDEN = """\
@@ -217,3 +220,35 @@ def test_the_turns_of_a_conversation_are_not_suspect_for_their_one_size():
         return [sent(0, opening), sent(9, opening, user(f"{name} more", 9000, True), read=2000)]
 
     assert diagnosed(record for name in "abcde" for record in chat(name)).needs == []
+
+
+def test_a_window_holds_the_calls_that_were_given_unless_it_is_said_to_hold_more():
+    assert [diagnosed(clocked(3), window_requests=count).window_requests for count in (None, 2, 9)] == [3, 3, 9]
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"),
+    [
+        ("setting_changed", "follow a change of a setting"),
+        ("unmarked", "repeat in time to be read, but have no cache marker behind them"),
+    ],
+)
+def test_a_finding_among_too_many_blocks_to_name_has_general_words(cause, words):
+    found = examined(sent(0, RULES))
+    assert predicate(CacheFinding(cause, None, found.outcomes[0].misses), found.calls[0]) == words
+
+
+@pytest.mark.parametrize(
+    ("cause", "write", "read", "advised"),
+    [
+        ("single_use", 1.25, 0.1, True),
+        ("expired", 1.25, 0.1, False),
+        ("single_use", 1, 0.1, False),
+        ("single_use", 1.25, 1, False),
+    ],
+    ids=["wasted", "another cause", "writes are free", "reads save nothing"],
+)
+def test_the_reuse_that_repays_a_write_is_given_for_wasted_writes_that_reuse_could_repay(cause, write, read, advised):
+    (example,) = examined(sent(0, RULES)).calls
+    example.call.rates = Rates("in-house", 3, read, {300: write}, 300)
+    assert ("an entry pays from" in remark(CacheFinding(cause, None, []), example)) == advised

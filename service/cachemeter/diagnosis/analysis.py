@@ -93,7 +93,7 @@ def _records(
 
 def _causes(examined: ExaminedCalls, what_if: list[WhatIf], actual: Figures, positions: dict[int, int]) -> list[Cause]:
     total, causes = sum(finding.tokens for finding in examined.findings), []
-    cured = {change.cause for change in what_if if change.gain > 0 and change.change != "off"}
+    with_a_fix = {change.cause for change in what_if if change.change != "off"}
     for each in examined.findings:
         example, share = each.misses[-1].observed, each.tokens / total
         words = f"{percent(share)} of the missed tokens {advice.predicate(each, example)}."
@@ -101,7 +101,7 @@ def _causes(examined: ExaminedCalls, what_if: list[WhatIf], actual: Figures, pos
             words += f" Those calls ran release {release}."
         since, has_ended = _last_change(each, positions)
         words += f" None of the latest {since:,} calls has it." * has_ended
-        if each.needs or (each.cause not in cured and _is_a_fault(each, actual)):
+        if each.needs or (each.cause not in with_a_fix and _is_a_fault(each, actual)):
             words += f" {advice.remark(each, example)}"
         details = each.needs, each.how, each.lines
         causes.append(Cause(each.cause, each.block, each.requests, each.tokens, share, words.strip(), *details))
