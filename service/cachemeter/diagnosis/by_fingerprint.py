@@ -15,6 +15,8 @@ from cachemeter.economics.rates import PricedCall
 from cachemeter.usage.fingerprint import BlockKind
 
 SIZE_ERROR = 1.5  # how far the tokens that bytes suggest may be from the true number
+DENSITY_RANGE = 2.5  # numbers take up to so many times the tokens of as many bytes of prose
+RECURRING = 3  # reads of one size, which are then no chance miss of a best-effort cache
 MAX_INNER_DEPTHS = 8  # at which entries in front of a call's last one are looked for
 GROWING_CALLS = 4  # a session whose unlisted tokens rise over this many calls is sending its history there
 DAMPING = 0.01  # draws the messages' tokens a byte towards the rest's, where their sizes vary too little to tell
@@ -101,6 +103,7 @@ class _InnerEntries:
     def __init__(self, calls: Sequence[FingerprintedCall]) -> None:
         self._tokens: dict[tuple[str, bytes], int] = {}  # by the model and the hashes in front of the entry's end
         explained = {(call.rates.model, call.offered) for call, _, _ in calls}
+        reads = Counter(call.read for call, _, _ in calls)
         sent: set[int] = set()
         for index, each in enumerate(calls):
             (call, reading, _), depth = each, 0
@@ -115,7 +118,8 @@ class _InnerEntries:
                 depths = inner if reading.fingerprint.whole else range(1, last)
                 depth = _nearest_depth(reading, depths, last, call.read / call.offered)
                 explained.add((call.rates.model, call.read))
-            if depth and _could_have(each, depth, call.read):
+            error = DENSITY_RANGE if reads[call.read] >= RECURRING else SIZE_ERROR
+            if depth and _could_have(each, depth, call.read, error):
                 key = call.rates.model, reading.hashes[:depth].tobytes()
                 self._tokens[key] = max(call.read, self._tokens.get(key, 0))
         commonest = Counter(len(hashes) // 4 for _, hashes in self._tokens).most_common(MAX_INNER_DEPTHS)
@@ -127,10 +131,10 @@ class _InnerEntries:
         return {depth: self._tokens[key] for depth, key in keys.items() if key in self._tokens}
 
 
-def _could_have(sent: FingerprintedCall, depth: int, tokens: int) -> bool:
+def _could_have(sent: FingerprintedCall, depth: int, tokens: int, error: float) -> bool:
     """Whether the bytes in front of a depth, if they are known, allow it so many tokens."""
     part, whole = sum(sent.reading.sizes[:depth]), sum(sent.reading.sizes[: _breakpoints(sent)[-1].depth])
-    return tokens * whole / SIZE_ERROR <= sent.call.offered * part <= tokens * whole * SIZE_ERROR
+    return tokens * whole / error <= sent.call.offered * part <= tokens * whole * error
 
 
 def _sessions_of_plain_lists(calls: Sequence[FingerprintedCall]) -> Iterable[list[int]]:

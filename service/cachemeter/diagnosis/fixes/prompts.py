@@ -87,6 +87,9 @@ def _varying_text(edits: Edits) -> dict[ObservedCall, list[range]]:
     """For each edit, its runs of blocks or pieces that vary. None runs from one block into the next."""
     sent, changed = Counter[int](), Counter[int]()
     for each, edit in edits.items():
+        reading, earlier = edit.reading, edit.earlier.reading
+        if earlier and reading.line_counts(edit.start) and not reading.is_cut_like(earlier, edit.start):
+            continue  # their pieces differ even where their lines do not
         ours = set(each.layout.hashes[edit.start : edit.end])
         theirs = set(edit.earlier.layout.hashes[edit.start : edit.earlier_end])
         sent.update(ours | theirs)

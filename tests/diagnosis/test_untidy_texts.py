@@ -1,0 +1,25 @@
+"""Texts whose bytes misjudge their tokens, and whose versions are cut into pieces of different lengths."""
+
+from pytest import approx
+
+from tests.diagnosis.faults import CLAUDE, prose, request, with_line
+from tests.diagnosis.priced import diagnosed
+from tests.diagnosis.prompts import GPT, fixes, pieces, sent, system
+from tests.diagnosis.provider import billed
+
+
+def test_a_read_that_recurs_measures_the_prose_in_front_of_an_edit_however_dense_the_rest():
+    calls = [sent(9 * n, system(pieces(p14=n), 10_000), read=3840 if n else 0, model=GPT) for n in range(9)]
+    assert "unknown" not in {cause.cause for cause in diagnosed(calls).causes}
+    assert fixes(calls)["reorder"].gain_tokens == approx(8 * 0.9 * (10_000 - 3840), rel=0.1)
+
+
+def test_versions_on_either_side_of_a_step_in_piece_length_blame_no_stable_lines():
+    def prompt(number):
+        notes = "\n".join(f"Note {line} on user {number}." for line in range(5 if number % 2 else 1))
+        return with_line(prose("handbook", 317), 100, notes)
+
+    detail = fixes(billed([(9 * n, request(CLAUDE, prompt(n), [f"Question {n}"])) for n in range(20)]))[
+        "reorder"
+    ].detail
+    assert detail.count("lines") == 1
