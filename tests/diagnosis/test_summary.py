@@ -252,3 +252,10 @@ def test_the_reuse_that_repays_a_write_is_given_for_wasted_writes_that_reuse_cou
     (example,) = examined(sent(0, RULES)).calls
     example.call.rates = Rates("in-house", 3, read, {300: write}, 300)
     assert ("an entry pays from" in remark(CacheFinding(cause, None, []), example)) == advised
+
+
+@pytest.mark.parametrize(("others", "listed"), [(4_000_000, True), (9_000_000, False)])
+def test_the_text_leaves_out_a_cause_whose_share_would_read_as_nothing(others, listed):
+    found = diagnosed([sent(0, RULES), sent(900, RULES), *[call(0, others // 10)] * 10])
+    assert "expired" in [cause.cause for cause in found.causes]
+    assert ("expired" in explain(found)) == listed

@@ -9,6 +9,7 @@ from cachemeter.words import counted, dollars, percent
 
 WIDTH = 100
 MAX_CAUSES = 8
+VISIBLE_SHARE = 0.0005  # any less would read 0%
 
 
 def explain(diagnosis: Diagnosis) -> str:
@@ -46,9 +47,10 @@ def _row(label: str, text: str) -> str:
 
 
 def _causes(diagnosis: Diagnosis) -> Iterator[str]:
-    for cause in diagnosis.causes[:MAX_CAUSES]:
+    visible = [cause for cause in diagnosis.causes if cause.share >= VISIBLE_SHARE]
+    for cause in visible[:MAX_CAUSES]:
         yield _row(cause.cause, f"{cause.explanation} ({counted(cause.requests, 'call')})")
-    if rest := diagnosis.causes[MAX_CAUSES:]:
+    if rest := visible[MAX_CAUSES:]:
         yield _row(f"{len(rest)} more", f"{percent(sum(cause.share for cause in rest))} in all.")
 
 
