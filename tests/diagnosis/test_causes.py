@@ -3,8 +3,11 @@
 import pytest
 from pytest import approx
 
+from cachemeter.config import Settings
+from cachemeter.diagnosis import diagnose
 from cachemeter.diagnosis.findings import examine
 from cachemeter.diagnosis.observations import UnpackedCall
+from cachemeter.economics.prices import Prices
 from cachemeter.usage.packing import unpack
 from tests.diagnosis.priced import call, diagnosed, priced, tokens_by_cause
 from tests.diagnosis.prompts import GPT, block, examined, misses, pieces, sent, setting, system, tool, user
@@ -403,3 +406,15 @@ def test_shuffled_tool_results_are_no_change_of_the_history():
     ]
     (finding,) = (each for each in examined(*calls).findings if each.edits)
     assert (finding.how, finding.in_history) == ("reordered", False)
+
+
+def test_the_setting_that_loses_more_is_named_under_a_models_own_rules_too():
+    prices = Prices(Settings(models={"claude-sonnet-4-6": {"setting_loses": {"thinking": "everything"}}}))
+    calls = priced([sent(9 * n, RULES, request=setting(thinking=n, web_search=n)) for n in range(3)], prices)
+    assert diagnose(calls, None).causes[0].block == "thinking"
+
+
+def test_pieces_whose_short_hashes_collide_are_told_apart_by_their_sizes():
+    longer = system(pieces(p9=1))
+    longer["pieces"]["bytes"][3] *= 2
+    assert edit(sent(0, system(pieces())), sent(9, longer)).lines == (31, 40)

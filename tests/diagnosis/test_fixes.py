@@ -613,3 +613,20 @@ def test_an_edit_that_ends_in_front_of_the_earlier_calls_own_is_not_shifted_by_i
         sent(20, clock(1), document, system("other")),
     )
     assert last.hashes[:-1] == first.hashes[:2]
+
+
+def test_the_lifetimes_of_a_model_that_never_writes_are_not_on_offer():
+    changes = diagnosed([sent(0, RULES), sent(900, RULES), call(0, 0, 5000, model="in-house")]).what_if
+    assert [change.ttl_seconds for change in changes if change.change == "ttl"] == [HOUR]
+
+
+def test_an_automatic_cache_cannot_be_turned_off_though_it_reports_its_writes():
+    assert diagnosed([call(0, 5000, model=GPT), call(9, 0, 5000, model=GPT)]).what_if == []
+
+
+def test_the_shared_head_is_named_though_some_calls_have_no_fingerprint():
+    def calls(start):
+        return [sent(start + 9 * n, RULES, user(n, 9000 + 2000 * n + start, True), read=4000) for n in range(4)]
+
+    sizes_only = [each | {"prefix": [], "session": f"{n}"} for n, each in enumerate(calls(0))]
+    assert "up to system[0]" in fixes(sizes_only + calls(1000))["move_breakpoint"].detail

@@ -4,8 +4,10 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
+from cachemeter.cache.reading import read as read_fingerprint
 from cachemeter.diagnosis.observations import UnpackedCall, observe
 from cachemeter.times import HOUR
+from cachemeter.usage.packing import unpack
 from tests.diagnosis.priced import call, diagnosed, priced
 from tests.diagnosis.prompts import GPT, block, examined, misses, pieces, sent, setting, system, tool, user
 
@@ -223,3 +225,14 @@ def test_thinking_is_dropped_only_in_front_of_user_text():
 def test_a_part_of_a_history_that_only_sizes_show_has_no_lines():
     (only,) = examined(sent(0, system("rules"))).calls
     assert (only.reading.name(1), only.reading.line_counts(1)) == ("messages", ())
+
+
+def test_a_request_of_only_ignored_blocks_has_an_empty_layout():
+    (only,) = priced([sent(0, block("ignored", "header", 20))])
+    empty = read_fingerprint(unpack(only.prefix), only.rates.cache, {}).layout([(0, 20)], (), 0)
+    assert (len(empty.sizes), empty.unlisted) == (0, 20)
+
+
+def test_texts_whose_pieces_have_equal_short_hashes_but_other_sizes_are_not_related():
+    calls = sent(0, system(pieces())), sent(9, system(pieces(), 8000, hash="12345678"))
+    assert [len(each.layout.hashes) for each in examined(*calls).calls] == [1, 1]

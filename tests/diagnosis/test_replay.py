@@ -99,3 +99,8 @@ def test_parts_differ_if_one_bit_of_their_hashes_does(bit):
 def test_a_marker_among_parts_that_are_removed_goes_to_where_they_began():
     layout = Layout.of([(part, PART) for part in range(6)], [Breakpoint(3, 300), Breakpoint(6, 300)])
     assert [marker.depth for marker in layout.spliced(2, 5, Layout.of([])).breakpoints] == [2, 3]
+
+
+def test_a_model_that_was_never_seen_to_write_pays_no_premium():
+    missed = lookup(0, 1, "a", model="in-house")
+    assert cost(missed, *place([missed]), read=0) == PART

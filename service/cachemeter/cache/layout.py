@@ -126,6 +126,7 @@ def common_depth(ours: bytes, theirs: bytes) -> int:
     """How many parts two rows of hashes, given as bytes, have in common at the front."""
     if ours.startswith(theirs):  # the commonest case, and much quicker
         return len(theirs) // 4
+    # Read as numbers, the rows first differ at the highest bit of their exclusive or. A hash has four bytes.
     length = min(len(ours), len(theirs))
     difference = int.from_bytes(ours[:length]) ^ int.from_bytes(theirs[:length])
     return (length - (difference.bit_length() + 7) // 8) // 4

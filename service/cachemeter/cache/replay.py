@@ -68,13 +68,15 @@ class Caches:
 
 def _entries_of(lookup: Lookup, path: TreePath, read: int) -> list[tuple[Node, int, int]]:
     """The node, tokens and lifetime of each entry that a call uses."""
+    if not path.stops:
+        return []
     used = [(stop.node, stop.tokens, stop.lifetime) for stop in path.stops]
-    if used and lookup.rates.automatic:  # it keeps every prefix that is long enough
+    if lookup.rates.automatic:  # it keeps every prefix that is long enough
         node = path.end.junction
         while node and node.tokens >= lookup.min_tokens:
             used.append((node, node.tokens, path.stops[0].lifetime))
             node = node.junction
-    elif used and read and path.fork.tokens == read:  # found by looking back
+    elif read and path.fork.tokens == read:  # found by looking back
         used.append((path.fork, read, path.stops[-1].lifetime))
     return used
 

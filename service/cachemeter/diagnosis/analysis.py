@@ -100,7 +100,8 @@ def _causes(examined: ExaminedCalls, what_if: list[WhatIf], actual: Figures, pos
         if each.cause != "first_use" and (release := examined.release_of(each)):
             words += f" Those calls ran release {release}."
         since, has_ended = _last_change(each, positions)
-        words += f" None of the latest {since:,} calls has it." * has_ended
+        if has_ended:
+            words += f" None of the latest {since:,} calls has it."
         if each.needs or (each.cause not in with_a_fix and _is_a_fault(each, actual)):
             words += f" {advice.remark(each, example)}"
         details = each.needs, each.how, each.lines

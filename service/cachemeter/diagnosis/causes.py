@@ -91,7 +91,7 @@ class CauseFinder:
     def _candidates(self, observed: ObservedCall, outcome: Outcome) -> Iterator[Miss]:
         """Each explains the prompt up to its `end`. Where they overlap, the earlier one holds."""
         path, edit, offered = observed.path, self._edits.get(observed), observed.call.offered
-        stored = path.fork
+        stored = path.fork  # then the longest prefix, up to the last marker, that was ever an entry
         while stored.parent and (stored not in self._last_stored or stored.depth > observed.layout.last_breakpoint):
             stored = stored.parent
         end = offered if stored.depth == observed.layout.last_breakpoint else min(stored.tokens, offered)
@@ -155,7 +155,8 @@ class CauseFinder:
             return
         while node.parent and not _in_time(observed, self._last_sent.get(node)):
             node = node.parent
-        if node.tokens <= observed.call.read or (node in self._last_stored and node.depth <= layout.last_breakpoint):
+        was_an_entry = node in self._last_stored and node.depth <= layout.last_breakpoint
+        if was_an_entry or node.tokens <= observed.call.read:
             return
         tokens, block, head = node.tokens, reading.name(node.depth - 1), layout.first_message
         if observed.marker_ignored:

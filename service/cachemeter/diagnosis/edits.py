@@ -90,9 +90,8 @@ def _edit_at_end_of_text(observed: ObservedCall, reading: Reading, earlier: Obse
     if layout.kinds[start : start + 1] != bytes([LATER_PIECE]) or observed.call.rates.automatic:
         return None
     text = layout.block_of(start)
-    if start == len(earlier.layout.hashes) or sum(layout.sizes[text.start : start]) < sum(
-        layout.sizes[start : text.stop]
-    ):
+    repeated, new = sum(layout.sizes[text.start : start]), sum(layout.sizes[start : text.stop])
+    if start == len(earlier.layout.hashes) or repeated < new:
         return None
     return _described(observed, reading, earlier, start, text.stop, earlier.layout.block_of(start - 1).stop, 0)
 
@@ -103,16 +102,8 @@ def _described(
     ours, theirs = observed.layout, earlier.layout
     kinds = ours.kinds[start], theirs.kinds[start]
     if SETTINGS in kinds:
-        return Edit(
-            reading,
-            earlier,
-            start,
-            end,
-            earlier_end,
-            lost,
-            "settings",
-            changed_setting(observed, earlier) or "settings",
-        )
+        setting = changed_setting(observed, earlier) or "settings"
+        return Edit(reading, earlier, start, end, earlier_end, lost, "settings", setting)
     section: PromptSection = "system" if start < ours.first_message else "messages"
     section = "tools" if BlockKind.TOOL in kinds else section
 

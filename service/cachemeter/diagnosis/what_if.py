@@ -59,9 +59,8 @@ class Replays:
             if each.call.rates.cache.best_effort and outcome.expected
             if each.call.read or outcome.beyond_the_model in _NOT_OF_THE_PROMPT
         ]
-        self._reliability = (sum(tries) + PRIOR_HITS) / (
-            len(tries) + PRIOR_HITS
-        )  # how often a best-effort cache served
+        # How often a best-effort cache served an entry that was live.
+        self._reliability = (sum(tries) + PRIOR_HITS) / (len(tries) + PRIOR_HITS)
 
     def priced(self, fix: Fix) -> WhatIf:
         return self._replay(fix, *self._rewritten(fix))
@@ -107,7 +106,7 @@ class Replays:
             read, seen, surprise = caches.readable(lookup, path), each.call.read, outcome.beyond_the_model
             if surprise in _NOT_OF_THE_PROMPT:
                 read = read if surprise == fix.cause else min(read, seen)
-            elif read == outcome.expected:
+            elif read == outcome.expected:  # the fix changes nothing for this call, so it reads what it really read
                 read = seen if read or lookup.at >= fix.trusted_from else 0
             elif lookup.rates.cache.best_effort and not seen:  # a new hit is only a chance
                 read = round(self._reliability * read)
