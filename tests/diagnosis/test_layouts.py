@@ -236,3 +236,9 @@ def test_a_request_of_only_ignored_blocks_has_an_empty_layout():
 def test_texts_whose_pieces_have_equal_short_hashes_but_other_sizes_are_not_related():
     calls = sent(0, system(pieces())), sent(9, system(pieces(), 8000, hash="12345678"))
     assert [len(each.layout.hashes) for each in examined(*calls).calls] == [1, 1]
+
+
+@pytest.mark.parametrize(("read", "head"), [(5120, 5120), (2560, 10_000)])
+def test_a_read_that_recurs_measures_a_head_only_if_its_bytes_could_have_so_few_tokens(read, head):
+    calls = [sent(9 * n, system("rules", 10_000), user(n), model=GPT, read=read * bool(n)) for n in range(4)]
+    assert layout(*calls).sizes[0] == approx(head, rel=0.03)
