@@ -4,7 +4,7 @@ from pytest import approx
 
 from tests.diagnosis.faults import CLAUDE, prose, request, with_line
 from tests.diagnosis.priced import diagnosed
-from tests.diagnosis.prompts import GPT, fixes, pieces, sent, system
+from tests.diagnosis.prompts import GPT, fixes, pieces, sent, system, user
 from tests.diagnosis.provider import billed
 
 
@@ -23,3 +23,8 @@ def test_versions_on_either_side_of_a_step_in_piece_length_blame_no_stable_lines
         "reorder"
     ].detail
     assert detail.count("lines") == 1
+
+
+def test_a_prefix_that_is_estimated_above_the_minimum_is_not_told_to_grow_to_less():
+    calls = [sent(9 * n, system("rules", 1400), user(n), cached=False) for n in range(9)]
+    assert fixes(calls)["lengthen"].detail == "Lengthen the prefix to the model's minimum of 1,024"

@@ -1,9 +1,10 @@
 import json
 import os
 import socket
+import sqlite3
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
 from itertools import product
 
 import pytest
@@ -42,9 +43,13 @@ def test_more_than_it_can_take_gets_503_within_bounded_memory(serve, records, se
         sockets = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port))) for _ in range(senders)]
         for sender in sockets:
             sender.sendall(head)
-        statuses = pool.map(finish, sockets)
-        assert server.http.get("/healthz").is_success
-        statuses = list(statuses)
+        # Nothing can be stored until the first refusal, so that even a fast machine falls behind.
+        with closing(sqlite3.connect(server.folder / "cachemeter.db")) as other_writer:
+            other_writer.execute("BEGIN IMMEDIATE")
+            answers = [pool.submit(finish, sender) for sender in sockets]
+            assert server.http.get("/healthz").is_success
+            wait(answers, return_when=FIRST_COMPLETED)
+        statuses = [answer.result() for answer in answers]
 
     assert set(statuses) == {200, 503}
     assert server.routes()["r"]["requests"] == statuses.count(200) * len(records)

@@ -101,7 +101,8 @@ def for_a_short_prefix(finding: CacheFinding, examined: ExaminedCalls) -> Iterat
             lookup, layout=marked(positions)(observed, lookup).layout.spliced(0, 0, padding), min_tokens=minimum
         )
 
-    detail = f"Lengthen the prefix from about {rounded(shortest):,} tokens to the model's minimum of {minimum:,}"
+    estimate = f" from about {rounded(shortest):,} tokens" if rounded(shortest) < minimum else ""
+    detail = f"Lengthen the prefix{estimate} to the model's minimum of {minimum:,}"
     detail += "".join(f", and put a marker on {position.words}" for position in positions)
     yield Fix("lengthen", "too_short", detail, rewrite)
 
