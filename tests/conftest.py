@@ -1,3 +1,4 @@
+import gc
 import os
 import tomllib
 from contextlib import ExitStack, chdir
@@ -18,6 +19,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The SDKs make a large heap, which each full collection would go through again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

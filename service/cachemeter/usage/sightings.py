@@ -86,8 +86,8 @@ def facts(call: Call) -> bytes:
 
 def _merge_by_size(spans: list[Call], slot: int) -> list[Call]:
     """A call near the edge of a slot is in two groups, and counts in the one where its first span to end belongs."""
-    if len(spans) == 1:
-        return spans if sighting_of(spans[0]).end_ns // SLOT_NS == slot else []
+    if len(spans) == 1 or (len({span.id for span in spans}) == len(spans) and not has_unidentified(spans)):
+        return [span for span in spans if sighting_of(span).end_ns // SLOT_NS == slot]  # no two can be one call
     return [cluster.as_call() for cluster in spans_of_one_size(spans) if cluster.first_end_ns // SLOT_NS == slot]
 
 
