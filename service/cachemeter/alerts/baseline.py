@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cachemeter.alerts.alert import Baseline, Group
 from cachemeter.alerts.rule import CallHistory, RouteView
-from cachemeter.alerts.slots import SLOT, Slot, hits_in, members, prompt_tokens, split
+from cachemeter.alerts.slots import SLOT, Slot, hits_in, members, split
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import requests_in
 from cachemeter.times import BUCKET, HOUR, WEEK, floor
@@ -58,7 +58,7 @@ def measure(history: CallHistory) -> dict[Group, Baseline]:
     if len(calls) < MIN_SAMPLE_SIZE:
         return {}
     lifetime = max(HOUR if call.write_1h else call.rates.ttl for call in calls)
-    usual_size = median(fmean(map(prompt_tokens, part)) for part in split(calls, SAMPLES))
+    usual_size = median(fmean([call.prompt for call in part]) for part in split(calls, SAMPLES))
     older = calls[: len(calls) // 2]  # a release that is only in the newer half may have been faulty from its start
     samples = {WHOLE_ROUTE: calls, Group(min_prompt_tokens=math.ceil(LARGE * usual_size)): calls}
     samples |= {Group(release): older for release in {call.release for call in older} if release}
@@ -108,7 +108,7 @@ def _periods(history: CallHistory) -> list[_Period]:
 def _typical(calls: Sequence[PricedCall], pace: float, lifetime: float) -> Baseline:
     """The medians over runs of the calls, so that no job, fault or huge record among them counts."""
     runs = split(calls, min(len(calls) // MIN_SAMPLE_SIZE, SAMPLES))
-    tokens = [sum(map(prompt_tokens, run)) or 1 for run in runs]
+    tokens = [sum([call.prompt for call in run]) or 1 for run in runs]
     return Baseline(
         hit_rate=median(hits_in(run) / len(run) for run in runs),
         read_share=median(sum(call.read for call in run) / total for run, total in zip(runs, tokens, strict=True)),

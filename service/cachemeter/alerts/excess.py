@@ -15,7 +15,6 @@ from cachemeter.alerts.slots import (
     Slot,
     calls_since,
     missed,
-    prompt_tokens,
     share_of_calls,
 )
 from cachemeter.economics.figures import figures
@@ -34,7 +33,7 @@ def describe_fall(
     calls = list(dropwhile(lambda call: not missed(call), calls)) or calls  # the first slot may have begun well
     if not calls:
         return None
-    typical = sorted(calls, key=prompt_tokens)[:-1] or calls  # one huge record must not set the figures
+    typical = sorted(calls, key=lambda call: call.prompt)[:-1] or calls  # one huge record must not set the figures
     pace = max(calls_per_second(stretch, slots), least_pace) * share_of_calls(stretch, group)
     usage = usage_of(typical)
     usd_per_day = max(_excess(usage, baseline) / len(typical) * pace * DAY, 0)
@@ -65,7 +64,7 @@ def _why_nothing_is_cached(calls: list[PricedCall]) -> str:
     if any(call.read or call.write for call in latest):
         return ""
     rates = latest[-1].rates
-    if (size := median(map(prompt_tokens, latest))) < rates.cache.min_tokens:
+    if (size := median([call.prompt for call in latest])) < rates.cache.min_tokens:
         return (
             f"Its prompts of about {size:,.0f} tokens are under the minimum of {rates.cache.min_tokens:,} that "
             f"{rates.model} caches."

@@ -53,24 +53,20 @@ def split(items: Sequence[T], count: int) -> list[Sequence[T]]:
     return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
 
-def prompt_tokens(call: PricedCall) -> int:
-    return call.uncached + call.write + call.read
-
-
 def missed(call: PricedCall) -> bool:
     return call.read < call.uncached + call.write
 
 
 def hits_in(calls: Sequence[PricedCall]) -> float:
     """A call counts as the share of its prompt that it read, so a huge one weighs no more than any other."""
-    return sum([call.read / (call.uncached + call.write + call.read) for call in calls if call.read])
+    return sum([call.read / call.prompt for call in calls if call.read])
 
 
 def members(calls: list[PricedCall], group: Group) -> list[PricedCall]:
     if group.release:
         return [call for call in calls if call.release == group.release]
     if group.min_prompt_tokens:
-        return [call for call in calls if call.uncached + call.write + call.read >= group.min_prompt_tokens]
+        return [call for call in calls if call.prompt >= group.min_prompt_tokens]
     return calls
 
 

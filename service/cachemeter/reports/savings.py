@@ -153,7 +153,7 @@ def _matters(change: WhatIf, found: Diagnosis, calls: list[PricedCall]) -> bool:
     affected = sum(cause.requests for cause in found.causes if cause.cause == change.cause)
     least = LEAST_SHARE_OF_FEW if 0 < affected <= FEW_CALLS else LEAST_SHARE
     if change.gain_usd is None:
-        return change.gain_tokens > least * sum(call.uncached + call.write + call.read for call in calls)
+        return change.gain_tokens > least * sum(call.prompt for call in calls)
     return change.gain_usd > least * (found.input_cost_usd or 0)
 
 
@@ -220,10 +220,10 @@ def _spans(snapshot: Snapshot, start: float, end: float) -> dict[str, float]:
     """
     firsts = {route: max(first, start) for route, first in snapshot.first_calls(max(start - WEEK, 0)).items()}
     latest = min(max(snapshot.last_calls.values(), default=snapshot.now), end)
-    history = latest - min(firsts.values(), default=latest)
-    if history < SHORTEST_HISTORY:  # one burst has no pace of its own, so the silence after it counts
+    earliest = min(firsts.values(), default=latest)
+    if latest - earliest < SHORTEST_HISTORY:  # one burst has no pace of its own, so the silence after it counts
         latest = max(min(snapshot.now, end), latest)
-        history = latest - min(firsts.values(), default=latest)
+    history = latest - earliest
     least = max(history, SHORTEST_HISTORY) if history < DAY else HOUR
     return {route: max(latest - first, least) for route, first in firsts.items()}
 
