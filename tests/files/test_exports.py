@@ -92,6 +92,13 @@ def test_bedrock_takes_lifetimes_from_the_reply(body, write):
     assert (row.call.route, row.call.write, row.call.write_1h) == ("billing", 20_000, 15_000)
 
 
+def test_a_bedrock_log_without_bodies_gives_no_all_clear_that_depends_on_the_lifetime(write, report):
+    entry = exports.bedrock_entry(CALLS[0])
+    hit, miss = ({"inputTokenCount": 9, f"cache{kind}InputTokenCount": 9000} for kind in ("Read", "Write"))
+    entries = [entry | {"requestId": str(number), "input": miss if number % 3 else hit} for number in range(60)]
+    assert report(write("log.json", entries))["billing"]["verdict"] == "unknown"
+
+
 def test_bedrock_bodies_in_files_of_their_own_serve_their_entry_and_do_not_count(write, tmp_path):
     entry = exports.bedrock_entry(
         CALLS[0], {"outputBodyS3Path": "s3://b/data/r_output.json.gz"}, inputBodyS3Path="s3://b/data/r_input.json.gz"

@@ -122,9 +122,7 @@ def _next_step(report: RouteReport, source: Source) -> str:
             f"Do not rely on these verdicts: {counted(source.refused, 'row')} could not be read, and may hold a loss."
         )
     elif names := having("unknown"):
-        return (
-            f"Caching may or may not pay on {counted(len(names), noun)}. Send the providers' own replies to find out."
-        )
+        return f"Caching may or may not pay on {counted(len(names), noun)}; the reasons are above."
     elif names := having("too_early"):
         finding, offer = f"Caching is behind on {counted(len(names), noun)}, but it is too early to judge.", "See why"
     elif names := having("paying"):

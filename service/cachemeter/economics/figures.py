@@ -181,8 +181,38 @@ def settled(usage: Usage, within: Callable[[float], Usage], warm_up: float | Non
 def judge(usage: Usage, within: Callable[[float], Usage], settings: AlertSettings) -> Figures:
     """The figures, with a loss called `too_early` until enough settled calls show it."""
     whole = figures(usage)
-    if whole.verdict != "losing":
-        return whole
+    if whole.verdict == "losing" and not _loss_is_proven(usage, within, settings):
+        return replace(whole, verdict="too_early")
+    if whole.verdict == "paying" and any(rates.lifetime_hidden for rates in usage):
+        return _allowing_for_hidden_lifetimes(whole, usage, within, settings)
+    return whole
+
+
+def _loss_is_proven(usage: Usage, within: Callable[[float], Usage], settings: AlertSettings) -> bool:
     evidence = figures(settled(usage, within, settings.warm_up))
-    proven = evidence.verdict == "losing" and evidence.cached_requests >= settings.min_requests
-    return whole if proven else replace(whole, verdict="too_early")
+    return evidence.verdict == "losing" and evidence.cached_requests >= settings.min_requests
+
+
+def _allowing_for_hidden_lifetimes(
+    shown: Figures, usage: Usage, within: Callable[[float], Usage], settings: AlertSettings
+) -> Figures:
+    """A saving is no all-clear if the same calls would be `losing`, had their writes been for an hour."""
+
+    def at_an_hour(part: Usage) -> Usage:
+        return {
+            rates: replace(totals, write_1h=totals.write) if rates.lifetime_hidden else totals
+            for rates, totals in part.items()
+        }
+
+    at_worst = figures(at_an_hour(usage))
+    if at_worst.verdict != "losing" or not _loss_is_proven(
+        at_an_hour(usage), lambda age: at_an_hour(within(age)), settings
+    ):
+        return shown
+    hidden = sum(totals.requests for rates, totals in usage.items() if rates.lifetime_hidden)
+    reason = (
+        f"{counted(hidden, 'call')} came from a source that does not say how long their writes last. The net saving is"
+        f" {dollars(shown.net_saving_usd)} if that is 5 minutes, and {dollars(at_worst.net_saving_usd)} if it is an"
+        " hour. Set the route's `cache_ttl` to tell."
+    )
+    return replace(shown, verdict="unknown", verdict_reason=reason, break_even_hit_rate=None)

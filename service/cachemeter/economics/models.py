@@ -8,7 +8,7 @@ from cachemeter.config import ModelSettings
 from cachemeter.economics.caches import rules_for
 from cachemeter.economics.catalogue import Catalogue
 from cachemeter.economics.families import FAMILIES
-from cachemeter.economics.rates import WRITES_HIDDEN, Rates, Tariff
+from cachemeter.economics.rates import LIFETIME_HIDDEN, WRITES_HIDDEN, Rates, Tariff
 from cachemeter.times import HOUR
 
 
@@ -69,6 +69,7 @@ class Model:
             automatic=never_writes or (free_writes and not self._family.needs_marker),
             assumed=read is None,
             writes_hidden=hidden and not free_writes,
+            lifetime_hidden=tariff.writes == LIFETIME_HIDDEN and HOUR in writes,
             cache=self._cache,
         )
 

@@ -1,5 +1,6 @@
 """A call's tariff is fixed when it arrives. A tariff's rates are looked up when it is read."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from datetime import UTC, date, datetime
@@ -7,12 +8,14 @@ from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from cachemeter.config import Settings
 from cachemeter.economics.catalogue import Catalogue
 from cachemeter.economics.models import Model
-from cachemeter.economics.rates import WRITES_HIDDEN, WRITES_SEEN, Rates, Tariff
+from cachemeter.economics.rates import LIFETIME_HIDDEN, WRITES_HIDDEN, WRITES_SEEN, Rates, Tariff
 from cachemeter.times import DAY, HOUR, MINUTE
-from cachemeter.usage.call import Call
+from cachemeter.usage.call import SHORTEST, UNSTATED, Call
 
 PRICE_STEP = 30 * MINUTE  # listed prices change only on the half hour
 # A stated lifetime is rounded up to one of these, so that senders cannot multiply the tariffs.
@@ -52,6 +55,7 @@ class _Band(NamedTuple):
     context: int
     plain: Tariff
     writing: Tariff
+    writing_with_lifetime_hidden: Tariff
 
 
 class Prices:
@@ -67,13 +71,20 @@ class Prices:
 
     def tariff(self, call: Call, model: str, prompt_tokens: int | None = None) -> Tariff:
         """`model` is the name that the call is counted under."""
-        ttl = call.ttl or (self._route and self._route(call.route).cache_ttl) or 0
+        ttl = (
+            call.ttl
+            or (call.billed_usd and self._billed_lifetime(call, model))
+            or (self._route and self._route(call.route).cache_ttl)
+            or UNSTATED
+        )
         half_hour = call.at % DAY // PRICE_STEP
         size = call.uncached + call.write + call.read if prompt_tokens is None else prompt_tokens
         for band in self._bands(model, call.provider, call.tier, call.geo, ttl, half_hour, call.writes_hidden):
             if size > band.context:
                 break
-        return band.writing if call.write else band.plain
+        if not call.write:
+            return band.plain
+        return band.writing_with_lifetime_hidden if call.lifetime_hidden and not ttl else band.writing
 
     def book(self, tariffs: Mapping[int, Tariff]) -> PriceBook:
         """Give it all of a store's tariffs: together they show which of the unlisted models write."""
@@ -86,6 +97,17 @@ class Prices:
         """For a call that is in no store. Unless told otherwise, the call's own counts decide."""
         tariff = self.tariff(call, call.model, prompt_tokens)
         return self._schedule(tariff, call.write > 0 if has_written is None else has_written).at(call.at)
+
+    def _billed_lifetime(self, call: Call, model: str) -> int:
+        """The lifetime at whose price the call's input comes to what was billed, if there is one."""
+        rates = self._schedule(self.tariff(replace(call, billed_usd=0), model), True).at(call.at)
+        if not call.write or not rates.price:
+            return UNSTATED
+        billed = (call.billed_usd / rates.price - call.uncached - rates.read * call.read) / call.write
+        for lifetime, multiplier in rates.writes.items():
+            if math.isclose(billed, multiplier, rel_tol=0.02):
+                return SHORTEST if lifetime == min(rates.writes) else lifetime
+        return UNSTATED
 
     def _open_catalogue(self) -> None:
         self._catalogue = Catalogue()
@@ -115,8 +137,13 @@ class Prices:
         for context in sorted({0, *USUAL_THRESHOLDS, *thresholds}, reverse=True):
             writes = WRITES_HIDDEN if writes_hidden else ""
             plain = Tariff(name, provider, tier, geo, self._rounded(ttl), context, time_of_day, writes)
-            notes_writes = not model.listing and not writes_hidden
-            bands.append(_Band(context, plain, plain._replace(writes=WRITES_SEEN) if notes_writes else plain))
+            if writes_hidden:
+                bands.append(_Band(context, plain, plain, plain))
+            elif model.listing:
+                bands.append(_Band(context, plain, plain, plain._replace(writes=LIFETIME_HIDDEN)))
+            else:
+                seen = plain._replace(writes=WRITES_SEEN)
+                bands.append(_Band(context, plain, seen, seen))
         return bands
 
     def _find_schedule(self, tariff: Tariff, has_written: bool) -> Schedule:

@@ -9,6 +9,7 @@ from cachemeter.times import HOUR
 
 WRITES_SEEN = "seen"  # the call wrote; noted only for a model that the catalogue lacks
 WRITES_HIDDEN = "hidden"  # the call's source cannot show writes
+LIFETIME_HIDDEN = "lifetime hidden"  # the call wrote, and nothing shows for how long
 
 
 class Tariff(NamedTuple):
@@ -37,6 +38,7 @@ class Rates:
         automatic: bool = False,
         assumed: bool = False,
         writes_hidden: bool = False,
+        lifetime_hidden: bool = False,
         cache: CacheRules | None = None,
     ) -> None:
         self.model = model
@@ -51,6 +53,7 @@ class Rates:
         self.assumed = assumed
         self.cache = cache or rules_for(model)
         self.writes_hidden = writes_hidden  # writes cost extra, and may be among the uncached tokens
+        self.lifetime_hidden = lifetime_hidden  # writes are priced as the shortest, and may have been for an hour
 
     def write_for(self, ttl: float) -> float:
         """The multiplier of the shortest lifetime on offer that lasts `ttl`."""

@@ -77,6 +77,8 @@ class CallCounter:
             repeats.hold_reply(self._staging, rows, rank)
 
     def _logged_call(self, export: LogFormat, logged: LoggedCall) -> Sequence[FileRow]:
+        if export.drops_lifetimes:
+            logged.record["lifetime_hidden"] = True
         try:
             rows = self._rows(logged.record, self._options.route or logged.route)
         except Refused as refusal:

@@ -39,6 +39,8 @@ class FileRow(Struct, gc=False):
             ("region", call.region),
             ("account", call.account),
             ("writes_hidden", call.writes_hidden),
+            ("lifetime_hidden", call.lifetime_hidden),
+            ("cost_details", call.billed_usd and {"upstream_inference_prompt_cost": call.billed_usd}),
             ("prefix", call.prefix and as_prefix(call.prefix)),
             ("prompt_cache_diagnostics", call.miss_reason and {"reason": call.miss_reason}),
         ):

@@ -95,6 +95,8 @@ class Call(Struct, gc=False, omit_defaults=True):
     geo: str = ""
     ttl: int = UNSTATED
     writes_hidden: bool = False  # its source cannot show writes, so `uncached` may hold some
+    lifetime_hidden: bool = False  # its source drops lifetimes, so an unstated one need not be the shortest
+    billed_usd: float = 0  # what a gateway charged for its input, which shows the lifetime of its writes
 
     # Evidence for diagnosis.
     session: str | None = None

@@ -25,6 +25,7 @@ _RECORD_KEYS = first_keys(RECORD_PATHS)
 _BASIC_FIELDS = ("route", "model", "id", "timestamp", "format")
 _DETAIL_KEYS = first_keys(path for name, paths in FIELDS.items() if name not in _BASIC_FIELDS for path in paths)
 _LABELS = ("account", "session", "release", "region")
+_TRUE = (True, "true", "True", "TRUE")
 _LONGEST_REPLY = 15 * MINUTE
 
 
@@ -86,8 +87,8 @@ def add_details(call: Call, record: Json, layout: RecordLayout, warnings: list[C
         call.tier = _tier(record, layout.tier)
     if layout.ttl and (ttl := layout.ttl(record)) not in (None, ""):
         call.ttl = read_lifetime(ttl)
-    if record.get("writes_hidden") in (True, "true", "True", "TRUE"):
-        call.writes_hidden = True
+    call.writes_hidden = record.get("writes_hidden") in _TRUE
+    call.lifetime_hidden = record.get("lifetime_hidden") in _TRUE
 
     # A bad diagnosis field is dropped with a warning: the counts matter more.
     for field in layout.labels:
@@ -136,6 +137,9 @@ def add_usage_fields(call: Call, usage: Json) -> None:
         host, call.provider = call.provider, "openrouter"
         if host and host.lower() != "openrouter":
             call.account = f"{call.account}/{host}" if call.account else host
+        call.lifetime_hidden = True
+        if type(billed := first_at(usage, USAGE_FIELDS["billed_usd"])) is float:
+            call.billed_usd = billed
     elif not call.provider and any(value_at(usage, path) is not None for path in USAGE_FIELDS["vllm"]):
         call.provider = "vllm"  # it reports its writes, but no list price or write premium applies
 

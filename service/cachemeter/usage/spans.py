@@ -32,6 +32,7 @@ _LONGEST_KEY = 100
 VERCEL_7 = "gen_ai"  # the scope of its `OpenTelemetry` integration
 _OPENLLMETRY_BEDROCK = "opentelemetry.instrumentation.bedrock"
 _OPENLLMETRY_LANGCHAIN = "opentelemetry.instrumentation.langchain"
+_LIBRARIES_THAT_DROP_LIFETIMES = (VERCEL_7, "opentelemetry.instrumentation.", "openinference.instrumentation.")
 
 _LISTED = frozenset(key for keys in (COUNTS | RECORD_FIELDS).values() for key in keys)
 _SHARED = frozenset(key for field, keys in RECORD_FIELDS.items() if field != "id" for key in keys if "." in key)
@@ -122,6 +123,8 @@ def as_record(attributes: Json, scope: str) -> Json | None:
             record["model"] = attributes[key]
     if _BARE_TTL in attributes and attributes[_BARE_TTL] in ("5m", "1h"):
         record.setdefault("cache_ttl", attributes[_BARE_TTL])
+    if usage["cache_write_tokens"] and (layout.is_vercel or scope.startswith(_LIBRARIES_THAT_DROP_LIFETIMES)):
+        record["lifetime_hidden"] = True
     if layout.compaction:
         _add_compaction(record, {key: attributes[key] for key in layout.compaction})
 

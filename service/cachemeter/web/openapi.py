@@ -31,6 +31,7 @@ class Record(msgspec.Struct):
     cache_ttl: Annotated[str | None, _doc("The lifetime of its writes, such as 1h.")] = None
     service_tier: Annotated[str | None, _doc("batch, flex, priority or fast, where the reply does not say.")] = None
     writes_hidden: Annotated[bool, _doc("The source of these counts cannot show cache writes.")] = False
+    lifetime_hidden: Annotated[bool, _doc("The source of these counts drops the lifetime of writes.")] = False
     account: Annotated[str | None, _doc("The workspace or key whose cache the call used.")] = None
     session: str | None = None
     release: str | None = None

@@ -82,6 +82,7 @@ class LogFormat:
     signatures: ClassVar[tuple[str, ...]]  # sets of keys; each of its records has all the keys of one of them
     vocabulary: ClassVar[Vocabulary | None] = None
     is_transcript: ClassVar[bool] = False  # most of its lines are not calls, and it may be read while it is written
+    drops_lifetimes: ClassVar[bool] = False  # a write for an hour may look like any other
 
     def __init__(self, file: Path) -> None:
         self.file = file

@@ -27,6 +27,7 @@ _UNSETTLED = Remark(
 class Helicone(LogFormat):
     name = "Helicone requests"
     a_call_is = "request that a provider answered"
+    drops_lifetimes = True
     signatures = ("request_created_at", _READ, _WRITE)
     vocabulary = Vocabulary(
         counts=f"prompt_tokens {_READ} {_WRITE} response_status",

@@ -30,6 +30,7 @@ _KNOWN = frozenset({*_INPUT, *_READ, *_WRITE, *_WRITE_5M, *_WRITE_1H})
 class Langfuse(LogFormat):
     name = "Langfuse observations"
     a_call_is = "observation of the type GENERATION with usageDetails"
+    drops_lifetimes = True
     signatures = ("usageDetails", "usage_details", "traceId type startTime", "trace_id type start_time")
     vocabulary = Vocabulary(
         times="startTime completionStartTime",

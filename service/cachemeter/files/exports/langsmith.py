@@ -23,6 +23,7 @@ _RUN_TYPES = ("llm", "chain", "tool", "retriever", "embedding", "prompt", "parse
 class LangSmith(LogFormat):
     name = "LangSmith runs"
     a_call_is = "run of the run_type llm with token counts"
+    drops_lifetimes = True
     signatures = ("run_type start_time name", "run_type trace_id", "run_type extra", "run_type prompt_token_details")
     vocabulary = Vocabulary(
         counts="prompt_tokens",

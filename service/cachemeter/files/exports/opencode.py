@@ -10,6 +10,7 @@ from cachemeter.usage.paths import Json
 class OpenCode(Transcript):
     name = "an OpenCode session"
     a_call_is = "assistant message or step_finish line with tokens"
+    drops_lifetimes = True
     signatures = ("info messages", "info parts", "type part")
 
     def claims(self, record: Json) -> bool:
