@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
@@ -11,9 +12,9 @@ from playwright.sync_api import expect
 
 from cachemeter import words
 from cachemeter.words import percent
-from tests.harness import call
+from tests.harness import call, traffic
 from tests.page.odd import AWKWARD_NAMES, LONG_NAME
-from tests.programs import find
+from tests.programs import find, until
 
 pytestmark = pytest.mark.xdist_group("page")  # the tests share one browser and two services
 
@@ -158,6 +159,20 @@ def test_a_regression_has_one_verdict_and_leads_to_its_cause(page, showcase):
     expect(card(page, "What to change").get_by_role("listitem").first).to_contain_text("system[0]")
     expect(card(page, "Time to first token")).to_contain_text(re.compile("Misses.*ms"))
     assert "Too early" not in page.get_by_role("main").inner_text()
+
+
+def test_a_route_that_regressed_minutes_ago_never_shows_as_paying(page, serve):
+    server, now = serve('evaluate_every = "0.2s"'), time.time()
+    server.http.post("/v1/usage", json=traffic("r", 0.92, 1800, now - 1950, now - 150))
+    server.http.post("/v1/usage", json=traffic("r", 0, 150, now - 150, now))
+    until(lambda: server.http.get("/v1/alerts").json()["alerts"])
+    page.goto(f"{server.url}/?route=r")
+    expect(page.locator(".title .badge")).to_have_text("Regressed")
+    page.get_by_role("link", name="See these calls").click()
+    expect(page.locator(".title .badge")).to_have_text("Losing")
+    card(page, "Hit rates").get_by_role("slider").press("Home")
+    expect(card(page, "Hit rates")).to_contain_text(re.compile(r"Prefix(8\d|9\d|100)"))  # from before the fall
+    assert "Paying" not in page.get_by_role("main").inner_text()
 
 
 def test_a_release_shows_when_it_began_and_what_it_saved(page, odd):

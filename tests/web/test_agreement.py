@@ -37,6 +37,24 @@ def details(app, route="r", **query):
     return app.get("/v1/route", params={"route": route, **query}).json()
 
 
+@pytest.mark.parametrize(
+    ("began", "ended"),
+    [(90, 0), (240, 0), (90, 30), (240, 30), (900, 180)],
+    ids=["open, in one bucket", "open, in two", "over, in one", "over, in two", "over, with a whole one between"],
+)
+def test_a_routes_page_on_the_stretch_of_a_fault_holds_none_of_the_healthy_calls_around_it(app, began, ended):
+    start, end, calls = NOW - began, NOW - ended, (began - ended) // 3
+    app.ingest(traffic("r", 1, 400, start - 1200, start) + traffic("r", 0, calls, start, end))
+    app.ingest(traffic("r", 1, ended // 3, end, NOW))
+    stretch = {"from": start, "to": end} if ended else {"from": start}
+    shown = details(app, **stretch)
+    diagnosis = app.get("/v1/diagnosis", params={"route": "r", **stretch}).json()
+    assert (shown["figures"]["requests"], shown["figures"]["prefix_hit_rate"]) == (calls, 0)
+    assert shown["models"][0]["requests"] == sum(step["requests"] for step in shown["steps"]) == calls
+    assert shown["steps"][0]["start"] == format_time(start)
+    assert diagnosis["requests"] == diagnosis["window_requests"] == calls
+
+
 def test_the_total_adds_up_the_rows_whatever_their_verdict(teams):
     answer = teams.get("/v1/routes").json()
     nets, total = {row["route"]: row["net_saving_usd"] for row in answer["routes"]}, answer["total"]

@@ -59,8 +59,8 @@ def steps(
             break_even = shown.break_even_hit_rate
         elif shown.prefix_hit_rate == 1 and break_even is not None:  # reads do not say which lifetime was bought
             shown = replace(shown, break_even_hit_rate=break_even)
-        since, until = format_time(max(begin, opening)), format_time(min(begin + length, closing))
-        rows.append(StepFigures(**asdict(shown), start=since, end=until))
+        since, until = max(begin, snapshot.opening(start)), min(begin + length, snapshot.closing(end))
+        rows.append(StepFigures(**asdict(shown), start=format_time(since), end=format_time(until)))
     return rows
 
 

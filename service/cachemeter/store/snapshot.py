@@ -2,19 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from heapq import merge
 from itertools import islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 from sqlalchemy import ColumnElement, func, literal, select, union_all
 
 from cachemeter.config import Settings
 from cachemeter.economics.prices import PriceBook, Prices
 from cachemeter.economics.rates import PricedCall
-from cachemeter.economics.totals import Totals, Usage, plus
+from cachemeter.economics.totals import Totals, Usage, plus, requests_in, usage_of
 from cachemeter.store import call_pages
 from cachemeter.store.database import Transaction
 from cachemeter.store.directory import Directory
@@ -37,6 +37,7 @@ KEEP_FINEST = 8 * DAY
 _ROWS_A_QUERY = 200_000  # of totals, roughly; it bounds a query's memory and the time between checks of the deadline
 _BUCKETS_A_QUERY = 2500
 _WINDOWS_REMEMBERED = 16
+_MAX_EDGE_CALLS = 20_000  # that are read singly, where an exact edge cuts a bucket
 _RECENT = 35 * DAY
 
 _PRUNED_BEFORE = select(pruning.c.pruned_before)
@@ -62,6 +63,7 @@ class Snapshot:
         self._prices = prices
         self._runner = QueryRunner(transaction, deadline)
         self._windows: dict[tuple[float, float, str | None], dict[str, Usage]] = {}
+        self._exact_edges: set[float] = set()
 
     def check_deadline(self) -> None:
         """Raises `Unavailable` once nobody waits for the answer. Long loops call it."""
@@ -98,15 +100,29 @@ class Snapshot:
         kept = kept_from(self.now, self.pruned_before)
         return next((grain for grain in GRAINS if moment >= kept[grain]), DAY)
 
+    def with_exact_edges(self, route: str, edges: Iterable[float]) -> Self:
+        """Have the route's windows start and end at these very moments, where the calls around them can be read."""
+        for edge in edges:
+            cut_bucket = self._usage_of_buckets(self.opening(edge), self.closing(edge), route).get(route, {})
+            if edge >= self.pruned_before and 0 < requests_in(cut_bucket) <= _MAX_EDGE_CALLS:
+                self._exact_edges.add(edge)
+        return self
+
+    def opening(self, start: float) -> float:
+        """Where a window from `start` really begins."""
+        return start if start in self._exact_edges else floor(start, self.grain_at(start))
+
+    def closing(self, end: float) -> float:
+        return end if end in self._exact_edges else ceil(end, self.grain_at(end))
+
     def usage(self, start: float, end: float = FOREVER, route: str | None = None) -> dict[str, Usage]:
         """By route. Each edge moves outwards to the finest grain that is still kept there."""
         window = start, end, route
         if (by_route := self._windows.pop(window, None)) is None:
-            by_route = {}
-            for number, usage in self._sum(totals.c.route, self._window(start, end), start, end, route).items():
-                name = route or self._directory.route_names[number]
-                by_route[name] = plus(by_route[name], usage) if name in by_route else usage
-            by_route = dict(sorted(by_route.items()))
+            if route and not self._exact_edges.isdisjoint((start, end)):
+                by_route = self._exact_usage(start, end, route)
+            else:
+                by_route = self._usage_of_buckets(start, end, route)
         if len(self._windows) == _WINDOWS_REMEMBERED:
             del self._windows[next(iter(self._windows))]  # the one that was asked for longest ago
         self._windows[window] = by_route
@@ -180,6 +196,23 @@ class Snapshot:
         """The start of the first day that has calls, and the end of the last."""
         first, last = self.transaction.scalar(_FIRST_DAY), self.transaction.scalar(_LAST_DAY)
         return (0, 0) if first is None or last is None else (first, last + DAY)
+
+    def _usage_of_buckets(self, start: float, end: float, route: str | None) -> dict[str, Usage]:
+        by_route: dict[str, Usage] = {}
+        for number, usage in self._sum(totals.c.route, self._window(start, end), start, end, route).items():
+            name = route or self._directory.route_names[number]
+            by_route[name] = plus(by_route[name], usage) if name in by_route else usage
+        return dict(sorted(by_route.items()))
+
+    def _exact_usage(self, start: float, end: float, route: str) -> dict[str, Usage]:
+        """The whole buckets' totals, and the single calls of those that an exact edge cuts."""
+        inner_start = min(ceil(start, self.grain_at(start)), end) if start in self._exact_edges else start
+        inner_end = max(floor(end, self.grain_at(end)), inner_start) if end in self._exact_edges else end
+        inner = self._usage_of_buckets(inner_start, inner_end, route) if inner_start < inner_end else {}
+        cuts = (start, inner_start), (inner_end, end)
+        singles = (call for cut in cuts for call in self.each_call(route, *cut, brief=True))
+        usage = plus(inner.get(route, {}), usage_of(singles))
+        return {route: usage} if usage else {}
 
     def _window(self, start: float, end: float) -> list[Stretch]:
         first_grain, last_grain = self.grain_at(start), self.grain_at(end)

@@ -14,7 +14,7 @@ from cachemeter.runtime.service import Service
 from cachemeter.store import Snapshot
 from cachemeter.times import DAY
 from cachemeter.web.openapi import returns
-from cachemeter.web.parameters import AnyRoute, ChosenLabels, RouteName, WindowBounds
+from cachemeter.web.parameters import AnyRoute, ChosenLabels, ExactEdges, RouteName, WindowBounds
 from cachemeter.web.reads import Reads
 
 LONGEST_LIGHT_WINDOW = 35 * DAY  # for all routes at once
@@ -58,10 +58,12 @@ def router(service: Service, reads: Reads) -> APIRouter:
         return await reads.answer(lambda snapshot: Steps(steps(snapshot, route, *window, seconds)), heavy=not route)
 
     @api.get("/route", responses=returns(RouteDetails))
-    async def get_route(route: RouteName, window: WindowBounds) -> Response:
+    async def get_route(route: RouteName, window: WindowBounds, edges: ExactEdges) -> Response:
         """One route: what has been decided about it, and its figures by model, step and release."""
         current = service.settings.current_name(route)
-        return await reads.answer(lambda snapshot: route_details(snapshot, current, *window))
+        return await reads.answer(
+            lambda snapshot: route_details(snapshot.with_exact_edges(current, edges), current, *window)
+        )
 
     @api.get("/fleet", responses=returns(Fleet))
     async def get_fleet() -> Response:

@@ -53,6 +53,12 @@ async def _window_bounds(request: Request, asked: AskedWindow) -> Bounds:
     return asked.bounds(request.app.state.service.clock())
 
 
+async def _exact_edges(asked: AskedWindow, start: _From = None) -> list[float]:
+    """The link in an alert gives the stretch of the fault, and the healthy minutes around that must not hide it."""
+    return [edge for edge in (asked.start, asked.end) if edge] if start else []
+
+
+ExactEdges = Annotated[list[float], Depends(_exact_edges)]
 RouteName = Annotated[str, Depends(_route)]
 AnyRoute = Annotated[str | None, Depends(_any_route)]
 ChosenLabels = Annotated[dict[str, str], Depends(_labels)]

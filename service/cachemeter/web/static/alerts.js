@@ -23,6 +23,7 @@ const STATES = { firing: "Firing", silenced: "Silenced", waived: "Waived", resol
 
 const rule = (alert) => RULES[alert.alertname] ?? alert.alertname;
 export const level = (alert) => (alert.state === "firing" ? alert.severity : alert.state);
+export const isOpenRegression = (alert) => alert.alertname === "CacheRegression" && alert.state !== "resolved";
 export const urgency = (alert) => Object.keys(LOOKS).reverse().indexOf(level(alert));
 
 export function alertFlag(alert) {

@@ -51,7 +51,8 @@ function chart(title, steps, whole, { ticks, label }, marks, readings) {
   const slots = slotsOf(steps);
   const place = steps.findIndex((step) => step.start === state.pointedAt);
   const shown = steps[place] ?? whole;
-  const span = place < 0 ? "Whole window" : stretch(shown.start, shown.end);
+  const leadIn = slots[steps.findIndex((step) => !step.isLeadIn)]?.left;
+  const span = place < 0 ? (leadIn ? "Shaded stretch" : "Whole window") : stretch(shown.start, shown.end);
   const caption = `${span}, ${counted(shown.requests, "call")}`;
   const spoken = [caption, ...readings(shown).map(([, name, value]) => `${name} ${value}`)].join(", ");
   const reading = ([style, name, value]) =>
@@ -74,6 +75,7 @@ function chart(title, steps, whole, { ticks, label }, marks, readings) {
       h(
         "svg",
         { height: HEIGHT, "aria-hidden": true },
+        leadIn > 0 && h("rect.stretch", { x: `${leadIn}%`, width: `${100 - leadIn}%`, height: HEIGHT }),
         timeAxis(new Date(steps[0].start), new Date(steps.at(-1).end)),
         ticks.map(level),
         marks(y, slots),

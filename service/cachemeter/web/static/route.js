@@ -1,11 +1,11 @@
 // One route: what it costs, since when, why, and what to do.
 
-import { failedDeliveries, routeAlerts } from "./alerts.js";
+import { failedDeliveries, isOpenRegression, routeAlerts } from "./alerts.js";
 import { get } from "./api.js";
 import { hitRates, money } from "./chart.js";
 import { causesAndFixes, diagnosis, firstToken, sharing } from "./diagnosis.js";
 import { h } from "./dom.js";
-import { card, labelTags, listed, name, net, notice, OTHER, paged, prose, tile, verdict, when } from "./parts.js";
+import { badge, card, labelTags, listed, name, net, notice, OTHER, paged, prose, tile, verdict, when } from "./parts.js";
 import { bestChange, savings } from "./savings.js";
 import { chosenSpan, linkTo, state } from "./state.js";
 import { FIGURES, table } from "./table.js";
@@ -14,6 +14,8 @@ import { brief, counted, dollars, moment, percent, period, stretch, whole } from
 
 const DIAGNOSIS_LASTS = 60_000; // milliseconds; it is the slowest read, so it is not repeated at every refresh
 const ADVICE_WAIT = 400; // milliseconds; advice that comes later moves what is already on the page
+const LEAST_LEAD_IN = 30 * 60_000; // milliseconds
+const REGRESSED = { tone: "bad", sign: "down", word: "Regressed" }; // it may still pay, but that is no all-clear
 
 export const query = () => ({ route: state.route, span: chosenSpan() });
 
@@ -23,19 +25,28 @@ export async function load({ route, span }) {
     get("alerts", { route }),
     get("deliveries"),
   ]);
+  const showsFault = details.figures && alerts.some((alert) => alert.from === span.from);
+  const before = showsFault ? (await get("route", { route, ...leadIn(span) })).steps : [];
   const stillWanted = details.figures && JSON.stringify(span) === JSON.stringify(chosenSpan());
   const advice = Promise.all([
     stillWanted && diagnosis.refresh({ route: details.route, ...span }, DIAGNOSIS_LASTS),
     savings.refresh({ route }, DIAGNOSIS_LASTS),
   ]);
   await Promise.race([advice, new Promise((resolve) => setTimeout(resolve, ADVICE_WAIT))]);
-  return { details, alerts, deliveries: deliveries.filter((delivery) => delivery.route === details.route) };
+  return { details, before, alerts, deliveries: deliveries.filter((delivery) => delivery.route === details.route) };
 }
 
-export function view({ details, alerts, deliveries }, { span }) {
-  const { figures, steps } = details;
+/** The charts of a fault begin a little before it, so that they show the fall. */
+function leadIn({ from, to }) {
+  const [start, end] = [Date.parse(from), to ? Date.parse(to) : Date.now()];
+  return { from: new Date(start - Math.max((end - start) / 2, LEAST_LEAD_IN)).toISOString(), to: from };
+}
+
+export function view({ details, before, alerts, deliveries }, { span }) {
+  const { figures } = details;
+  const steps = [...before.map((step) => ({ ...step, isLeadIn: true })), ...details.steps];
   return [
-    title(details),
+    title(details, !span.to && !span.month && alerts.some(isOpenRegression)),
     failedDeliveries(deliveries),
     figures && totals(figures, span),
     h("div.notices", figures && [caveats(figures), sharing()], bestChange(), waiver(details), silenced(details)),
@@ -60,12 +71,12 @@ export function view({ details, alerts, deliveries }, { span }) {
   ];
 }
 
-function title({ route, figures, labels, aliases, last_call: lastCall, max_silence: maxSilence }) {
+function title({ route, figures, labels, aliases, last_call: lastCall, max_silence: maxSilence }, regressed) {
   return h(
     "div.title",
     h("a.back", { href: linkTo() }, "All routes"),
     h("h1", name(route)),
-    figures && verdict(figures),
+    figures && (regressed && figures.verdict === "paying" ? badge(REGRESSED) : verdict(figures)),
     labelTags(labels),
     aliases.length > 0 && h("span.tag", "was ", listed(aliases.map(name))),
     lastCall && h("p", "Last call ", when(lastCall), maxSilence && `; it may be silent for ${maxSilence}`),
