@@ -58,7 +58,7 @@ def _about(
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # imports and batches of rows make many objects and few cycles
+    gc.set_threshold(500_000)  # imports and batches of rows make many objects and few cycles
     atexit.register(gc.freeze)  # spares a last pass over every module
     try:
         app(prog_name="cachemeter")
