@@ -10,6 +10,7 @@ from cachemeter.cli import pipeline
 from cachemeter.times import DAY, HOUR, format_time, parse_time
 from tests import data
 from tests.harness import call, traffic
+from tests.programs import until
 
 START = parse_time("2026-03-01")
 
@@ -73,6 +74,16 @@ def test_a_month_is_the_same_from_the_service_and_from_the_file(write, run, serv
     assert text == run("report", "--csv", "--from", f"{month}-01", "--to", format_time(end), path).out
     (row,) = csv.DictReader(text.splitlines())
     assert (row["uncached_tokens"], row["from"], row["to"]) == ("6", format_time(start), format_time(end))
+
+
+def test_a_report_gives_no_all_clear_while_a_route_has_regressed(run, serve):
+    server, now = serve('evaluate_every = "0.2s"'), time.time()
+    server.http.post("/v1/usage", json=traffic("fell", 0.92, 600, now - 6600, now - 600) + [call("fine", read=9000)])
+    server.http.post("/v1/usage", json=traffic("fell", 0, 60, now - 600, now))
+    (alert,) = until(lambda: server.http.get("/v1/alerts").json()["alerts"])
+    advice = f"fallen on fell. See why:\n  cachemeter explain --from {alert['from']} fell"
+    assert advice in run("report", "--url", server.url).out
+    assert "No route loses money" in run("report", "--route", "fine", "--url", server.url).out
 
 
 def test_text_stays_text_in_csv_and_numbers_stay_numbers(write, run):

@@ -6,11 +6,13 @@ from typing import TypeVar
 import msgspec
 
 from cachemeter import UserError
+from cachemeter.alerts.regression import REGRESSION
 from cachemeter.cli.output import no_calls
 from cachemeter.cli.remote import Remote
 from cachemeter.cli.source import RouteReport
 from cachemeter.diagnosis import Diagnosis
 from cachemeter.files.remarks import Remarks
+from cachemeter.reports.alerts import AlertReport
 from cachemeter.reports.labels import LabelFilter
 from cachemeter.reports.routes import RouteTable
 from cachemeter.reports.savings import Savings
@@ -38,7 +40,8 @@ class ServiceSource:
             raise no_calls(self._only_route, self._route_names())
         remarks = Remarks()
         remarks.compare_routes(row.route for row in table.routes if row.route)
-        return RouteReport(table, by or "route", window, list(remarks.lines()))
+        regressions = {} if window.end else self._open_regressions(table)
+        return RouteReport(table, by or "route", window, list(remarks.lines()), regressions=regressions)
 
     def diagnosis(self, route: str) -> Diagnosis:
         found = self._ask("/v1/diagnosis", Diagnosis, self._window, route=route)
@@ -54,6 +57,14 @@ class ServiceSource:
             if not found.pending or not self._window.is_open or time.monotonic() > give_up:
                 return found
             time.sleep(PAUSE)
+
+    def _open_regressions(self, table: RouteTable) -> dict[str, str]:
+        shown = {route for row in table.routes for route in row.routes or [row.route]}
+        return {
+            alert.route: alert.start
+            for alert in self._ask("/v1/alerts", dict[str, list[AlertReport]], Window())["alerts"]
+            if alert.alertname == REGRESSION.name and alert.state != "resolved" and alert.route in shown
+        }
 
     def _route_names(self) -> set[str]:
         return {row.route for row in self._ask("/v1/routes", RouteTable, self._window).routes if row.route}

@@ -39,9 +39,9 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:MAX_NAMES]) + (" and others" if len(names) > MAX_NAMES else "")
 
 
-def explain_command(route: str) -> str:
+def explain_command(route: str, *options: str) -> str:
     end_of_options = ["--"] if route.startswith("-") else []
-    return shlex.join(["cachemeter", "explain", *end_of_options, route])
+    return shlex.join(["cachemeter", "explain", *options, *end_of_options, route])
 
 
 def check_one_format(as_json: bool, as_csv: bool) -> None:

@@ -115,6 +115,10 @@ def _next_step(report: RouteReport, source: Source) -> str:
     def having(verdict: str) -> list[str]:
         return list(dict.fromkeys(row.route or _name(row) for row in report.table.routes if row.verdict == verdict))
 
+    if report.regressions:  # a fresh fall hardly moves the window's figures, so it comes before them
+        route, since = next(iter(report.regressions.items()))
+        finding = paragraph(f"The hit rate has fallen on {some_of([*report.regressions])}. See why:")
+        return f"{finding}\n  {explain_command(route, '--from', since)}"
     if names := having("losing"):
         finding, offer = f"Caching loses money on {counted(len(names), noun)}.", "See why"
     elif source.refused:

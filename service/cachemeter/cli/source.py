@@ -20,6 +20,7 @@ class RouteReport:
     notes: list[str] = field(default_factory=list)
     of_totals: bool = False  # the rows come from a provider's totals, and not from single calls
     counts_calls: bool = True  # totals may not say how many calls they add up
+    regressions: dict[str, str] = field(default_factory=dict)  # when each open one began, by route, worst first
 
     def as_json(self) -> Json:
         """As `GET /v1/routes` gives it. A figure that totals cannot give is null."""
