@@ -78,7 +78,7 @@ def test_a_month_is_the_same_from_the_service_and_from_the_file(write, run, serv
 
 def test_a_report_gives_no_all_clear_while_a_route_has_regressed(run, serve):
     server, now = serve('evaluate_every = "0.2s"'), time.time()
-    server.http.post("/v1/usage", json=traffic("fell", 0.92, 600, now - 6600, now - 600) + [call("fine", read=9000)])
+    server.http.post("/v1/usage", json=[*traffic("fell", 0.92, 600, now - 6600, now - 600), call("fine", read=9000)])
     server.http.post("/v1/usage", json=traffic("fell", 0, 60, now - 600, now))
     (alert,) = until(lambda: server.http.get("/v1/alerts").json()["alerts"])
     advice = f"fallen on fell. See why:\n  cachemeter explain --from {alert['from']} fell"

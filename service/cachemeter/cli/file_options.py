@@ -64,17 +64,19 @@ class FileOptions:
         from cachemeter.reports.labels import read_route
 
         route = None if self.route is None else read_route(self.route, "--route")
-        notation = Notation(self.dates, self.decimal_comma, self._checked_encoding())
+        notation = Notation(self.dates, self.decimal_comma, read_encoding(self.encoding))
         return Reader(
             self.paths or (), ReadOptions(time.time(), settings.route_attributes, route, route_by_file, notation)
         )
 
-    def _checked_encoding(self) -> str:
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise UserError("--encoding must be the name of one, such as utf-16 or cp1252") from None
-        return self.encoding if self.encoding and codecs.lookup(self.encoding).name != "utf-8" else Notation.encoding
+
+def read_encoding(name: str | None) -> str:
+    """UTF-8, named or not, may begin with a byte-order mark."""
+    try:
+        "".encode(name or "utf-8")  # some codecs are not for text
+    except LookupError:
+        raise UserError("--encoding must be the name of one, such as utf-16 or cp1252") from None
+    return name if name and codecs.lookup(name).name != "utf-8" else Notation.encoding
 
 
 def offline_settings(config: Path | None) -> "Settings":

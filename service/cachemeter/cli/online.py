@@ -59,7 +59,7 @@ class ServiceSource:
             time.sleep(PAUSE)
 
     def _open_regressions(self, table: RouteTable) -> dict[str, str]:
-        shown = {route for row in table.routes for route in row.routes or [row.route]}
+        shown = {route for row in table.routes for route in row.routes or [str(row.route)]}
         return {
             alert.route: alert.start
             for alert in self._ask("/v1/alerts", dict[str, list[AlertReport]], Window())["alerts"]

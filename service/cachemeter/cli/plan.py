@@ -232,6 +232,9 @@ def _target(hit_rate: float | None, case: str) -> list[str]:
 
 
 def _show(result: object, as_json: bool, lines: list[str]) -> None:
-    import msgspec
+    from cachemeter.cli.output import show_json
 
-    typer.echo(msgspec.json.format(msgspec.json.encode(result)).decode() if as_json else "\n".join(lines))
+    if as_json:
+        show_json(result)
+    else:
+        typer.echo("\n".join(lines))

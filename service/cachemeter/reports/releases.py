@@ -14,7 +14,7 @@ from cachemeter.store.snapshot import FOREVER
 from cachemeter.times import format_time
 from cachemeter.usage.call import OTHER
 
-MAX_RELEASES = 20
+RELEASES_SHOWN = 20
 
 
 def releases(snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False) -> list[Release]:
@@ -58,7 +58,7 @@ def releases(snapshot: Snapshot, route: str, start: float, end: float, finished:
             release.saved_usd = _saved(figures_of(release.previous), release.figures, rules.min_requests)
         return release
 
-    return [report(name) for name in names[::-1][:MAX_RELEASES]]
+    return [report(name) for name in names[::-1][:RELEASES_SHOWN]]
 
 
 def _saved(previous: Figures, current: Figures, min_requests: int) -> float | None:
