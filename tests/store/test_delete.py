@@ -42,6 +42,14 @@ def test_a_mistyped_route_gives_up_its_place_and_can_be_sent_again(start, clock)
     assert app.delete("/v1/calls?route=never").status_code == 404
 
 
+def test_deleting_an_alias_takes_only_the_calls_that_were_sent_under_it(start):
+    app = start('[routes.search]\naliases = ["serach"]')
+    app.ingest([call("serach", read=1), call("search", read=2), call("search", read=3)])
+    assert app.delete("/v1/calls?route=serach").json() == {"calls": 1, "deleted": True}
+    assert app.routes()["search"]["cache_read_tokens"] == 5
+    assert_totals_equal_calls(app)
+
+
 def test_pruned_calls_go_by_whole_days(start):
     start().ingest([call(read=1, at=NOW - hours * HOUR) for hours in range(240)])
     app = start('keep_calls = "3d"')

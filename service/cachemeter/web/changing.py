@@ -84,7 +84,7 @@ def router(service: Service) -> APIRouter:
                 incidents.forget(store.database, settings, route, *span, service.clock())
             return Deleted(calls, not dry_run)
 
-        route = await in_thread(known, route)
+        await in_thread(known, route)  # an alias keeps its own name here, so that it does not take its route with it
         return json_reply(await in_thread(delete, timeout=None))
 
     return api
