@@ -45,7 +45,7 @@ def samples(text):
 class App(TestClient):
     def __init__(self, settings, clock):
         self.service, self.clock = Service(settings, clock), clock
-        super().__init__(create_app(self.service, by_itself=False), base_url="http://localhost")
+        super().__init__(create_app(self.service, background_work=False), base_url="http://localhost")
 
     def ingest(self, records):
         reply = self.post("/v1/usage", json=records)

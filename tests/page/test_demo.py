@@ -68,7 +68,7 @@ def test_traffic_keeps_arriving(tmp_path, clock, monkeypatch):
     )
     service = Demo(demo_settings(tmp_path, 0, clock.now), clock)
     stored = asyncio.run(service.replay_week())
-    with TestClient(create_app(service, by_itself=False), base_url="http://localhost") as http:
+    with TestClient(create_app(service, background_work=False), base_url="http://localhost") as http:
 
         def calls():
             return sum(row["requests"] for row in http.get("/v1/routes?window=30d").json()["routes"])

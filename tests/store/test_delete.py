@@ -5,7 +5,7 @@ from tests.store.checks import assert_totals_equal_calls, query
 
 
 def test_a_load_test_goes_and_nothing_else_does(start, receiver, monkeypatch):
-    monkeypatch.setattr(removal, "STEP", 400)
+    monkeypatch.setattr(removal, "ROWS_PER_COMMIT", 400)
     app = start(f'[[notify]]\nkind = "webhook"\nurl = "{receiver.url}"')
     app.ingest(traffic("r", 0.9, 100, NOW - 3 * DAY, NOW - HOUR - 7) + traffic("other", 0, 50, NOW - DAY, NOW - 600))
     before = app.routes(), app.get("/v1/history?route=r").json()

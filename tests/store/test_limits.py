@@ -133,7 +133,7 @@ def test_calls_that_were_drafted_before_their_names_lost_their_room_count_under_
     ledger = app.service.store.ledger
     drafted = ledger.prepare(read_records([call("first", read=1)], None, clock.now).calls)
     app.ingest(call("second", read=1, model="another"))
-    assert ledger.store([drafted], clock.now)[0].beyond == {"max_routes": [0], "max_models": [0]}
+    assert ledger.store([drafted], clock.now)[0].over_limits == {"max_routes": [0], "max_models": [0]}
     rows = app.get("/v1/routes?window=1h&by=model").json()["routes"]
     assert {(row["route"], row["model"]) for row in rows} == {("second", "another"), ("__other__", "__other__")}
     assert_totals_equal_calls(app)

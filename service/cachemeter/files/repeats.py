@@ -21,7 +21,7 @@ _unpack_rows = msgspec.msgpack.Decoder(list[FileRow]).decode
 def hold_reply(staging: Staging, rows: list[FileRow], rank: float) -> None:
     """`rows` are the passes of one reply, of which the first has its id."""
     call = rows[0].call
-    staging.fold(str(call.id), call.at or math.inf, call.route, rank, _pack(rows))
+    staging.add_reply(str(call.id), call.at or math.inf, call.route, rank, _pack(rows))
 
 
 def unless_span(staging: Staging, row: FileRow) -> list[FileRow]:

@@ -50,8 +50,8 @@ class Demo(Service):
         return stored
 
     @asynccontextmanager
-    async def running(self, by_itself: bool = True) -> AsyncIterator[None]:
-        async with super().running(by_itself):
+    async def running(self, background_work: bool = True) -> AsyncIterator[None]:
+        async with super().running(background_work):
             sending = asyncio.create_task(self._keep_sending())
             try:
                 yield

@@ -1,4 +1,4 @@
-"""What an operator needs in order to trust this process."""
+"""The Prometheus metrics of this process. Those that come from the database are in `web.metrics`."""
 
 import logging
 import time
@@ -62,7 +62,7 @@ class Instruments:
         self.duplicates = counter("duplicate_records", "Records that were already stored.")
         self.overflow = counter("overflow_records", "Records counted under __other__, by the limit.", "limit")
         self._refused = counter("refused_posts", "Posts of usage that were refused whole.", "status")
-        self.deliveries = counter("deliveries", "Attempts to deliver an alert.", "channel", "result")
+        self._deliveries = counter("deliveries", "Attempts to deliver an alert.", "channel", "result")
         self.queued = gauge("queued_calls", "Calls waiting for their commit.")
         self.commits = Histogram(
             "cachemeter_commit_duration_seconds",
@@ -82,7 +82,10 @@ class Instruments:
             self._refused.labels(status)
         for channel in settings.notify:
             for result in ("delivered", "retry", "refused"):
-                self.deliveries.labels(channel.name, result)
+                self._deliveries.labels(channel.name, result)
+
+    def note_delivery(self, channel: str, result: str) -> None:
+        self._deliveries.labels(channel, result).inc()
 
     def note_refusal(self, status: int, detail: str) -> None:
         """Many senders drop a refused post without a word, so it is logged here, once a minute for each status."""

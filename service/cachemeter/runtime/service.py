@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import NamedTuple, get_args
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -16,11 +17,11 @@ from cachemeter.runtime.instruments import Instruments
 from cachemeter.runtime.savings import SavingsRefresher
 from cachemeter.store import Store, Unavailable, removal
 from cachemeter.store.ledger import Prepared, Receipt
-from cachemeter.store.numbering import MAX_RELEASES
+from cachemeter.store.numbering import MAX_RELEASES, Limit
 from cachemeter.store.probe import probe
 from cachemeter.store.tariffs import MAX_TARIFFS
 from cachemeter.store.threads import in_thread
-from cachemeter.store.writer import PATIENCE, Writer
+from cachemeter.store.writer import COMMIT_TIMEOUT, Writer
 from cachemeter.times import MINUTE, Clock
 from cachemeter.usage.call import OTHER, Batch, Code, Note
 from cachemeter.words import counted
@@ -29,15 +30,13 @@ PRUNE_EVERY = 5 * MINUTE
 LAST_DELIVERY_TIME = 5  # seconds that shutdown waits for an attempt under way
 
 _PRUNED = "timestamp is too old: calls of that time have been pruned, so this one could count twice"
-# For each limit, the kind of name that a call beyond it loses, and why.
-_OVERFLOWS = {
-    "max_routes": ("route", "max_routes ({settings.max_routes:,}) is reached: raise it, or keep ids out of names"),
-    "max_models": ("model", "max_models ({settings.max_models:,}) is reached: raise it, or keep ids out of names"),
-    "tariffs": ("model", f"their model has {MAX_TARIFFS} combinations of provider, tier and lifetime already"),
-    "releases": ("release", f"their route has {MAX_RELEASES} releases within a day: keep ids out of release names"),
-}
 
 log = logging.getLogger(__name__)
+
+
+class _Overflow(NamedTuple):
+    kind: str  # of the name that is replaced by `OTHER`
+    cause: str
 
 
 class Reply(Struct):
@@ -60,18 +59,17 @@ class Service:
         self.evaluator = Evaluator(self.store, settings, clock)
         self.savings = SavingsRefresher(self.store, clock, look_every=settings.evaluate_every)
         self.dispatchers = [
-            Dispatcher(c, self.store, settings, clock, lambda *labels: instruments.deliveries.labels(*labels).inc())
-            for c in settings.notify
+            Dispatcher(channel, self.store, settings, clock, instruments.note_delivery) for channel in settings.notify
         ]
         self._overflows_logged: set[str] = set()
         instruments.queued.set_function(lambda: self.writer.queued)
 
     @asynccontextmanager
-    async def running(self, by_itself: bool = True) -> AsyncIterator[None]:
-        """Unless it runs `by_itself`, the caller decides when to evaluate, deliver and prune."""
+    async def running(self, background_work: bool = True) -> AsyncIterator[None]:
+        """Without `background_work`, the caller decides when to evaluate, deliver and prune."""
         tasks = [asyncio.create_task(self.writer.run())]
         delivering = []
-        if by_itself:
+        if background_work:
             every = self.settings.evaluate_every
             tasks.append(asyncio.create_task(_repeat("evaluating the rules", self._evaluate, every)))
             tasks.append(asyncio.create_task(_repeat("pruning", self.prune, MINUTE)))
@@ -96,9 +94,10 @@ class Service:
         if receipt.pruned:
             batch.rejected += [Note(index, _PRUNED, Code.TOO_OLD) for index in receipt.pruned]
             batch.rejected.sort(key=lambda note: note.index)
-        if receipt.beyond:
-            for limit in filter(receipt.beyond.__contains__, _OVERFLOWS):
-                self._report_overflow(batch, limit, receipt.beyond[limit])
+        if receipt.over_limits:
+            for limit in get_args(Limit):
+                if indexes := receipt.over_limits.get(limit):
+                    self._report_overflow(batch, limit, indexes)
         if batch.rejected:
             self.instruments.rejected.inc(len(batch.rejected))
         if receipt.duplicates:
@@ -108,34 +107,47 @@ class Service:
 
     async def check_ready(self) -> None:
         """Raises `Unavailable` unless calls can be stored."""
-        calls = self.writer.without_room  # a nearly full disk still takes a small commit
-        await in_thread(probe, self.store.database, calls, timeout=PATIENCE)
-        if calls == self.writer.without_room:
-            self.writer.without_room = 0
+        calls = self.writer.too_large_for_disk  # a nearly full disk still takes a small commit
+        await in_thread(probe, self.store.database, calls, timeout=COMMIT_TIMEOUT)
+        if calls == self.writer.too_large_for_disk:
+            self.writer.too_large_for_disk = 0
         if self.writer.failing():
             raise Unavailable("the last commit failed")
 
     async def prune(self) -> float:
-        steps = removal.prune(self.store.database, self.clock(), self.settings.keep_calls)
-        while await in_thread(next, steps, True, timeout=MINUTE) is None:
+        commits = removal.prune(self.store.database, self.clock(), self.settings.keep_calls)
+        while await in_thread(lambda: next(commits, False), timeout=MINUTE):
             pass
         return min(PRUNE_EVERY, self.settings.keep_calls)
 
     async def _evaluate(self) -> float:
         # A turn left out counts as an outage, so that our own failure does not make a route look silent.
-        if self.writer.failing(memory=self.settings.evaluate_every):
+        if self.writer.failing(within=self.settings.evaluate_every):
             return self.settings.evaluate_every
         return await self.evaluator.take_turn()
 
-    def _report_overflow(self, batch: Batch, limit: str, indexes: list[int]) -> None:
-        kind, cause = _OVERFLOWS[limit]
-        cause = cause.format(settings=self.settings)
+    def _report_overflow(self, batch: Batch, limit: Limit, indexes: list[int]) -> None:
+        kind, cause = _overflow(limit, self.settings)
         reason = f"{counted(len(indexes), 'call')} counted under the {kind} {OTHER}, because {cause}"
         batch.warnings.append(Note(indexes[0], reason, Code.OVER_LIMIT))
         self.instruments.overflow.labels(limit).inc(len(indexes))
         if limit not in self._overflows_logged:
             self._overflows_logged.add(limit)
             log.warning("new %ss are counted under %s, because %s", kind, OTHER, cause)
+
+
+def _overflow(limit: Limit, settings: Settings) -> _Overflow:
+    cure = "raise it, or keep ids out of names"
+    return {
+        "max_routes": _Overflow("route", f"max_routes ({settings.max_routes:,}) is reached: {cure}"),
+        "max_models": _Overflow("model", f"max_models ({settings.max_models:,}) is reached: {cure}"),
+        "tariffs": _Overflow(
+            "model", f"their model has {MAX_TARIFFS} combinations of provider, tier and lifetime already"
+        ),
+        "releases": _Overflow(
+            "release", f"their route has {MAX_RELEASES} releases within a day: keep ids out of release names"
+        ),
+    }[limit]
 
 
 async def _repeat(doing: str, work: Callable[[], Awaitable[float]], retry_after: float) -> None:

@@ -9,6 +9,7 @@ from cachemeter import UserError
 from cachemeter.config import Settings
 from cachemeter.economics.prices import Prices
 from cachemeter.store.database import Database
+from cachemeter.store.dialects import SQLITE
 from cachemeter.store.errors import Locked, Unavailable
 from cachemeter.store.ledger import Ledger
 from cachemeter.store.numbering import Numbering
@@ -16,11 +17,11 @@ from cachemeter.store.snapshot import Snapshot
 
 __all__ = ["Snapshot", "Store", "Unavailable", "cannot_use"]
 
-_LOCK_PATIENCE = 5  # seconds that opening waits for another process's migration
+_LOCK_TIMEOUT = 5  # seconds that opening waits for another process's migration
 
 
 class Store:
-    """A database, brought up to this release's schema. Unless it is `opened`, it is unavailable until `open`."""
+    """A database, brought up to this release's schema. With `opened=False`, it is unavailable until `open`."""
 
     def __init__(self, settings: Settings, opened: bool = True) -> None:
         self.settings = settings
@@ -49,7 +50,7 @@ class Store:
         self.database.close()
 
     def _open_or_explain(self) -> None:
-        give_up = time.monotonic() + _LOCK_PATIENCE
+        give_up = time.monotonic() + _LOCK_TIMEOUT
         while True:
             try:
                 return self.open()
@@ -59,7 +60,8 @@ class Store:
 
 
 def cannot_use(database: Database, error: Unavailable) -> str:
-    return (
-        f"cannot use the database {database.name}: {error}\n"
-        "Check that its server is up, or its folder exists and is writable, or set --database-url."
-    )
+    if database.dialect is SQLITE:
+        cure = "Check the URL, and that the file's folder exists and is writable."
+    else:
+        cure = "Check the URL, that the server is up, and that the database has been created."
+    return f"cannot use the database {database.name}: {error}\n{cure}"

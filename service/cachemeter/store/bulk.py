@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import astuple, fields
-from sqlalchemy import ClauseElement, Insert, Table, TableClause, column, insert, select, table
+from sqlalchemy import ClauseElement, Insert, Select, Table, TableClause, column, insert, select, table
 
 
 class Step(NamedTuple):
@@ -25,7 +25,7 @@ class Step(NamedTuple):
 class GivenColumn(NamedTuple):
     name: str
     type: type
-    values: tuple[Any, ...] | None  # None where every value is
+    values: tuple[Any, ...] | None  # None if the whole column is null
 
 
 def given(row_type: type[Struct]) -> TableClause:
@@ -34,10 +34,13 @@ def given(row_type: type[Struct]) -> TableClause:
 
 
 def inserting(target: Table, row_type: type[Struct]) -> Insert:
-    """In the order of the key, so that two replicas with the same rows do not deadlock."""
+    return insert(target).from_select(row_type.__struct_fields__, in_key_order(target, row_type))
+
+
+def in_key_order(target: Table, row_type: type[Struct]) -> Select[*tuple[Any, ...]]:
+    """A step's rows in the order of the table's key, so that two replicas with the same rows do not deadlock."""
     rows = given(row_type)
-    in_order = select(rows).order_by(*rows.c[tuple(target.primary_key.columns.keys())])
-    return insert(target).from_select(rows.c.keys(), in_order)
+    return select(rows).order_by(*rows.c[tuple(target.primary_key.columns.keys())])
 
 
 def columns_of(rows: Sequence[Struct]) -> list[GivenColumn]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import defstruct
 from sqlalchemy import Connection, Row, Table, delete, func, select, tuple_
@@ -17,8 +17,10 @@ PAGE = 5000  # rows
 # The tables that have rows even in a database that holds no data.
 _BOOKKEEPING = (schema.probes, schema.turns, schema.pruning, schema.state)
 
-# For each table, its rows and then the sum of each of its counts.
-Checksums = dict[str, tuple[int, ...]]
+
+class _Checksum(NamedTuple):
+    rows: int
+    sums: list[int]  # of each of the table's counts
 
 
 def copy(source: Database, target: Database, on_progress: Callable[[int, int], None]) -> int:
@@ -27,12 +29,12 @@ def copy(source: Database, target: Database, on_progress: Callable[[int, int], N
         target.dialect.begin_migration(writing)
         if writing.dialect.name == "postgresql":  # it waits while the whole source is added up
             writing.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-        if any(sums[0] for sums in _checksums(writing).values()):
+        if any(checksum.rows for checksum in _checksums(writing).values()):
             raise UserError(f"{target.name} already holds data, and was left as it is. Copy into an empty database.")
 
         with source.read() as reading:
             expected = _checksums(reading.connection)
-            done, rows = 0, sum(sums[0] for sums in expected.values())
+            done, rows = 0, sum(checksum.rows for checksum in expected.values())
             for table in schema.metadata.sorted_tables:
                 writing.execute(delete(table))
                 row_type = defstruct("TableRow", [(str(column.name), column.type.python_type) for column in table.c])
@@ -49,7 +51,7 @@ def copy(source: Database, target: Database, on_progress: Callable[[int, int], N
             if _checksums(reading.connection) != expected:
                 raise UserError(f"{source.name} changed meanwhile. Stop its service, and copy again.")
         writing.commit()
-    return expected[schema.calls.name][0]
+    return expected[schema.calls.name].rows
 
 
 def _pages(connection: Connection, table: Table) -> Iterator[Sequence[Row[Any]]]:
@@ -67,11 +69,11 @@ def _continue_numbering(connection: Connection, table: Table) -> None:
         connection.execute(select(func.setval(sequence, func.max(column))))
 
 
-def _checksums(connection: Connection) -> Checksums:
-    sums = {}
+def _checksums(connection: Connection) -> dict[str, _Checksum]:
+    checksums = {}
     for table in schema.metadata.sorted_tables:
         if table not in _BOOKKEEPING:
             counts = [func.sum(column) for column in table.c if column.name in schema.COUNTS]
-            row = connection.execute(select(func.count(), *counts).select_from(table)).one()
-            sums[table.name] = tuple(int(value or 0) for value in row)
-    return sums
+            rows, *sums = connection.execute(select(func.count(), *counts).select_from(table)).one()
+            checksums[table.name] = _Checksum(rows, [int(total or 0) for total in sums])
+    return checksums

@@ -46,7 +46,7 @@ class Transaction:
 
     def rows(self, query: Query, **parameters: object) -> list[Any]:
         """The query's rows as lists, in no set order."""
-        return _unpack(query, self.scalar(_gathering(query, self.dialect), parameters))
+        return _unpack(query, self.scalar(_as_one_value(query, self.dialect), parameters))
 
     def structs(self, row_type: type[Row], query: Query, **parameters: object) -> list[Row]:
         """The same, for a query whose columns are the fields of `row_type`."""
@@ -102,7 +102,7 @@ class Database:
         if rows is not None and not rows:
             return []
         with self._committer() as connection:
-            answers = self.dialect.look_up(connection, _gathering(query, self.dialect), rows)
+            answers = self.dialect.look_up(connection, _as_one_value(query, self.dialect), rows)
         return [row_type(*row) for answer in answers for row in _unpack(query, answer)]
 
     @contextmanager
@@ -151,14 +151,14 @@ def as_json(value: object) -> str:
 
 
 @lru_cache(maxsize=64)
-def _gathering(query: Query, dialect: Dialect) -> Select[str]:
+def _as_one_value(query: Query, dialect: Dialect) -> Select[str]:
     """The query's rows as one JSON value, as the drivers hand over the interpreter lock at every row."""
     columns = [dialect.as_hex(c) if isinstance(c.type, LargeBinary) else c for c in query.subquery().c]
     return select(cast(dialect.as_json_rows(columns), Text))
 
 
-def _unpack(query: Query, gathered: str | None) -> list[Any]:
-    rows: list[Any] = msgspec.json.decode(gathered) if gathered else []
+def _unpack(query: Query, answer: str | None) -> list[Any]:
+    rows: list[Any] = msgspec.json.decode(answer) if answer else []
     for place, column in enumerate(query.selected_columns):
         if isinstance(column.type, LargeBinary):
             for row in rows:

@@ -18,7 +18,7 @@ from cachemeter.store.bulk import Step, given
 from cachemeter.store.calls import CallKey, CallRow, CountedCall, key_of
 from cachemeter.store.database import Database
 from cachemeter.store.errors import Conflict
-from cachemeter.store.numbering import Draft, Numbering
+from cachemeter.store.numbering import Draft, Limit, Numbering
 from cachemeter.store.schema import pruning
 from cachemeter.times import MINUTE
 from cachemeter.usage.call import Call
@@ -43,7 +43,7 @@ class Receipt(Struct):
     accepted: int = 0
     duplicates: int = 0
     pruned: list[int] = []  # refused, since the same calls may have been counted and pruned
-    beyond: dict[str, list[int]] = {}  # counted under `OTHER`, by the limit
+    over_limits: dict[Limit, list[int]] = {}  # counted under `OTHER`, by the limit
 
 
 class _Moment(Struct):
@@ -67,6 +67,7 @@ class Ledger:
         self._look_first_until = 0.0
 
     def append(self, batches: Sequence[Sequence[Call]], now: float) -> list[Receipt]:
+        """`prepare` and `store` in one step."""
         return self.store([self.prepare(batch) for batch in batches], now)
 
     def prepare(self, batch: Sequence[Call]) -> Prepared:
@@ -88,12 +89,13 @@ class Ledger:
                 self._pruned_before = self._database.look_up(_Moment, _PRUNED_BEFORE)[0].at
 
     def _attempt(self, requests: Sequence[Prepared], now: float, deadline: float, look_first: bool) -> list[Receipt]:
+        """Plans one commit and makes it. Unless it is to `look_first`, it assumes that every call is new."""
         drafts = [request.draft for request in requests]
         steps: list[Step] = []
         removed: list[CountedCall] = []
         if has_spans := any(request.spans for request in requests):
-            revision = spans.revise(self._database, [request.spans for request in requests], now, look_first)
-            if revision.had_spans:
+            revision = spans.Revision(self._database, [request.spans for request in requests], now, look_first)
+            if revision.found_earlier_spans:
                 self._expect_repeats()
             drafts = [
                 self._numbering.draft([*draft.calls, *merged]) if merged else draft
@@ -106,7 +108,7 @@ class Ledger:
         taken = self._find_repeats(drafts, now, look_first) - {row.key for row in removed}
         added, buckets, receipts = [], [], []
         for draft in drafts:
-            rows, receipt = self._sort_out(draft, taken)
+            rows, receipt = self._new_rows(draft, taken)
             added += rows
             buckets += draft.buckets if len(rows) == len(draft.rows) else tally.add_up(rows)
             receipts.append(receipt)
@@ -125,10 +127,10 @@ class Ledger:
             _count_merged_as_duplicates(requests, receipts, replaced=len(removed))
         return receipts
 
-    def _sort_out(self, draft: Draft, taken: set[int]) -> tuple[list[CallRow], Receipt]:
+    def _new_rows(self, draft: Draft, taken: set[int]) -> tuple[list[CallRow], Receipt]:
         """The rows to add, and the receipt. `taken` holds the keys that are stored or about to be, and gains these."""
         all_new = len(draft.keys) == len(draft.rows) and taken.isdisjoint(draft.keys)
-        if all_new and not draft.beyond and all(bucket.oldest >= self._pruned_before for bucket in draft.buckets):
+        if all_new and not draft.over_limits and all(bucket.oldest >= self._pruned_before for bucket in draft.buckets):
             taken |= draft.keys
             return draft.rows, Receipt(accepted=len(draft.rows))
 
@@ -142,8 +144,8 @@ class Ledger:
                 taken.add(row.key)
                 added.append(row)
                 receipt.accepted += 1
-                for limit in draft.beyond.get(row.key, ()):
-                    receipt.beyond.setdefault(limit, []).append(call.index)
+                for limit in draft.over_limits.get(row.key, ()):
+                    receipt.over_limits.setdefault(limit, []).append(call.index)
         return added, receipt
 
     def _find_repeats(self, drafts: list[Draft], now: float, look_first: bool) -> set[int]:

@@ -2,14 +2,13 @@
 
 from bisect import bisect_right, insort
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
-from typing import Any
 from unicodedata import normalize
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import case, func, select, true
+from sqlalchemy import Insert, case, func, select
 
 from cachemeter.store.bulk import Step, given, inserting
 from cachemeter.store.database import Database
@@ -19,9 +18,12 @@ from cachemeter.usage.call import OTHER
 
 UNSCOPED = 0
 _SEEN_PRECISION = 1  # seconds that `last_seen` may lag
-_MAX_REMEMBERED = 200_000
+_MAX_CACHED = 200_000
 
-ScopedName = tuple[int, str]
+
+class ScopedName(Struct, frozen=True, gc=False):
+    scope: int  # for a release, the number of its route
+    name: str
 
 
 class NameRow(Struct, gc=False):
@@ -33,21 +35,23 @@ class NameRow(Struct, gc=False):
     last_seen: float  # 0 once all its calls are deleted
 
 
-class _Wanted(Struct, gc=False):
+class _Search(Struct, gc=False):
+    """`_NAMED` searches a scope by `name`, and `_ACTIVE` by `since`."""
+
     kind: str
     scope: int
     name: str = ""
     since: float = 0
 
 
-class _Number(Struct):
-    value: int | None
+class _Highest(Struct):
+    number: int | None
 
 
-_wanted = given(_Wanted)
-_in_scope = (names.c.kind == _wanted.c.kind) & (names.c.scope == _wanted.c.scope)
-_NAMED = select(names).join_from(_wanted, names, _in_scope & (names.c.name == _wanted.c.name))
-_ACTIVE = select(names).join_from(_wanted, names, _in_scope & (names.c.last_seen > _wanted.c.since))
+_search = given(_Search)
+_in_scope = (names.c.kind == _search.c.kind) & (names.c.scope == _search.c.scope)
+_NAMED = select(names).join_from(_search, names, _in_scope & (names.c.name == _search.c.name))
+_ACTIVE = select(names).join_from(_search, names, _in_scope & (names.c.last_seen > _search.c.since))
 _HIGHEST = select(func.max(names.c.id))
 _INSERT = inserting(names, NameRow)
 
@@ -73,30 +77,37 @@ class NameRegistry:
 
     def admit(self, wanted: Mapping[ScopedName, float], now: float) -> dict[ScopedName, NameRow]:
         """The row that each name counts under. `wanted` says when each was used."""
-        if len(self._rows) > _MAX_REMEMBERED:
+        if len(self._rows) > _MAX_CACHED:
             self._rows, self.by_number = {}, {}
         rows, idle_after = self._rows, self._idle_after
-        admitted, inactive = {}, {}
+        admitted: dict[ScopedName, NameRow] = {}
+        inactive: dict[ScopedName, float] = {}
         for key, moment in wanted.items():
             row = rows.get(key)
             if row is None or row.last_seen <= moment - idle_after:
                 inactive[key] = moment
                 continue
             admitted[key] = row
-            if not moment - _SEEN_PRECISION < row.last_seen < now + _SEEN_PRECISION:  # clocks are set back, too
+            if _is_out_of_date(row, moment, now):
                 row.last_seen = moment
                 self._unsaved[row.id] = row
-        return admitted | self._register(inactive, now) if inactive else admitted
+        if inactive:
+            admitted |= self._register(inactive, now)
+        return admitted
+
+    def admit_unscoped(self, wanted: Iterable[str], now: float) -> dict[str, NameRow]:
+        admitted = self.admit({ScopedName(UNSCOPED, name): now for name in dict.fromkeys(wanted)}, now)
+        return {key.name: row for key, row in admitted.items()}
 
     def overflow(self, now: float) -> int | None:
         """The number of `OTHER`, if it may hold calls of a name that has been admitted since."""
-        row = self._rows.get((UNSCOPED, OTHER))
+        row = self._rows.get(ScopedName(UNSCOPED, OTHER))
         return row.id if row and row.last_seen > now - self._idle_after else None
 
-    def uncomposed(self) -> dict[str, list[NameRow]]:
+    def unnormalized(self) -> dict[str, list[NameRow]]:
         """The names that release 0.1.0 stored in another Unicode form, by the form that they now arrive in."""
         found = defaultdict(list)
-        for row in self._database.look_up(NameRow, _ACTIVE, [_Wanted(self._kind, UNSCOPED)]):
+        for row in self._database.look_up(NameRow, _ACTIVE, [_Search(self._kind, UNSCOPED)]):
             if (composed := normalize("NFC", row.name)) != row.name:
                 found[composed].append(row)
         return dict(found)
@@ -110,21 +121,23 @@ class NameRegistry:
 
     def _register(self, wanted: dict[ScopedName, float], now: float) -> dict[ScopedName, NameRow]:
         # Read first, so that whatever another replica adds after the reads below takes the same number.
-        next_id = (self._database.look_up(_Number, _HIGHEST)[0].value or 0) + 1
-        keys = {*wanted, *((scope, OTHER) for scope, _ in wanted)}
-        found = self._database.look_up(NameRow, _NAMED, [_Wanted(self._kind, *key) for key in keys])
-        rows = {(row.scope, row.name): row for row in found}
-        refused = self._without_room(wanted, rows)
+        next_id = (self._database.look_up(_Highest, _HIGHEST)[0].number or 0) + 1
+        keys = {*wanted, *(ScopedName(key.scope, OTHER) for key in wanted)}
+        found = self._database.look_up(NameRow, _NAMED, [_Search(self._kind, key.scope, key.name) for key in keys])
+        rows = {ScopedName(row.scope, row.name): row for row in found}
+        over_limit = self._over_limit(wanted, rows)
 
         admitted, used = {}, {}
         added: dict[int, NameRow] = {}
         for key, moment in wanted.items():
-            scope, name = counted_as = (key[0], OTHER) if key in refused else key
+            counted_as = ScopedName(key.scope, OTHER) if key in over_limit else key
             if (row := rows.get(counted_as)) is None:
-                number = next_id + len(added)
-                row = rows[counted_as] = added[number] = NameRow(number, self._kind, scope, name, moment, moment)
-            elif not moment - _SEEN_PRECISION < row.last_seen < now + _SEEN_PRECISION:
-                row.first_seen, row.last_seen = row.first_seen if row.last_seen else moment, moment
+                row = NameRow(next_id + len(added), self._kind, key.scope, counted_as.name, moment, moment)
+                rows[counted_as] = added[row.id] = row
+            elif _is_out_of_date(row, moment, now):
+                if not row.last_seen:  # its calls were all deleted, so it begins afresh
+                    row.first_seen = moment
+                row.last_seen = moment
                 used[row.id] = row
             admitted[key] = row
         seen = marking_seen(self._database.dialect, list(used.values()))
@@ -133,38 +146,45 @@ class NameRegistry:
         self.by_number |= {row.id: row for row in rows.values()}
         return admitted
 
-    def _without_room(self, wanted: dict[ScopedName, float], rows: dict[ScopedName, NameRow]) -> set[ScopedName]:
+    def _over_limit(self, wanted: dict[ScopedName, float], rows: dict[ScopedName, NameRow]) -> set[ScopedName]:
+        """The new or idle names for which their scope has no room. The earliest get what room there is."""
         newcomers = {
             key: moment
             for key, moment in wanted.items()
-            if key[1] not in self._exempt and (key not in rows or rows[key].last_seen <= moment - self._idle_after)
+            if key.name not in self._exempt and (key not in rows or rows[key].last_seen <= moment - self._idle_after)
         }
         since = min(newcomers.values(), default=0) - self._idle_after
-        scopes = [_Wanted(self._kind, scope, since=since) for scope in {scope for scope, _ in newcomers}]
+        scopes = [_Search(self._kind, scope, since=since) for scope in {key.scope for key in newcomers}]
         last_uses: dict[int, list[float]] = defaultdict(list)  # of each scope's names, in order
         for row in self._database.look_up(NameRow, _ACTIVE, scopes):
             if row.name not in self._exempt:
                 insort(last_uses[row.scope], row.last_seen)
 
         refused = set()
-        for key, moment in sorted(newcomers.items(), key=lambda newcomer: newcomer[1]):
-            uses = last_uses[key[0]]
-            if len(uses) - bisect_right(uses, moment - self._idle_after) < self._limit:
+        for key in sorted(newcomers, key=newcomers.__getitem__):
+            uses, moment = last_uses[key.scope], newcomers[key]
+            active = len(uses) - bisect_right(uses, moment - self._idle_after)
+            if active < self._limit:
                 insort(uses, moment)
             else:
                 refused.add(key)
         return refused
 
 
+def _is_out_of_date(row: NameRow, used_at: float, now: float) -> bool:
+    """Whether its `last_seen` lags, or lies in the future because the clock was set back."""
+    return not used_at - _SEEN_PRECISION < row.last_seen < now + _SEEN_PRECISION
+
+
 def marking_seen(dialect: Dialect, rows: list[NameRow]) -> Step:
+    """The step that stores their `last_seen`. It is also the new `first_seen` of one whose calls were all deleted."""
     return Step(_updating_last_seen(dialect), [replace(row, first_seen=row.last_seen) for row in rows])
 
 
 @cache
-def _updating_last_seen(dialect: Dialect) -> Any:
+def _updating_last_seen(dialect: Dialect) -> Insert:
     """An upsert, since it locks its rows in a known order, which an UPDATE does not."""
-    rows = given(NameRow)
-    statement = dialect.upsert(names).from_select(rows.c.keys(), select(rows).where(true()).order_by(rows.c.id))
+    statement = dialect.upsert_given(names, NameRow)
     old, new = names.c, statement.excluded
     first_seen = case((old.last_seen == 0, new.first_seen), else_=old.first_seen)
     changes = {"first_seen": first_seen, "last_seen": new.last_seen}

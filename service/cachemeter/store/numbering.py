@@ -1,11 +1,12 @@
 """Turns calls into rows, in which the route, tariff and release are numbers, and keeps those within their limits.
 
-The writer's thread is what limits ingest. So any thread drafts a request's rows, with the numbers that its labels had
-last time. The writer then admits only the distinct labels, and drafts the rows again if a number has changed.
+The writer's thread is what limits ingest. So any thread may draft a request's rows, using the numbers that are already
+known. The writer then looks only at the distinct dimensions, and drafts the rows again if a number was new or changed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from cachemeter.economics.rates import Tariff
 from cachemeter.store.bulk import Step
 from cachemeter.store.calls import CallKey, CallRow, key_of, row_of
 from cachemeter.store.database import Database
-from cachemeter.store.names import UNSCOPED, NameRegistry, NameRow, marking_seen
+from cachemeter.store.names import NameRegistry, NameRow, ScopedName, marking_seen
 from cachemeter.store.schema import NO_RELEASE
 from cachemeter.store.tally import Bucket, add_up
 from cachemeter.store.tariffs import OVERFLOW, TariffRegistry
@@ -24,30 +25,41 @@ from cachemeter.times import DAY
 from cachemeter.usage.call import NO_MODEL, OTHER, Call
 
 MAX_RELEASES = 50  # of one route within a day, by the calls' own clock
-_MAX_REMEMBERED = 50_000  # labels
+_MAX_CACHED = 50_000  # distinct dimensions
 
-Labels = tuple[str, str, Tariff, str | None]  # a call's route, model, tariff and release
+Limit = Literal["max_routes", "max_models", "tariffs", "releases"]
+
+
+class Dimensions(Struct, frozen=True, cache_hash=True, gc=False):
+    """What a call's totals are kept by, as names."""
+
+    route: str
+    model: str
+    tariff: Tariff
+    release: str | None
 
 
 class _Numbers(Struct, gc=False):
+    """The same, as they are stored."""
+
     route: int
     tariff: int
     release: int
-    beyond: tuple[str, ...] = ()  # the limits because of which the call counts under `OTHER`
+    over_limits: tuple[Limit, ...] = ()  # the limits that put the call under `OTHER`
 
 
 _UNKNOWN = _Numbers(route=0, tariff=0, release=NO_RELEASE)
 
 
 class Draft(Struct, gc=False):
-    """Some calls as they would be stored, if all are new."""
+    """Some calls as they would be stored, if none of them is a duplicate."""
 
     calls: Sequence[Call]
     rows: list[CallRow]  # one for each call
     keys: set[int]
     buckets: list[Bucket]
-    beyond: dict[int, tuple[str, ...]]  # by key, the limits that a call is beyond
-    labels: dict[Labels, float]  # each with the time of its last call
+    over_limits: dict[int, tuple[Limit, ...]]  # by the key of the call
+    last_calls: dict[Dimensions, float]
     version: int  # of the numbers that it was made with
 
 
@@ -64,49 +76,50 @@ class Numbering:
         self.releases = NameRegistry(database, "release", MAX_RELEASES, DAY)
         self.tariffs = TariffRegistry(database, prices)
         self._counted_models: dict[str, str] = {}  # the name that each model was last counted under
-        self._numbers: dict[Labels, _Numbers] = {}
+        self._numbers: dict[Dimensions, _Numbers] = {}
         self._version = 0  # rises with each change to those two
 
     def draft(self, calls: Sequence[Call]) -> Draft:
         """A model is `OTHER` until it is admitted, since finding its prices is slow and senders can make up any."""
         version, tariff_of = self._version, self._prices.tariff
         counted_model, numbers_of = self._counted_models.get, self._numbers.get
-        rows, beyond, last_calls = [], {}, {}
+        rows, over_limits, last_calls = [], {}, {}
         for call in calls:
-            labels = call.route, call.model, tariff_of(call, counted_model(call.model, OTHER)), call.release
-            last_calls[labels] = call.at
-            numbers = numbers_of(labels, _UNKNOWN)
+            tariff = tariff_of(call, counted_model(call.model, OTHER))
+            dimensions = Dimensions(call.route, call.model, tariff, call.release)
+            last_calls[dimensions] = call.at
+            numbers = numbers_of(dimensions, _UNKNOWN)
             rows.append(row := row_of(call, numbers.route, numbers.tariff, numbers.release))
-            if numbers.beyond:
-                beyond[row.key] = numbers.beyond
-        return Draft(calls, rows, {row.key for row in rows}, add_up(rows), beyond, last_calls, version)
+            if numbers.over_limits:
+                over_limits[row.key] = numbers.over_limits
+        return Draft(calls, rows, {row.key for row in rows}, add_up(rows), over_limits, last_calls, version)
 
     def confirm(self, drafts: list[Draft], now: float) -> list[Draft]:
-        """Admits the drafts' labels, and returns drafts whose numbers are right."""
-        if len(self._numbers) > _MAX_REMEMBERED:
+        """Gives numbers to the drafts' new names, and returns drafts whose numbers are right."""
+        if len(self._numbers) > _MAX_CACHED:
             self._counted_models, self._numbers = {}, {}
             self._version += 1
-        for admit in (self._admit_models, self._admit_labels):  # in turn, as a tariff depends on the counted model
-            labels: dict[Labels, float] = {}
+        for admit in (self._admit_models, self._admit_dimensions):  # in turn, as a tariff depends on the counted model
+            last_calls: dict[Dimensions, float] = {}
             for draft in drafts:
-                labels |= draft.labels
-            admit(labels, now)
+                last_calls |= draft.last_calls
+            admit(last_calls, now)
             drafts = [draft if draft.version == self._version else self.draft(draft.calls) for draft in drafts]
         return drafts
 
     def other_keys(self, drafts: Sequence[Draft], now: float) -> dict[CallKey, int]:
-        """Where the calls may be stored, if not under their own routes, each with the key of its row."""
+        """The other keys that the calls may already be stored under, each with the key that its call has now."""
         keys = {}
         if overflow := self.routes.overflow(now):  # a call may have come before its route was admitted
             keys = {CallKey(overflow, key): key for draft in drafts for key in draft.keys}
-        for draft in drafts if self._uncomposed_routes else ():
+        for draft in drafts if self._unnormalized_routes else ():
             for call, row in zip(draft.calls, draft.rows, strict=True):
-                for route in self._uncomposed_routes.get(call.route, ()):
+                for route in self._unnormalized_routes.get(call.route, ()):
                     keys[CallKey(route.id, key_of(replace(call, route=route.name)))] = row.key
         return keys
 
     def route_numbers(self, calls: Sequence[Call], now: float) -> list[int]:
-        routes = _admit(self.routes, [call.route for call in calls], now)
+        routes = self.routes.admit_unscoped([call.route for call in calls], now)
         return [routes[call.route].id for call in calls]
 
     def marking_seen(self) -> Step:
@@ -118,38 +131,36 @@ class Numbering:
             registry.saved()
 
     @cached_property
-    def _uncomposed_routes(self) -> dict[str, list[NameRow]]:
-        return self.routes.uncomposed()
+    def _unnormalized_routes(self) -> dict[str, list[NameRow]]:
+        return self.routes.unnormalized()
 
-    def _admit_models(self, wanted: dict[Labels, float], now: float) -> None:
-        for model, counted_as in _admit(self.models, [model for _, model, _, _ in wanted], now).items():
+    def _admit_models(self, last_calls: dict[Dimensions, float], now: float) -> None:
+        for model, counted_as in self.models.admit_unscoped([each.model for each in last_calls], now).items():
             if self._counted_models.get(model, OTHER) != counted_as.name:
                 self._counted_models[model] = counted_as.name
                 self._version += 1
 
-    def _admit_labels(self, wanted: dict[Labels, float], now: float) -> None:
-        routes = _admit(self.routes, [route for route, _, _, _ in wanted], now)
-        tariffs = self.tariffs.admit(dict.fromkeys([tariff for _, _, tariff, _ in wanted]))
-        uses = {(routes[route].id, release): at for (route, _, _, release), at in wanted.items() if release}
-        releases = self.releases.admit(uses, now)
-        for labels in wanted:
-            route, model, tariff, release = labels
-            numbers = _Numbers(routes[route].id, tariffs.get(tariff) or tariffs[OVERFLOW], NO_RELEASE)
-            if routes[route].name != route:
-                numbers.beyond += ("max_routes",)
-            if tariff.model != model:
-                numbers.beyond += ("max_models",)
-            if tariff not in tariffs:
-                numbers.beyond += ("tariffs",)
-            if release:
-                numbers.release = releases[numbers.route, release].id
-                if releases[numbers.route, release].name != release:
-                    numbers.beyond += ("releases",)
-            if self._numbers.get(labels) != numbers:
-                self._numbers[labels] = numbers
+    def _admit_dimensions(self, last_calls: dict[Dimensions, float], now: float) -> None:
+        routes = self.routes.admit_unscoped([each.route for each in last_calls], now)
+        tariffs = self.tariffs.admit(dict.fromkeys([each.tariff for each in last_calls]))
+        releases = self.releases.admit(
+            {ScopedName(routes[each.route].id, each.release): at for each, at in last_calls.items() if each.release},
+            now,
+        )
+        for wanted in last_calls:
+            route = routes[wanted.route]
+            numbers = _Numbers(route.id, tariffs.get(wanted.tariff) or tariffs[OVERFLOW], NO_RELEASE)
+            if route.name != wanted.route:
+                numbers.over_limits += ("max_routes",)
+            if wanted.tariff.model != wanted.model:
+                numbers.over_limits += ("max_models",)
+            if wanted.tariff not in tariffs:
+                numbers.over_limits += ("tariffs",)
+            if wanted.release:
+                release = releases[ScopedName(route.id, wanted.release)]
+                numbers.release = release.id
+                if release.name != wanted.release:
+                    numbers.over_limits += ("releases",)
+            if self._numbers.get(wanted) != numbers:
+                self._numbers[wanted] = numbers
                 self._version += 1
-
-
-def _admit(registry: NameRegistry, names: Iterable[str], now: float) -> dict[str, NameRow]:
-    admitted = registry.admit({(UNSCOPED, name): now for name in dict.fromkeys(names)}, now)
-    return {name: row for (_, name), row in admitted.items()}

@@ -1,14 +1,15 @@
 """Notices on their way to a channel. One is marked delivered only afterwards, so a crash loses none."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from operator import attrgetter
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, FromClause, Select, exists, func, insert, literal_column, select, tuple_, update
+from sqlalchemy import ColumnElement, FromClause, exists, func, insert, literal_column, select, tuple_, update
 
 from cachemeter.alerts.alert import Alert, Notice
-from cachemeter.store.database import Database, Transaction, as_json
+from cachemeter.store.database import Database, Query, Transaction, as_json
 from cachemeter.store.schema import deliveries
 
 DeliveryState = Literal["pending", "delivered", "refused"]
@@ -111,10 +112,12 @@ def abandon(database: Database, configured: Mapping[str, str], idle_since: float
     return {name for name, _ in gone}
 
 
-def troubled(transaction: Transaction, limit: int) -> list[Delivery]:
+def failed(transaction: Transaction, limit: int) -> list[Delivery]:
     """The latest that were refused for good or are being retried."""
     query = _select().where((deliveries.c.state == "refused") | (_PENDING & (deliveries.c.attempts > 0)))
-    return sorted(_load(transaction, query.order_by(deliveries.c.id.desc()).limit(limit)), key=lambda d: -d.id)
+    return sorted(
+        _load(transaction, query.order_by(deliveries.c.id.desc()).limit(limit)), key=attrgetter("id"), reverse=True
+    )
 
 
 def count_pending(transaction: Transaction) -> dict[str, int]:
@@ -122,10 +125,10 @@ def count_pending(transaction: Transaction) -> dict[str, int]:
     return dict(transaction.rows(query))
 
 
-def _select() -> Select[*tuple[Any, ...]]:
+def _select() -> Query:
     return select(*deliveries.c[Delivery.__struct_fields__])
 
 
-def _load(transaction: Transaction, query: Select[*tuple[Any, ...]]) -> list[Delivery]:
+def _load(transaction: Transaction, query: Query) -> list[Delivery]:
     rows = transaction.rows(query)
     return [Delivery(number, msgspec.json.decode(notice, type=Notice), *rest) for number, notice, *rest in rows]

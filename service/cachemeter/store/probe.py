@@ -2,21 +2,20 @@
 
 import os
 from functools import cache
-from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import delete, select, true
+from sqlalchemy import Insert, delete
 
-from cachemeter.store.bulk import Step, given
+from cachemeter.store.bulk import Step
 from cachemeter.store.database import Database
 from cachemeter.store.dialects import Dialect
 from cachemeter.store.schema import probes
 
-_BYTES_A_CALL = 4096  # each may change a page of its own in the index of keys
+_BYTES_PER_CALL = 4096  # each may change a page of its own in the index of keys
 _MAX_BYTES = 32 * 2**20
 _ROW_BYTES = 2**20
 
-_TIDY = delete(probes).where(probes.c.id > 0)
+_DELETE_FILLERS = delete(probes).where(probes.c.id > 0)
 
 
 class _Probe(Struct):
@@ -26,16 +25,15 @@ class _Probe(Struct):
 
 def probe(database: Database, calls: int = 0) -> None:
     """Raises `Unavailable` unless a commit goes through that takes as much room as so many calls."""
-    size = min(calls * _BYTES_A_CALL, _MAX_BYTES)
+    size = min(calls * _BYTES_PER_CALL, _MAX_BYTES)
     fillers = [os.urandom(min(size - done, _ROW_BYTES)) for done in range(0, size, _ROW_BYTES)]
     rows = [_Probe(number, filler) for number, filler in enumerate([os.urandom(8), *fillers])]
     database.commit([Step(_writing(database.dialect), rows)])
     if fillers:
-        database.commit([Step(_TIDY)])
+        database.commit([Step(_DELETE_FILLERS)])
 
 
 @cache
-def _writing(dialect: Dialect) -> Any:
-    rows = given(_Probe)
-    statement = dialect.upsert(probes).from_select(rows.c.keys(), select(rows).where(true()))
+def _writing(dialect: Dialect) -> Insert:
+    statement = dialect.upsert_given(probes, _Probe)
     return statement.on_conflict_do_update(index_elements=[probes.c.id], set_={"filler": statement.excluded.filler})

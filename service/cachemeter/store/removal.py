@@ -21,10 +21,10 @@ from cachemeter.times import DAY, ceil, format_time
 if TYPE_CHECKING:
     from cachemeter.store import Store
 
-STEP = 2000  # rows
+ROWS_PER_COMMIT = 2000  # rows
 KEEP_ALERTS = 35 * DAY
 KEEP_SPANS = DAY
-_ROUTES_A_QUERY = 200
+_ROUTES_PER_QUERY = 200
 
 
 class _StoredBucket(tally.Bucket, gc=False):
@@ -38,12 +38,12 @@ _DELETE_BUCKETS = delete(totals).where(
 )
 
 
-def prune(database: Database, now: float, keep_calls: float) -> Iterator[None]:
-    """Yields after each commit, so that the caller can stop."""
+def prune(database: Database, now: float, keep_calls: float) -> Iterator[bool]:
+    """Yields True after each commit, so that the caller can stop between two."""
     for steps in _prunings(database, now, keep_calls):
         with suppress(Conflict):  # another replica came first, and what is left is read again
             _commit(database, steps)
-        yield
+        yield True
     with database.write() as transaction:
         transaction.execute(delete(schema.alerts).where(schema.alerts.c.ends_at < now - KEEP_ALERTS))
         transaction.execute(delete(schema.deliveries).where(schema.deliveries.c.due_at < now - KEEP_ALERTS))
@@ -53,7 +53,7 @@ def prune(database: Database, now: float, keep_calls: float) -> Iterator[None]:
 def _commit(database: Database, steps: list[Step]) -> None:
     started = time.monotonic()
     database.commit(steps)
-    time.sleep(min(time.monotonic() - started, 0.1))  # the writer's turn
+    time.sleep(min(time.monotonic() - started, 0.1))  # leaves the writer as much time as this took
 
 
 def _prunings(database: Database, now: float, keep_calls: float) -> Iterator[list[Step]]:
@@ -68,9 +68,9 @@ def _prunings(database: Database, now: float, keep_calls: float) -> Iterator[lis
 def _old_calls(database: Database, horizon: float) -> Iterator[list[Step]]:
     with database.read() as transaction:
         routes = [number for (number,) in transaction.rows(select(names.c.id).where(names.c.kind == "route"))]
-    for first in range(0, len(routes), _ROUTES_A_QUERY):
-        some_routes = schema.calls.c.route.in_(routes[first : first + _ROUTES_A_QUERY])
-        query = COUNTED.where(some_routes, schema.calls.c.at < horizon).limit(STEP)
+    for first in range(0, len(routes), _ROUTES_PER_QUERY):
+        some_routes = schema.calls.c.route.in_(routes[first : first + _ROUTES_PER_QUERY])
+        query = COUNTED.where(some_routes, schema.calls.c.at < horizon).limit(ROWS_PER_COMMIT)
         while old := database.look_up(CountedCall, query):
             mark = max(call.at for call in old) + 0.001  # a call of before then could now be counted twice
             marking = update(pruning).where(pruning.c.pruned_before < mark).values(pruned_before=mark)
@@ -81,7 +81,9 @@ def _old_totals(database: Database, grain: int, horizon: int) -> Iterator[list[S
     old = totals.c.grain == grain, totals.c.start < horizon
     while True:
         with database.read() as transaction:
-            starts = transaction.rows(select(totals.c.start).where(*old).order_by(totals.c.start).limit(STEP))
+            starts = transaction.rows(
+                select(totals.c.start).where(*old).order_by(totals.c.start).limit(ROWS_PER_COMMIT)
+            )
         if not starts:
             return
         yield [Step(delete(totals).where(*old, totals.c.start <= max(starts)[0]))]
@@ -91,7 +93,7 @@ def _old_spans(database: Database, horizon: float) -> Iterator[list[Step]]:
     spans = schema.spans
     while True:
         with database.read() as transaction:
-            groups = transaction.rows(select(spans.c.group).where(spans.c.arrived_at < horizon).limit(STEP))
+            groups = transaction.rows(select(spans.c.group).where(spans.c.arrived_at < horizon).limit(ROWS_PER_COMMIT))
         if not groups:
             return
         yield [Step(delete(spans).where(spans.c.group.in_([group for (group,) in groups])))]
@@ -136,10 +138,10 @@ def _end_of_pruned_days(snapshot: Snapshot, start: float, end: float) -> float:
 def _next_deletion(snapshot: Snapshot, routes: list[int], start: float, end: float) -> list[Step]:
     transaction, stored = snapshot.transaction, schema.calls.c
     split = _end_of_pruned_days(snapshot, start, end)
-    query = COUNTED.where(stored.route.in_(routes), stored.at >= start, stored.at < end).limit(STEP)
-    if doomed := transaction.structs(CountedCall, query):
-        buckets = tally.add_up(call for call in doomed if call.at >= split)
-        return [calls.removing(doomed), *tally.changing(transaction.dialect, [], buckets)]
+    query = COUNTED.where(stored.route.in_(routes), stored.at >= start, stored.at < end).limit(ROWS_PER_COMMIT)
+    if found := transaction.structs(CountedCall, query):
+        buckets = tally.add_up(call for call in found if call.at >= split)
+        return [calls.removing(found), *tally.changing(transaction.dialect, [], buckets)]
 
     ours = totals.c.route.in_(routes)
     days = select(totals.c.start).where(totals.c.grain == DAY, ours, totals.c.start >= start, totals.c.start < split)

@@ -35,7 +35,8 @@ def save(database: Database, results: Mapping[str, str], now: float) -> None:
 @contextmanager
 def lease(database: Database, now: float) -> Iterator[bool]:
     """Whether this replica may examine routes now."""
-    if claim_turn(database, _TURN, now, LEASE):
+    wait = claim_turn(database, _TURN, now, LEASE)
+    if wait:
         yield False
         return
     try:

@@ -29,63 +29,98 @@ class _SpansRow(Struct, gc=False):
     spans: bytes
 
 
-class _SpanGroup(Struct, gc=False):
+class _GroupId(Struct, gc=False):
     group: int
-    row_count: int = 0
 
 
-_wanted = given(_SpanGroup)
+class _RowCount(Struct, gc=False):
+    group: int
+    rows: int
+
+
+_wanted = given(_GroupId)
 _of_wanted = _wanted.join(spans, spans.c.group == _wanted.c.group)
 _row_count = (func.max(spans.c.position) + 1).label("row_count")
 _ROW_COUNTS = select(spans.c.group, _row_count).select_from(_of_wanted).group_by(spans.c.group)
 _from_here_on = func.sum(spans.c.span_count).over(partition_by=spans.c.group, order_by=spans.c.position.desc())
 _rows = select(spans, (_from_here_on - spans.c.span_count).label("later_spans")).select_from(_of_wanted).subquery()
-_LATEST = select(*_rows.c[_SpansRow.__struct_fields__]).where(_rows.c.later_spans < MAX_COMPARED)
+_LATEST_ROWS = select(*_rows.c[_SpansRow.__struct_fields__]).where(_rows.c.later_spans < MAX_COMPARED)
 _INSERT = inserting(spans, _SpansRow)
 
 
-class Revision(Struct):
-    """How new spans change the calls that are stored."""
+class Revision:
+    """How the new spans of some requests change the calls that are stored. `usage.sightings` explains the stages.
 
-    superseded: list[Call]
-    calls: list[list[Call]]  # to store, for each request; some may be stored already
-    step: Step  # keeps the spans. It conflicts if a group has more of them than this revision knew.
-    had_spans: bool  # whether any group did
+    Unless it is to `look_first`, it assumes that no group has earlier spans. Its `step` conflicts if that is wrong.
+    """
 
+    def __init__(self, database: Database, requests: Sequence[Sequence[Call]], now: float, look_first: bool) -> None:
+        self.calls = [list(request) for request in requests]  # to store, for each request; some may be stored already
+        self.superseded: list[Call] = []  # to remove
+        self.found_earlier_spans = False
+        self._database = database
+        self._now = now
+        self._look_first = look_first
+        self._rows: list[_SpansRow] = []
+        for stage in Stage:
+            self._merge_stage(stage)
 
-def revise(database: Database, requests: Sequence[Sequence[Call]], now: float, look_first: bool) -> Revision:
-    """Unless it is to `look_first`, it takes every group to be new."""
-    calls = [list(request) for request in requests]
-    superseded: list[Call] = []
-    rows: list[_SpansRow] = []
-    had_spans = False
-    for stage in Stage:
+    @property
+    def step(self) -> Step:
+        """Keeps the new spans for later ones to be compared with."""
+        return Step(_INSERT, self._rows)
+
+    def _merge_stage(self, stage: Stage) -> None:
+        """Replaces the spans that are at this stage with the calls that their groups add up to."""
         new = defaultdict[int, list[Call]](list)
-        calls_of_group: dict[int, list[Call]] = {}  # those of the last request that has a span of it
-        for span in _take(superseded, stage):
+        for span in _take(self.superseded, stage):
             new[sighting_of(span).group].append(withdrawn(span))
-        for its_calls in calls:
-            for span in _take(its_calls, stage):
-                new[group := sighting_of(span).group].append(span)
-                calls_of_group[group] = its_calls
+        last_request: dict[int, list[Call]] = {}  # that has a span of each group; the group's calls are added to it
+        for request in self.calls:
+            for span in _take(request, stage):
+                group = sighting_of(span).group
+                new[group].append(span)
+                last_request[group] = request
 
-        row_counts, earlier = _look_up(database, new) if look_first else ({}, {})
-        had_spans |= bool(row_counts)
-        signs = {unidentified_group(group) for group, its_spans in new.items() if has_unidentified(its_spans)}
-        signs -= _row_counts(database, signs if look_first else ()).keys()
-        rows += [_SpansRow(sign, position=0, span_count=0, arrived_at=now, spans=_encode([])) for sign in signs]
-        for group, its_spans in new.items():
-            its_calls = calls_of_group.get(group, calls[-1])
-            rows.append(_SpansRow(group, row_counts.get(group, 0), len(its_spans), now, _encode(its_spans)))
-            if group not in earlier:
-                its_calls += merge(its_spans)
-                continue
-            before = {facts(call): call for call in merge(earlier[group])}
-            after = {facts(call): call for call in merge(earlier[group] + its_spans)}
-            superseded += [call for key, call in before.items() if key not in after]
-            sent_again = {span.id for span in its_spans}  # such a call may have been deleted since
-            its_calls += [call for key, call in after.items() if key not in before or call.id in sent_again]
-    return Revision(superseded, calls, Step(_INSERT, rows), had_spans)
+        row_counts = self._row_counts(new)
+        self.found_earlier_spans |= bool(row_counts)
+        earlier = self._earlier_spans({group: new[group] for group in row_counts})
+        self._mark_unidentified(new)
+        for group, added in new.items():
+            self._rows.append(_SpansRow(group, row_counts.get(group, 0), len(added), self._now, _encode(added)))
+            calls = self._merge_again(earlier[group], added) if group in earlier else merge(added)
+            last_request.get(group, self.calls[-1]).extend(calls)
+
+    def _merge_again(self, earlier: list[Call], added: list[Call]) -> list[Call]:
+        """The calls that the added spans give or change. Those that they replace are `superseded`."""
+        before = {facts(call): call for call in merge(earlier)}
+        after = {facts(call): call for call in merge(earlier + added)}
+        self.superseded += [call for key, call in before.items() if key not in after]
+        sent_again = {span.id for span in added}  # such a call may have been deleted since
+        return [call for key, call in after.items() if key not in before or call.id in sent_again]
+
+    def _mark_unidentified(self, new: Mapping[int, list[Call]]) -> None:
+        """An empty row records that a group has a span with no response id, which any later span may match."""
+        marks = {unidentified_group(group) for group, added in new.items() if has_unidentified(added)}
+        for mark in marks - self._row_counts(marks).keys():
+            self._rows.append(_SpansRow(mark, position=0, span_count=0, arrived_at=self._now, spans=_encode([])))
+
+    def _earlier_spans(self, new: Mapping[int, list[Call]]) -> dict[int, list[Call]]:
+        """The latest stored spans of each group in which one of the new spans may have a match."""
+        signs = {group: signs_of_a_match(added) for group, added in new.items()}
+        existing = self._row_counts({sign for its_signs in signs.values() for sign in its_signs or ()}).keys()
+        wanted = [_GroupId(group) for group, its_signs in signs.items() if its_signs is None or existing & its_signs]
+        earlier = defaultdict[int, list[Call]](list)
+        for row in sorted(self._database.look_up(_SpansRow, _LATEST_ROWS, wanted), key=attrgetter("position")):
+            earlier[row.group] += _decode(row.spans)
+        return earlier
+
+    def _row_counts(self, groups: Iterable[int]) -> dict[int, int]:
+        """Of those groups that are stored."""
+        if not self._look_first:
+            return {}
+        found = self._database.look_up(_RowCount, _ROW_COUNTS, [_GroupId(group) for group in groups])
+        return {count.group: count.rows for count in found}
 
 
 def _take(calls: list[Call], stage: Stage) -> list[Call]:
@@ -94,20 +129,3 @@ def _take(calls: list[Call], stage: Stage) -> list[Call]:
     if taken:
         calls[:] = [call for call in calls if not call.sighting or call.sighting.stage is not stage]
     return taken
-
-
-def _look_up(database: Database, new: Mapping[int, list[Call]]) -> tuple[dict[int, int], dict[int, list[Call]]]:
-    """The number of rows of each known group, and the latest spans of those in which a new one may have a match."""
-    row_counts = _row_counts(database, new)
-    signs = {group: signs_of_a_match(new[group]) for group in row_counts}
-    existing = _row_counts(database, {sign for its_signs in signs.values() for sign in its_signs or ()}).keys()
-    wanted = [_SpanGroup(group) for group, its_signs in signs.items() if its_signs is None or existing & its_signs]
-    earlier = defaultdict[int, list[Call]](list)
-    for row in sorted(database.look_up(_SpansRow, _LATEST, wanted), key=attrgetter("position")):
-        earlier[row.group] += _decode(row.spans)
-    return row_counts, earlier
-
-
-def _row_counts(database: Database, groups: Iterable[int]) -> dict[int, int]:
-    found = database.look_up(_SpanGroup, _ROW_COUNTS, [_SpanGroup(group) for group in groups])
-    return {row.group: row.row_count for row in found}

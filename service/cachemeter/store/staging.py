@@ -18,8 +18,10 @@ _SET_UP = """
     BEGIN;
 """
 _TIMES_SEEN = "SELECT digest, times FROM json_each(?) CROSS JOIN seen ON digest = value"
-_SEE = "INSERT INTO seen SELECT value, 1 FROM json_each(?) WHERE true ON CONFLICT DO UPDATE SET times = times + 1"
-_FOLD = """
+_COUNT_SEEN = (
+    "INSERT INTO seen SELECT value, 1 FROM json_each(?) WHERE true ON CONFLICT DO UPDATE SET times = times + 1"
+)
+_ADD_REPLY = """
     INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         at = min(at, excluded.at),
         route = iif(excluded.at < at, excluded.route, route),
@@ -37,7 +39,7 @@ class Staging:
         """For each digest, how many times it has come up by then, itself included."""
         ordered = as_json(sorted(digests))
         times = dict(self._execute(_TIMES_SEEN, ordered))
-        self._execute(_SEE, ordered)
+        self._execute(_COUNT_SEEN, ordered)
         numbers = []
         for digest in digests:
             times[digest] = number = times.get(digest, 0) + 1
@@ -47,9 +49,9 @@ class Staging:
     def forget_occurrences(self) -> None:
         self._execute("DELETE FROM seen")
 
-    def fold(self, reply_id: str, at: float, route: str, rank: float, rows: bytes) -> None:
+    def add_reply(self, reply_id: str, at: float, route: str, rank: float, rows: bytes) -> None:
         """A reply keeps the time and route of its earliest line, and the rows of the last with the highest rank."""
-        self._execute(_FOLD, reply_id, at, route, rank, rows)
+        self._execute(_ADD_REPLY, reply_id, at, route, rank, rows)
 
     def replies(self) -> Iterator[tuple[float, str, bytes]]:
         return self._execute("SELECT at, route, rows FROM replies")

@@ -23,7 +23,7 @@ def cover(start: int, end: int, grains: Sequence[int], cuts: Sequence[int] = ())
 
 
 def in_lots(stretches: Sequence[Stretch], size: int, cuts: Sequence[int]) -> Iterator[list[Stretch]]:
-    """The same buckets, at most `size` at a time, with no lot across a cut."""
+    """The same buckets, at most `size` at a time, and never from both sides of a cut."""
     for _, between_cuts in groupby(stretches, key=lambda stretch: bisect_right(cuts, stretch.start)):
         lot, room = [], size
         for grain, start, end in between_cuts:

@@ -2,26 +2,38 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import chain
 from operator import add, attrgetter
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Integer, case, delete, func, literal, select, true, tuple_, type_coerce, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Insert,
+    Integer,
+    case,
+    delete,
+    func,
+    literal,
+    select,
+    true,
+    tuple_,
+    type_coerce,
+    union_all,
+)
 
 from cachemeter.economics.totals import Totals
 from cachemeter.store.bulk import Step, given
 from cachemeter.store.calls import CallRow, CountedCall
 from cachemeter.store.dialects import Dialect
 from cachemeter.store.schema import COUNTS, STORED_GRAINS, totals
-from cachemeter.times import BUCKET
+from cachemeter.times import BUCKET, floor
 
 _counts = attrgetter(*COUNTS)
 
 
 class Bucket(Totals, gc=False):
-    """A row of the `totals` table, but for its grain."""
+    """A row of the `totals` table, without its grain."""
 
     start: int = 0
     route: int = 0
@@ -49,7 +61,7 @@ _DELETE_EMPTY = delete(totals).where(
 
 
 def add_up(calls: Iterable[CallRow | CountedCall]) -> list[Bucket]:
-    """At the finest grain."""
+    """The calls' totals, in buckets of the finest grain."""
     buckets: dict[tuple[int, int, int, int], Bucket] = {}
     for call in calls:
         at = call.at
@@ -67,14 +79,21 @@ def add_up(calls: Iterable[CallRow | CountedCall]) -> list[Bucket]:
 
 
 def merged(buckets: Iterable[Bucket]) -> list[Bucket]:
-    """One for each row of the table."""
+    """Adds up the buckets that belong in the same row of the table."""
     sums: dict[tuple[int, int, int, int], Bucket] = {}
     for bucket in buckets:
         key = bucket.start, bucket.route, bucket.tariff, bucket.release
         if other := sums.get(key):
             counts = map(add, _counts(bucket), _counts(other))
-            times = min(bucket.oldest, other.oldest), max(bucket.newest, other.newest)
-            bucket = Bucket(*chain[Any](counts, key, times))
+            bucket = Bucket(  # type: ignore[misc]
+                *counts,
+                start=bucket.start,
+                route=bucket.route,
+                tariff=bucket.tariff,
+                release=bucket.release,
+                oldest=min(bucket.oldest, other.oldest),
+                newest=max(bucket.newest, other.newest),
+            )
         sums[key] = bucket
     return list(sums.values())
 
@@ -84,12 +103,12 @@ def changing(
 ) -> list[Step]:
     """The steps that add some buckets to the totals and take others away."""
     negated = [replace(bucket, **{name: -getattr(bucket, name) for name in COUNTS}) for bucket in removed]
-    shrunk = {_BucketKey(grain, b.start // grain * grain, b.route) for b in removed for grain in grains}
+    shrunk = {_BucketKey(grain, floor(bucket.start, grain), bucket.route) for bucket in removed for grain in grains}
     return [Step(_adding(dialect, tuple(grains)), [*added, *negated]), Step(_DELETE_EMPTY, list(shrunk))]
 
 
 @cache
-def _adding(dialect: Dialect, grains: tuple[int, ...]) -> Any:
+def _adding(dialect: Dialect, grains: tuple[int, ...]) -> Insert:
     buckets = given(Bucket).c
     grain = union_all(*(select(literal(grain).label("grain")) for grain in grains)).subquery("grains").c.grain
     key: dict[str, ColumnElement[Any]] = {

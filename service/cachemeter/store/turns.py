@@ -1,12 +1,11 @@
 """Work that one replica does for all. There is no leader: each turn goes to whichever asks first."""
 
 from functools import lru_cache
-from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import func, select, true
+from sqlalchemy import Insert, func, select
 
-from cachemeter.store.bulk import Step, given
+from cachemeter.store.bulk import Step
 from cachemeter.store.database import Database
 from cachemeter.store.dialects import Dialect
 from cachemeter.store.errors import Conflict
@@ -34,9 +33,8 @@ def claim_turn(database: Database, name: str, now: float, every: float) -> float
 
 
 @lru_cache
-def _claiming(dialect: Dialect, every: float) -> Any:
-    rows = given(_Turn)
-    statement = dialect.upsert(turns).from_select(rows.c.keys(), select(rows).where(true()))
+def _claiming(dialect: Dialect, every: float) -> Insert:
+    statement = dialect.upsert_given(turns, _Turn)
     now = statement.excluded.claimed_at
     is_due = func.abs(now - turns.c.claimed_at) >= every * _EARLY
     return statement.on_conflict_do_update(index_elements=[turns.c.name], set_={"claimed_at": now}, where=is_due)

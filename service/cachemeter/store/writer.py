@@ -1,4 +1,4 @@
-"""Requests share commits: one thread stores whatever queued up while it stored the last lot."""
+"""Requests share commits: one thread stores whatever queued up during the last commit."""
 
 import asyncio
 import logging
@@ -13,10 +13,10 @@ from cachemeter.store.ledger import Ledger, Prepared, Receipt
 from cachemeter.times import Clock
 
 MAX_QUEUED = 100_000  # calls
-MAX_A_COMMIT = 20_000
-PATIENCE = 5  # seconds that a small commit may take before its senders are told to retry
+MAX_PER_COMMIT = 20_000
+COMMIT_TIMEOUT = 5  # seconds that a small commit may take before its senders are told to retry
 SYNC_TIME = 1  # the last of them, which is left for the sync to disk
-SLOWEST_RATE = 5000  # calls a second; a large commit gets that much longer
+SLOWEST_RATE = 5000  # calls a second; a large commit is given more time at this rate
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class _Job:
     calls: Prepared
     answer: asyncio.Future[Receipt]
-    abandoned: bool = False
+    abandoned: bool = False  # its sender has been told to retry, so it must not be stored
 
 
 class Writer:
@@ -39,11 +39,15 @@ class Writer:
         self._stalled = False
         self._failed_at: float | None = None
         self.queued = 0
-        self.without_room = 0  # the calls of the largest commit that the disk refused, until one as large succeeds
+        # The calls of the largest commit that did not fit on the disk, until one as large succeeds.
+        self.too_large_for_disk = 0
 
-    def failing(self, memory: float = PATIENCE) -> bool:
-        """A failure is forgotten in time: an unready replica gets no traffic to prove itself with."""
-        return self._stalled or (self._failed_at is not None and time.monotonic() < self._failed_at + memory)
+    def failing(self, within: float = COMMIT_TIMEOUT) -> bool:
+        """Whether a commit hangs, or the last one failed `within` so many seconds.
+
+        An older failure does not count, since an unready replica gets no traffic that could show it has recovered.
+        """
+        return self._stalled or (self._failed_at is not None and time.monotonic() < self._failed_at + within)
 
     def check_room(self, calls: int) -> None:
         if self._stalled:
@@ -75,7 +79,7 @@ class Writer:
     def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
         while first := self._queue.get():
             jobs, size = [first], len(first.calls)
-            while size < MAX_A_COMMIT and not self._queue.empty():
+            while size < MAX_PER_COMMIT and not self._queue.empty():
                 if (job := self._queue.get()) is None:
                     return
                 jobs.append(job)
@@ -87,18 +91,18 @@ class Writer:
 
     def _commit(self, jobs: list[_Job], size: int) -> list[Receipt] | Unavailable:
         started = time.monotonic()
-        self._due = started + PATIENCE + size / SLOWEST_RATE
+        self._due = started + COMMIT_TIMEOUT + size / SLOWEST_RATE
         # Senders that are told to retry must not find their calls stored, so the commit gives up before they are.
         deadline = self._due - SYNC_TIME
         try:
             receipts = self._ledger.store([job.calls for job in jobs], self._clock(), deadline)
             self._on_commit(time.monotonic() - started)
-            if size >= self.without_room:
-                self.without_room = 0
+            if size >= self.too_large_for_disk:
+                self.too_large_for_disk = 0
             return receipts
         except Unavailable as failure:
             if isinstance(failure, Full):
-                self.without_room = max(self.without_room, size)
+                self.too_large_for_disk = max(self.too_large_for_disk, size)
             return failure
         except Exception:
             log.exception("a commit failed")

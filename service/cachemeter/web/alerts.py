@@ -56,7 +56,7 @@ def router(service: Service, reads: Reads) -> APIRouter:
     @api.get("/deliveries", responses=returns(Deliveries))
     async def get_deliveries() -> Response:
         """The latest notifications that a receiver refused for good, or that are being retried."""
-        return await reads.answer(lambda s: Deliveries([*map(_failed, outbox.troubled(s.transaction, MAX_DELIVERIES))]))
+        return await reads.answer(lambda s: Deliveries([*map(_failed, outbox.failed(s.transaction, MAX_DELIVERIES))]))
 
     return api
 

@@ -32,11 +32,11 @@ class _App(FastAPI):
         return document
 
 
-def create_app(service: Service, by_itself: bool = True) -> FastAPI:
+def create_app(service: Service, background_work: bool = True) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with catalogue.kept_fresh(service.settings):
-            async with service.running(by_itself):
+            async with service.running(background_work):
                 yield
 
     app = _App(

@@ -3,13 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
-from sqlalchemy import URL, ClauseElement, ColumnElement, Connection, Engine, PoolProxiedConnection, Select, Table
+from sqlalchemy import URL, ClauseElement, ColumnElement, Connection, Engine, PoolProxiedConnection, Select, Table, true
 
-from cachemeter.store.bulk import Step
+from cachemeter.store.bulk import Step, in_key_order
 from cachemeter.store.errors import Unavailable
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
+
+    Upsert = postgresql.Insert | sqlite.Insert  # an INSERT that has `on_conflict_do_update`
 
 LOCK_WAIT = 2  # seconds
 
@@ -43,15 +48,19 @@ class Dialect(ABC):
     def look_up(
         self, connection: PoolProxiedConnection, query: Select[str], rows: Sequence[Struct] | None
     ) -> list[str]:
-        """The answers of a query that gives one text: one answer for each lot in which the rows were sent."""
+        """The answers of a query that gives one text: one answer for each chunk in which the rows were sent."""
 
     @abstractmethod
     def failure(self, error: BaseException) -> Unavailable | None:
         """What an error of the driver means, or None for any other."""
 
     @abstractmethod
-    def upsert(self, table: Table) -> Any:
-        """An INSERT that has `on_conflict_do_update`."""
+    def upsert(self, table: Table) -> "Upsert": ...
+
+    def upsert_given(self, table: Table, row_type: type[Struct]) -> "Upsert":
+        """The same, of a step's rows. SQLite cannot parse ON CONFLICT after a SELECT that has no WHERE."""
+        rows = in_key_order(table, row_type).where(true())
+        return self.upsert(table).from_select(row_type.__struct_fields__, rows)
 
     @abstractmethod
     def as_json_rows(self, columns: Sequence[ColumnElement[Any]]) -> ColumnElement[Any]:

@@ -121,7 +121,7 @@ class PostgreSQL(Dialect):
             return Unavailable("the database took too long")
         return _FAILURES.get(error.sqlstate, Unavailable)(str(error).partition("\n")[0])
 
-    def upsert(self, table: Table) -> Any:
+    def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
 
     def as_json_rows(self, columns: Sequence[ColumnElement[Any]]) -> ColumnElement[Any]:

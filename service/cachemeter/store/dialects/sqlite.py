@@ -28,7 +28,7 @@ from cachemeter.store.bulk import Step, columns_of
 from cachemeter.store.dialects.base import LOCK_WAIT, Dialect, as_text
 from cachemeter.store.errors import Conflict, Full, Locked, Unavailable
 
-_LOTS = (500, 50)  # rows a statement; few sizes, so that the driver keeps each one prepared
+_CHUNK_SIZES = (500, 50)  # rows a statement; few sizes, so that the driver keeps each one prepared
 _DEADLINE_CHECKS = 500_000  # steps of SQLite's virtual machine between them
 
 _READER = "PRAGMA temp_store = MEMORY"
@@ -95,7 +95,7 @@ class SQLite(Dialect):
             return Locked(str(error))
         return Unavailable("the read took too long" if code == sqlite3.SQLITE_INTERRUPT else str(error))
 
-    def upsert(self, table: Table) -> Any:
+    def upsert(self, table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
 
     def as_json_rows(self, columns: Sequence[ColumnElement[Any]]) -> ColumnElement[Any]:
@@ -124,10 +124,10 @@ def _execute(driver: sqlite3.Connection, statement: ClauseElement, rows: Sequenc
 
     selected, done = [], 0
     while left := len(rows) - done:
-        lot = next((size for size in _LOTS if size <= left), left)
-        sql = _with_given(statement, rows[0].__struct_fields__, cells, lot)
-        selected += driver.execute(sql, values[done * width : (done + lot) * width]).fetchall()
-        done += lot
+        chunk = next((size for size in _CHUNK_SIZES if size <= left), left)
+        sql = _with_given(statement, rows[0].__struct_fields__, cells, chunk)
+        selected += driver.execute(sql, values[done * width : (done + chunk) * width]).fetchall()
+        done += chunk
     return selected
 
 
