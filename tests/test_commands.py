@@ -49,6 +49,9 @@ def test_flags_beat_variables_which_beat_the_file(loaded, monkeypatch):
         ("[models.a]\nwrite = { 5m = 0.5 }", "models.a.write.5m"),
         ("[models.a]\ninput_usd_per_mtok = inf", "finite"),
         ("token = SECRET", "not valid TOML"),
+        ("token = \u201cSECRET\u201d", "retype its curly quotes"),
+        ('[[notify]]\nkind = "SLACK"', "did you mean slack?"),
+        ('[[notify]]\nname = "ops"', "kind: is missing"),
     ],
 )
 def test_a_mistake_is_named_and_no_secret_is(loaded, text, message):

@@ -19,8 +19,11 @@ from cachemeter.config.values import Section
 
 PREFIX = "CACHEMETER_"
 
+_TYPOGRAPHY = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")  # as text gets from a document or a chat
+
 
 def load(path: Path | None = None, ignoring: Container[str] = (), **flags: object) -> Settings:
+    """`ignoring` names keys of the file that the caller has no use for, whose `${NAME}` then need not be set."""
     from_file = _expand({key: value for key, value in _read(path).items() if key not in ignoring}) if path else {}
 
     class Layered(BaseSettings, Settings):
@@ -46,13 +49,15 @@ def load(path: Path | None = None, ignoring: Container[str] = (), **flags: objec
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}") from None
+        pasted = "; retype its curly quotes and no-break spaces as plain ones" if _TYPOGRAPHY.search(text) else ""
+        raise UserError(f"{path} is not valid TOML: {error}{pasted}") from None
 
 
 def _expand(value: Any) -> Any:
@@ -68,14 +73,14 @@ def _expand(value: Any) -> Any:
 
 
 def _refuse_misspelt_variables() -> None:
-    # Only near misses: the client and Kubernetes set CACHEMETER_* variables of their own.
+    """Only near misses are refused, since the client and Kubernetes set CACHEMETER_* variables of their own."""
+    variables = {key: PREFIX + key.upper() for key in Settings.model_fields}
+    variables |= {key: f"{PREFIX}ALERTS__{key.upper()}" for key in AlertSettings.model_fields}
     for variable in os.environ:
         name = variable.removeprefix(PREFIX).partition("__")[0].lower()
-        if variable.startswith(PREFIX) and name not in Settings.model_fields:
-            variables = {key: key for key in Settings.model_fields}
-            variables |= {key: f"alerts__{key}" for key in AlertSettings.model_fields}
-            for right in get_close_matches(name, variables, n=1, cutoff=0.8):
-                raise UserError(f"unknown variable {variable}; did you mean {PREFIX}{variables[right].upper()}?")
+        is_unknown = variable.startswith(PREFIX) and name not in Settings.model_fields
+        if is_unknown and (nearest := get_close_matches(name, variables, n=1, cutoff=0.8)):
+            raise UserError(f"unknown variable {variable}; did you mean {variables[nearest[0]]}?")
 
 
 def keys_of(section: type[Section]) -> list[str]:
@@ -92,12 +97,15 @@ def _explain(error: ErrorDetails) -> str:
     where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in [*parents, key])[1:]
     if error["type"] == "extra_forbidden":
         return f"{where}: unknown key{_suggest(str(key), keys_of(_section_at(parents)))}"
+    if error["type"] == "missing":
+        return f"{where}: is missing"
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if key in ("notify", "prices") and error["type"] == "list_type":
         problem += f"; write [[{where}]], with two brackets"
     if key == "kind" and error["type"] == "literal_error":
         kinds = get_args(ChannelSettings.model_fields["kind"].annotation)
-        problem += "".join(f"; did you mean {kind}?" for kind in get_close_matches(str(error["input"]), kinds, 1))
+        if nearest := get_close_matches(str(error["input"]).lower(), kinds, n=1):
+            problem += f"; did you mean {nearest[0]}?"
     return f"{where}: {problem}"
 
 

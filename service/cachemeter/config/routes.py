@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from pydantic import Field
 
-from cachemeter.config.values import Labels, Lifetime, Name, Period, Section, Text
+from cachemeter.config.values import Labels, Lifetime, Name, PositiveDuration, Section, Text
 
 WILDCARD = "*"
 
@@ -25,7 +25,7 @@ class Waiver(Section):
 class RouteSettings(Section):
     target_hit_rate: float | None = Field(None, gt=0, le=1)
     cache_ttl: Lifetime | None = None
-    max_silence: Period | None = None
+    max_silence: PositiveDuration | None = None
     labels: Labels = {}
     waiver: Waiver | None = None
     aliases: list[Name] = []
@@ -36,14 +36,14 @@ class RouteTables:
 
     def __init__(self, tables: Mapping[str, RouteSettings]) -> None:
         self.named = {name: table for name, table in tables.items() if WILDCARD not in name}
-        self.renamed = _current_names(tables)
+        self.current_names = _current_names(tables)
         patterns = sorted(tables.keys() - self.named.keys(), key=_specificity)
         self._patterns = [(_compile(pattern), tables[pattern]) for pattern in patterns]
-        self.of = lru_cache(maxsize=16_384)(self._merge)
+        self.settings_of = lru_cache(maxsize=16_384)(self._merge)
 
     def _merge(self, route: str) -> RouteSettings:
         """Every table that matches the route. For each key and each label, the most specific one wins."""
-        route = self.renamed.get(route, route)
+        route = self.current_names.get(route, route)
         matching = [table for pattern, table in self._patterns if pattern.match(route)]
         matching += [self.named[route]] if route in self.named else []
         values = {key: getattr(table, key) for table in matching for key in table.model_fields_set}

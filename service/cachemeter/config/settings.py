@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr, model_validator
 from cachemeter.config.channels import ChannelSettings
 from cachemeter.config.models import ModelSettings
 from cachemeter.config.routes import RouteSettings, RouteTables
-from cachemeter.config.values import Duration, Labels, Name, Period, Section, Text, Token, Url
+from cachemeter.config.values import Duration, Labels, Name, PositiveDuration, Section, Text, Token, Url
 from cachemeter.times import DAY, MINUTE
 
 
@@ -30,8 +30,8 @@ class Settings(Section):
     no_auth: bool = False
     public_url: Url | None = None
     labels: Labels = {}
-    evaluate_every: Period = 30
-    keep_calls: Period = 35 * DAY
+    evaluate_every: PositiveDuration = 30
+    keep_calls: PositiveDuration = 35 * DAY
     max_routes: int = Field(2000, ge=1)
     max_models: int = Field(200, ge=1)
     max_body_bytes: int = Field(32 * 2**20, ge=1)
@@ -76,11 +76,11 @@ class Settings(Section):
         return {name: self.route(name) for name in self._route_tables.named}
 
     def route(self, name: str) -> RouteSettings:
-        return self._route_tables.of(name)
+        return self._route_tables.settings_of(name)
 
     def current_name(self, route: str) -> str:
         """The route that lists this name among its `aliases`, or else the name itself."""
-        return self._route_tables.renamed.get(route, route)
+        return self._route_tables.current_names.get(route, route)
 
     @cached_property
     def _route_tables(self) -> RouteTables:

@@ -42,8 +42,16 @@ def _token(token: SecretStr) -> SecretStr:
     return token
 
 
-Duration = Annotated[float, BeforeValidator(lambda value: 0 if value in (0, "0") else parse_duration(str(value)))]
-Period = Annotated[Duration, Field(gt=0)]
+def _seconds(duration: object) -> float:
+    return 0 if duration in (0, "0") else parse_duration(str(duration))
+
+
+def whole_seconds(duration: object) -> int:
+    return int(_seconds(duration))
+
+
+Duration = Annotated[float, BeforeValidator(_seconds)]
+PositiveDuration = Annotated[Duration, Field(gt=0)]
 Lifetime = Annotated[Duration, Field(ge=60, le=DAY), AfterValidator(int)]
 Labels = dict[Annotated[str, AfterValidator(_label_name)], str]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
