@@ -109,6 +109,37 @@ def test_exports_that_overlap_count_the_fuller_day(write, run):
     assert shown(run, morning, "--from", "2026-12-14")["total"]["uncached_tokens"] == 40
 
 
+@pytest.mark.parametrize(("whole_day", "counted"), [(30, 30), (100, 100), (12, 30)])
+def test_exports_by_the_day_and_by_the_hour_count_a_day_once(whole_day, counted, write, run):
+    def report(name, length, counts):
+        buckets = [
+            {
+                "starting_at": format_time(start),
+                "ending_at": format_time(start + length),
+                "results": [{"uncached_input_tokens": tokens, "model": CLAUDE}],
+            }
+            for start, tokens in counts.items()
+        ]
+        return write(name, json.dumps({"data": buckets}))
+
+    day = floor(START, DAY)
+    daily = report("daily.json", DAY, {day - DAY: 1000, day: whole_day})
+    hourly = report("hourly.json", HOUR, {day: 10, day + 9 * HOUR: 20, day + DAY: 5000})
+    for files in (daily, hourly), (hourly, daily):
+        assert shown(run, *files)["total"]["uncached_tokens"] == 6000 + counted
+
+
+def test_cursors_turns_of_one_minute_all_count_once_across_files(write, run):
+    counts = {"Model": "auto", "Input (w/ Cache Write)": 0, "Input (w/o Cache Write)": 7, "Cache Read": 0}
+    turns = as_csv([{"Date": format_time(START + second), **counts} for second in (10, 40)])
+    assert shown(run, write("1.csv", turns), write("2.csv", turns))["total"]["uncached_tokens"] == 14
+
+
+def test_an_empty_input_count_is_not_taken_for_zero(write, run):
+    row = console_row(Counts(0, 0, 100, 9000), usage_input_tokens_no_cache="")
+    assert "line 2: usage_input_tokens_no_cache is empty" in run("report", write("a.csv", as_csv([row]))).err
+
+
 def test_a_missing_page_is_pointed_out(write, run):
     assert "last page" in run("report", write("a.jsonl", admin_pages()[:2])).err
     assert run("report", "a.jsonl", write("b.jsonl", admin_pages()[2:])).err == ""

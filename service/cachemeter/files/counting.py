@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from cachemeter.files import repeats, sources
 from cachemeter.files.exports.base import LogFormat, LoggedCall, LoggedSpans, PeriodTotal
@@ -25,7 +26,12 @@ _NAMED_BY_FILE = "rows without a route count under the file's name; to tell rout
 
 
 class TotalsNotWanted(Refused):
-    """It refuses the whole file."""
+    """A file of totals was given to a command that needs single calls."""
+
+
+class _HeldReply(NamedTuple):
+    rows: list[FileRow]
+    rank: float
 
 
 class CallCounter:
@@ -39,7 +45,7 @@ class CallCounter:
         self._totals = totals
         self._file_route = sources.stem(file) if options.route_by_file and not options.route else None
         self._named_by_file = False
-        self._unfinished_reply: tuple[list[FileRow], float] | None = None  # with its rank
+        self._unfinished_reply: _HeldReply | None = None  # the file's last, if its counts may still change
 
     def of_record(self, record: Json) -> Sequence[FileRow]:
         """A record as `POST /v1/usage` takes it."""
@@ -94,7 +100,7 @@ class CallCounter:
         if not call.id:
             return rows
         repeats.hold_reply(self._staging, rows, logged.rank)
-        self._unfinished_reply = (rows, logged.rank) if logged.unfinished else None
+        self._unfinished_reply = _HeldReply(rows, logged.rank) if logged.unfinished else None
         return ()
 
     def _spans(self, export: Json) -> Iterator[FileRow]:

@@ -31,14 +31,23 @@ class PageEnd(NamedTuple):
     has_more: bool
 
 
+def first_line(text: TextIO) -> tuple[int, str]:
+    """The number and the start of the first line that is not blank, a comment or a Markdown fence."""
+    number = 1
+    while (head := text.readline(CHUNK)).isspace() or head.startswith(("//", "```")):
+        number += 1
+    return number, head
+
+
 def records(head: str, text: TextIO, line: int) -> Iterator[tuple[int, Any]]:
     """`head` is the start of `text`, already read from it. A `Refused` stands in for a record that is broken."""
     if head.lstrip().startswith("[") or (len(head) == CHUNK and _PAGE_OPENING.match(head)):
-        return _in_document(head, text, line)
+        return _Document(head, text, line).records()
     first = head if head.endswith("\n") else head + text.readline()
     second = text.readline()
+    # A first line that is left open begins a document, unless a record follows it: then it is only broken.
     if first.lstrip().startswith("{") and not first.rstrip().endswith("}") and second[:1] not in ("{", ""):
-        return _in_document(first + second, text, line)
+        return _Document(first + second, text, line).records()
     return _in_lines(chain([first, second], text), line)
 
 
@@ -78,29 +87,63 @@ def _decode_or_refuse(line: str) -> Any:
         return Refused("the line holds too many values; write one record a line")
 
 
-def _in_document(buffer: str, text: TextIO, line: int) -> Iterator[tuple[int, Any]]:
-    counted = end = 0  # `line` is that of the place `counted`; the last record stopped at `end`
-    opening = ""  # of the large page whose rows are being read
-    while True:
-        start = (_BETWEEN_ROWS if opening else _BETWEEN_RECORDS).match(buffer, end).end()  # type: ignore[union-attr]
-        line += buffer.count("\n", counted, start)
-        counted = start
-        if opening and buffer.startswith("]", start):  # what is left is the page without its rows
-            buffer, counted, end, opening = opening + buffer[start:], 0, 0, ""
-            continue
-        try:
-            record, end = _decode_at(buffer, start)
-        except (ValueError, RecursionError) as error:
-            rest = buffer[start:]
-            if len(rest) >= LARGE_PAGE and not opening and (page := _PAGE_OPENING.match(rest)):
-                opening, end = page[0].replace("\n", " "), start + page.end()
+class _Document:
+    """Reads values one after another, holding little more than one of them at a time."""
+
+    def __init__(self, head: str, text: TextIO, line: int) -> None:
+        self._text = text
+        self._buffer = head
+        self._position = 0  # in the buffer
+        self._line = line  # of that position
+        self._page_opening = ""  # while the rows of a large page are being read
+
+    def records(self) -> Iterator[tuple[int, Any]]:
+        while True:
+            self._skip_separators()
+            if self._page_opening and self._buffer.startswith("]", self._position):
+                self._refill(self._page_opening + self._rest)  # the page without its rows, which may say `has_more`
+                self._page_opening = ""
                 continue
-            if len(rest) < MAX_RECORD and (more := text.read(max(CHUNK, len(rest)))):
-                buffer, counted, end = rest + more, 0, 0
-                continue
-            if rest or opening:
-                line += buffer.count("\n", start, getattr(error, "pos", start))
-                problem = getattr(error, "msg", "a value is too large").removesuffix(" at").lower()
-                yield line, Refused(f"not valid JSON ({problem}), so nothing from this record on was read")
-            return
-        yield line, record
+            try:
+                record, end = _decode_at(self._buffer, self._position)
+            except (ValueError, RecursionError) as error:
+                if self._enter_large_page() or self._read_more():
+                    continue
+                if self._rest or self._page_opening:
+                    self._move_to(getattr(error, "pos", self._position))
+                    problem = getattr(error, "msg", "a value is too large").removesuffix(" at").lower()
+                    yield self._line, Refused(f"not valid JSON ({problem}), so nothing from this record on was read")
+                return
+            yield self._line, record
+            self._move_to(end)
+
+    @property
+    def _rest(self) -> str:
+        return self._buffer[self._position :]
+
+    def _skip_separators(self) -> None:
+        separators = _BETWEEN_ROWS if self._page_opening else _BETWEEN_RECORDS
+        if match := separators.match(self._buffer, self._position):
+            self._move_to(match.end())
+
+    def _enter_large_page(self) -> bool:
+        is_large = len(self._buffer) - self._position >= LARGE_PAGE
+        if is_large and not self._page_opening and (opening := _PAGE_OPENING.match(self._buffer, self._position)):
+            self._page_opening = opening[0].replace("\n", " ")
+            self._move_to(opening.end())
+            return True
+        return False
+
+    def _read_more(self) -> bool:
+        rest = self._rest
+        if len(rest) < MAX_RECORD and (more := self._text.read(max(CHUNK, len(rest)))):
+            self._refill(rest + more)
+            return True
+        return False
+
+    def _refill(self, buffer: str) -> None:
+        self._buffer, self._position = buffer, 0
+
+    def _move_to(self, position: int) -> None:
+        self._line += self._buffer.count("\n", self._position, position)
+        self._position = position

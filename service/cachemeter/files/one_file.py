@@ -40,7 +40,10 @@ class FileReader:
         self._passed_over = False
 
     def rows(self, text: TextIO, only_exports: bool) -> Iterator[FileRow]:
-        """Calls that may be logged again are left in the staging area. See `repeats`."""
+        """The file's calls, but for those that may be logged again, which `repeats` holds back.
+
+        With `only_exports`, a file is passed over unless its first record is of a known format.
+        """
         has_no_signature = exports.SIGNATURE_KEYS.isdisjoint
         remarks = self.remarks
         for line, record in json_text.rows_of_pages(self._records(text)):
@@ -71,16 +74,14 @@ class FileReader:
         """For a file that gave neither a call nor a refusal."""
         self.remarks.line = 0
         if self._last_export:
-            self.remarks.warn(str(self._last_export.lacks(self._last_export.a_call_is)))
+            self.remarks.warn(str(self._last_export.lacks(self._last_export.expected_record)))
         elif self._passed_over:
             self.remarks.warn("a .json file beside other logs was passed over; to read it, name it")
         else:
             self.remarks.warn("the file holds no call that a provider answered")
 
     def _records(self, text: TextIO) -> Iterator[tuple[int, Any]]:
-        line = 1
-        while (head := text.readline(json_text.CHUNK)).isspace() or head.startswith(("//", "```")):
-            line += 1
+        line, head = json_text.first_line(text)
         if not head:
             return iter(())
         named_json = sources.suffix(self._path) in (".json", ".jsonl", ".ndjson") and "\0" not in head

@@ -67,6 +67,8 @@ class Reader:
                     idle_session = idle_session or reader
                 else:
                     reader.warn_of_no_calls()
+        if totals:
+            totals.finish()
         if idle_session and not found:
             idle_session.warn_of_no_calls()
         if pages == {PageEnd(has_more=True)}:

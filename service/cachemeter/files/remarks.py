@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from unicodedata import normalize
 
 from cachemeter.words import counted
 
@@ -16,7 +17,7 @@ class Remarks:
         self._not_shown = 0
         self._first_places: dict[str, str] = {}
         self._warnings = Counter[str]()
-        self._spellings: dict[str, str] = {}  # of routes, by their case-folded names
+        self._spellings: dict[str, str] = {}  # of routes, by their plainest form
 
     def refuse(self, file: str, line: int, reason: str) -> None:
         self.refused += 1
@@ -35,10 +36,13 @@ class Remarks:
             self._warnings[reason] += 1
 
     def compare_routes(self, routes: Iterable[str]) -> None:
-        """Names that differ only in case stay apart, since they may be meant to, but they are pointed out."""
-        for route in sorted(routes) if len(self._spellings) < MAX_ROUTES_COMPARED else ():
-            if (other := self._spellings.setdefault(route.casefold(), route)) != route:
-                self.warn("", 0, f"the routes {other!r} and {route!r} differ only in case, and are counted apart")
+        """Names that look alike stay apart, since they may be meant to, but they are pointed out."""
+        if len(self._spellings) >= MAX_ROUTES_COMPARED:
+            return
+        for route in sorted(routes):
+            plain = normalize("NFKC", route).casefold().strip(" .,;:")
+            if (other := self._spellings.setdefault(plain, route)) != route:
+                self.warn("", 0, f"the routes {other!r} and {route!r} look alike, and are counted apart")
 
     def lines(self) -> Iterator[str]:
         for reason, times in self._warnings.items():

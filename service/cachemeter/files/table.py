@@ -1,4 +1,4 @@
-"""CSV and its kin become numbered records, with what spreadsheets put around the rows left out."""
+"""CSV files become numbered records, with what spreadsheets put around the rows left out."""
 
 import csv
 import re
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cachemeter import UserError
 from cachemeter.files.cells import Ambiguous, Notation
-from cachemeter.files.columns import Columns, ExportColumns, read_header
+from cachemeter.files.columns import Columns, read_header
 from cachemeter.files.exports.base import Remark
 from cachemeter.usage.call import Refused
 
@@ -24,7 +24,7 @@ class _Header(NamedTuple):
     line: int
     delimiter: str
     cells: list[str]
-    columns: Columns | ExportColumns
+    columns: Columns
 
 
 def records(lines: Iterator[str], name: str, first: int, notation: Notation) -> Iterator[tuple[int, Any]]:

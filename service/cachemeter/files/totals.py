@@ -1,7 +1,9 @@
 """Rows that add up many calls, as providers export them. They are priced here, and never enter a store."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,10 +19,9 @@ from cachemeter.usage.records import read_name
 _LONGEST_PROMPT = 10**7
 
 
-class _Dimensions(NamedTuple):
-    """What a provider adds calls up by."""
+class _Series(NamedTuple):
+    """What a provider adds calls up by, besides time."""
 
-    start: float
     provider: str
     key: str
     model: str
@@ -29,50 +30,78 @@ class _Dimensions(NamedTuple):
     shortest_prompt: int | None
 
 
+class _Interval(NamedTuple):
+    start: float
+    end: float
+
+    @property
+    def length(self) -> float:
+        return self.end - self.start
+
+
 class ExportedTotals:
-    """The totals of all the files. Exports often overlap, so of a period that two files hold, the fuller counts."""
+    """The totals of all the files. Exports often overlap, so where two cover the same time, the larger counts."""
 
     def __init__(self) -> None:
         self.files: list[str] = []
-        self.overlapping = 0
-        self._earlier: dict[_Dimensions, PeriodTotal] = {}
-        self._of_file: dict[_Dimensions, PeriodTotal] = {}
-        self._starts_on = DAY  # the longest period that every row starts on
+        self.overlapping = 0  # rows that were left out
+        self._rows = defaultdict[_Series, dict[_Interval, PeriodTotal]](dict)
+        self._of_file: dict[tuple[_Series, float], PeriodTotal] = {}  # by their start
+        self._grain = DAY  # the longest period that every row of this file starts on
 
     def add(self, total: PeriodTotal, route: str | None) -> bool:
         """`route` names the rows that have no key. False for a row of zeros."""
-        while self._starts_on > MINUTE and total.start % self._starts_on:
-            self._starts_on = HOUR if self._starts_on == DAY else MINUTE
+        while self._grain > MINUTE and total.start % self._grain:
+            self._grain = HOUR if self._grain == DAY else MINUTE
         if not prompt_tokens(total.tokens):
             return False
         total.key = read_name(total.key or route or total.provider, "the key")
         total.model = read_name(total.model or NO_MODEL, "the model")
         total.tier = TIERS.get(total.tier.lower().removesuffix("_discount").removesuffix("_on_demand"), "")
-        group = _Dimensions(
-            total.start, total.provider, total.key, total.model, total.tier, total.geo, total.shortest_prompt
-        )
-        if same := self._of_file.get(group):
+        series = _Series(total.provider, total.key, total.model, total.tier, total.geo, total.shortest_prompt)
+        if same := self._of_file.get((series, total.start)):
             total.tokens += same.tokens
             total.requests = total.requests and same.requests and total.requests + same.requests
-        self._of_file[group] = total
+        self._of_file[series, total.start] = total
         return True
 
     def end_file(self, name: str) -> None:
         if self._of_file:
             self.files.append(name)
-        for group, total in self._of_file.items():
-            earlier = self._earlier.get(group)
+        for (series, start), total in self._of_file.items():
+            total.end = total.end or ceil(start + 1, self._grain)
+            rows, period = self._rows[series], _Interval(start, total.end)
+            earlier = rows.get(period)
             self.overlapping += earlier is not None
             if earlier is None or prompt_tokens(total.tokens) > prompt_tokens(earlier.tokens):
-                self._earlier[group] = total
-        self._of_file = {}
+                rows[period] = total
+        self._of_file, self._grain = {}, DAY
+
+    def finish(self) -> None:
+        """Settles the overlaps of files with different grains, such as one by the day and one by the hour."""
+        if len(self.files) > 1:
+            for rows in self._rows.values():
+                self.overlapping += _drop_nested(rows)
 
     def between(self, start: float, end: float) -> Iterator[PeriodTotal]:
         """The rows that start in the stretch, each with its end."""
-        for total in self._earlier.values():
-            if start <= total.start < end:
-                total.end = total.end or ceil(total.start + 1, self._starts_on)
-                yield total
+        return (total for rows in self._rows.values() for total in rows.values() if start <= total.start < end)
+
+
+def _drop_nested(rows: dict[_Interval, PeriodTotal]) -> int:
+    """Of a row and the shorter rows within it, keeps whichever add up to more. Returns how many it dropped."""
+    before, periods = len(rows), sorted(rows)
+    starts = [period.start for period in periods]
+    # No export is finer than by the minute. Cursor's rows are moments, of which one minute can have many.
+    for outer in sorted((period for period in periods if period.length > MINUTE), key=attrgetter("length")):
+        starting_within = periods[bisect_left(starts, outer.start) : bisect_left(starts, outer.end)]
+        inner = [period for period in starting_within if period != outer and period.end <= outer.end and period in rows]
+        if sum(prompt_tokens(rows[period].tokens) for period in inner) >= prompt_tokens(rows[outer].tokens):
+            del rows[outer]
+        else:
+            for period in inner:
+                del rows[period]
+    return before - len(rows)
 
 
 def prompt_tokens(tokens: Totals) -> int:

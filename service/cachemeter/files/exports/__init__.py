@@ -47,10 +47,10 @@ EXPORTS: tuple[type[LogFormat], ...] = (
     ClaudeCode,
 )
 
-SIGNATURE_KEYS = frozenset(key for export in EXPORTS for keys in export.signatures for key in keys.split())
+SIGNATURE_KEYS = frozenset(key for export in EXPORTS for signature in export.signatures for key in signature)
 
 
 @lru_cache(maxsize=1024)
 def candidates(keys: frozenset[str]) -> tuple[type[LogFormat], ...]:
     """The formats that a record with these keys may be of."""
-    return tuple(export for export in EXPORTS if any(keys.issuperset(each.split()) for each in export.signatures))
+    return tuple(export for export in EXPORTS if any(map(keys.issuperset, export.signatures)))

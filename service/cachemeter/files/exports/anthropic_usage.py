@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from cachemeter.economics.totals import Totals
 from cachemeter.files.exports.base import (
+    CsvColumns,
     Extracted,
     LogFormat,
     PeriodTotal,
-    Vocabulary,
     as_objects,
     count,
     first,
     moment,
 )
+from cachemeter.usage.call import Refused
 from cachemeter.usage.paths import Json
 
 _UNCACHED, _READ = "usage_input_tokens_no_cache", "usage_input_tokens_cache_read"
@@ -23,9 +24,9 @@ _LOWER_BOUND = re.compile(r">\s*([0-9]{1,4})k|([0-9]{1,4})k\s*[-+\u2013]", re.IG
 
 class ConsoleExport(LogFormat):
     name = "an Anthropic Console export"
-    a_call_is = "row with token counts"
-    signatures = ("usage_date_utc", _UNCACHED)
-    vocabulary = Vocabulary(
+    expected_record = "row with token counts"
+    signatures = ({"usage_date_utc"}, {_UNCACHED})
+    csv_columns = CsvColumns(
         counts=f"{_UNCACHED} {_WRITE_5M} {_WRITE_1H} {_READ}",
         times="usage_date_utc",
         texts="model_version api_key workspace usage_type context_window inference_geo speed",
@@ -34,6 +35,8 @@ class ConsoleExport(LogFormat):
     def read(self, row: Json) -> Iterator[Extracted]:
         columns = ("usage_date_utc", _UNCACHED, _WRITE_5M, _WRITE_1H, _READ)
         self.require_columns(row, columns, "give the export of usage, not of cost, with its columns unchanged")
+        if row[_UNCACHED] is None and count(row, _WRITE_5M, _WRITE_1H, _READ):
+            raise Refused(f"{_UNCACHED} is empty; write 0 if there were none")
         hour = count(row, _WRITE_1H)
         tokens = Totals(
             uncached=count(row, _UNCACHED), write=count(row, _WRITE_5M) + hour, write_1h=hour, read=count(row, _READ)
@@ -44,8 +47,8 @@ class ConsoleExport(LogFormat):
 
 class AdminReport(LogFormat):
     name = "an Anthropic usage report"
-    a_call_is = "bucket with results"
-    signatures = ("starting_at results",)
+    expected_record = "bucket with results"
+    signatures = ({"starting_at", "results"},)
 
     def read(self, bucket: Json) -> Iterator[Extracted]:
         start = moment(bucket, "starting_at")

@@ -25,7 +25,7 @@ class LoggedCall(Struct, gc=False):
 
     record: Json
     route: Any  # the format's best name for it, which `--route` and the row's own route override
-    # Set where a log may hold the call more than once. Of the records with one id, the highest rank counts.
+    # Set where a log may hold the call more than once. Of the records with one id, that of the highest rank counts.
     rank: float | None = None
     unfinished: bool = False  # its counts may still change
 
@@ -61,8 +61,8 @@ Extracted = LoggedCall | LoggedSpans | PeriodTotal | Remark
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """The fields that a format reads, by the kind of their values. It lets the format be read from CSV."""
+class CsvColumns:
+    """The columns that a format reads from CSV, by the kind of their values. The names are separated by spaces."""
 
     counts: str = ""
     times: str = ""
@@ -77,10 +77,11 @@ class MissingColumn(Refused):
 class LogFormat:
     """One format. An instance reads one file, so it may remember earlier lines."""
 
-    name: ClassVar[str]  # as in "this looks like ..."
-    a_call_is: ClassVar[str]  # as in "... but it has no ..."
-    signatures: ClassVar[tuple[str, ...]]  # sets of keys; each of its records has all the keys of one of them
-    vocabulary: ClassVar[Vocabulary | None] = None
+    # For a file without calls, the user reads "this looks like {name}, but it has no {expected_record}".
+    name: ClassVar[str]
+    expected_record: ClassVar[str]
+    signatures: ClassVar[tuple[set[str], ...]]  # each of its records has all the keys of one of these sets
+    csv_columns: ClassVar[CsvColumns | None] = None  # None for a format that is only JSON
     is_transcript: ClassVar[bool] = False  # most of its lines are not calls, and it may be read while it is written
     drops_lifetimes: ClassVar[bool] = False  # a write for an hour may look like any other
 

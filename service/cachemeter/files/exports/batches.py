@@ -9,8 +9,8 @@ from cachemeter.usage.paths import Json
 
 class AnthropicBatch(LogFormat):
     name = "Anthropic batch results"
-    a_call_is = "result that succeeded"
-    signatures = ("custom_id result",)
+    expected_record = "result that succeeded"
+    signatures = ({"custom_id", "result"},)
 
     def read(self, line: Json) -> Iterator[Extracted]:
         if first(line, "result.type") not in ("errored", "canceled", "expired"):
@@ -21,8 +21,8 @@ class AnthropicBatch(LogFormat):
 
 class OpenAIBatch(LogFormat):
     name = "OpenAI batch output"
-    a_call_is = "reply that succeeded"
-    signatures = ("custom_id response", "custom_id error")
+    expected_record = "reply that succeeded"
+    signatures = ({"custom_id", "response"}, {"custom_id", "error"})
 
     def claims(self, line: Json) -> bool:
         return not first(line, "usage", "response.usage")  # an app's own record may have a custom_id
@@ -39,8 +39,8 @@ class OpenAIBatch(LogFormat):
 
 class BatchRequests(LogFormat):
     name = "the requests of a batch"
-    a_call_is = "reply"
-    signatures = ("custom_id params", "custom_id body url")
+    expected_record = "reply"
+    signatures = ({"custom_id", "params"}, {"custom_id", "body", "url"})
 
     def read(self, line: Json) -> Iterator[Extracted]:
         raise Refused(f"this looks like {self.name}, which hold no token counts; give the file of its results")

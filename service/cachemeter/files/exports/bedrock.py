@@ -30,9 +30,9 @@ _NO_LIFETIMES = "the log lacks the reply, which states the lifetime of writes, s
 
 class BedrockLog(LogFormat):
     name = "a Bedrock invocation log"
-    a_call_is = "invocation that succeeded"
+    expected_record = "invocation that succeeded"
     drops_lifetimes = True
-    signatures = ("schemaType",)
+    signatures = ({"schemaType"},)
 
     def claims(self, entry: Json) -> bool:
         return bool(entry["schemaType"] == "ModelInvocationLog")

@@ -15,8 +15,8 @@ _BOOKKEEPING_TYPES = ("summary", "file-history-snapshot")
 
 class ClaudeCode(Transcript):
     name = "a Claude Code transcript"
-    a_call_is = "assistant line with message.usage"
-    signatures = ("type",)
+    expected_record = "assistant line with message.usage"
+    signatures = ({"type"},)
 
     _has_lines = _has_replies = False
 
@@ -25,8 +25,8 @@ class ClaudeCode(Transcript):
             return True
         if line["type"] == "result":  # it repeats the sum of the replies, unless they were logged without counts
             return self._has_replies or not may_hold_counts(line)
-        keeps_books = line["type"] in _BOOKKEEPING_TYPES or not _BOOKKEEPING_KEYS.isdisjoint(line)
-        return keeps_books and (self._has_lines or not may_hold_counts(line))
+        is_bookkeeping = line["type"] in _BOOKKEEPING_TYPES or not _BOOKKEEPING_KEYS.isdisjoint(line)
+        return is_bookkeeping and (self._has_lines or not may_hold_counts(line))
 
     def read(self, line: Json) -> Iterator[Extracted]:
         self._has_lines = True

@@ -13,8 +13,8 @@ _KINDS = ("session_meta", "turn_context", "event_msg", "response_item", "compact
 
 class Codex(Transcript):
     name = "a Codex session"
-    a_call_is = "token_count event with last_token_usage"
-    signatures = ("type payload",)
+    expected_record = "token_count event with last_token_usage"
+    signatures = ({"type", "payload"},)
 
     _session: Any = None
     _model: Any = None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from cachemeter.economics.totals import Totals
-from cachemeter.files.exports.base import Extracted, LogFormat, PeriodTotal, Remark, Vocabulary, count, first, moment
+from cachemeter.files.exports.base import CsvColumns, Extracted, LogFormat, PeriodTotal, Remark, count, first, moment
 from cachemeter.usage.paths import Json
 
 # The columns "Input (w/o Cache Write)" and "Input (w/ Cache Write)", which do not overlap.
@@ -16,9 +16,9 @@ _CLAUDE = re.compile(r"^claude-([4-9](?:\.[0-9]+)?)-([a-z]+)")  # Cursor puts th
 
 class CursorExport(LogFormat):
     name = "a Cursor usage export"
-    a_call_is = "row with token counts"
-    signatures = (_UNCACHED, _WRITE)
-    vocabulary = Vocabulary(counts=f"{_UNCACHED} {_WRITE} cache_read", times="date", texts="kind model user")
+    expected_record = "row with token counts"
+    signatures = ({_UNCACHED}, {_WRITE})
+    csv_columns = CsvColumns(counts=f"{_UNCACHED} {_WRITE} cache_read", times="date", texts="kind model user")
 
     def read(self, row: Json) -> Iterator[Extracted]:
         cure = "it needs Date, Input (w/ Cache Write), Input (w/o Cache Write) and Cache Read"

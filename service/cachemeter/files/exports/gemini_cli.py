@@ -13,8 +13,8 @@ _PROJECT_HASH = re.compile("[0-9a-f]{64}")
 
 class GeminiCli(Transcript):
     name = "a Gemini CLI chat"
-    a_call_is = "message of the type gemini with tokens"
-    signatures = ("sessionId projectHash", "sessionId messages", "$set", "type")
+    expected_record = "message of the type gemini with tokens"
+    signatures = ({"sessionId", "projectHash"}, {"sessionId", "messages"}, {"$set"}, {"type"})
 
     _session: Any = None
 

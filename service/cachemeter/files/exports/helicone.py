@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cachemeter.files.exports.base import (
+    CsvColumns,
     Extracted,
     LogFormat,
     LoggedCall,
     Remark,
-    Vocabulary,
     as_object,
     count,
     first,
@@ -18,7 +18,7 @@ from cachemeter.usage.paths import Json
 
 _READ, _WRITE = "prompt_cache_read_tokens", "prompt_cache_write_tokens"
 _DETAILS = ("prompt_tokens_details", "input_tokens_details")
-_UNSETTLED = Remark(
+_ASSUMED_TO_CONTAIN = Remark(
     "Helicone does not say whether this model's prompt_tokens contain the cache counts. They were taken to; "
     "export response_body too, and the provider's own counts are used"
 )
@@ -26,10 +26,10 @@ _UNSETTLED = Remark(
 
 class Helicone(LogFormat):
     name = "Helicone requests"
-    a_call_is = "request that a provider answered"
+    expected_record = "request that a provider answered"
     drops_lifetimes = True
-    signatures = ("request_created_at", _READ, _WRITE)
-    vocabulary = Vocabulary(
+    signatures = ({"request_created_at"}, {_READ}, {_WRITE})
+    csv_columns = CsvColumns(
         counts=f"prompt_tokens {_READ} {_WRITE} response_status",
         times="request_created_at",
         numbers="time_to_first_token",
@@ -54,7 +54,7 @@ class Helicone(LogFormat):
             is_claude = "claude" in str(model).lower() or str(row.get("provider")).upper() == "ANTHROPIC"
             if not is_claude and 0 < read + write <= sent:
                 sent -= read + write
-                yield _UNSETTLED
+                yield _ASSUMED_TO_CONTAIN
             lifetimes = as_object(row.get("cache_write_details"))
             usage = {
                 "uncached_tokens": sent,

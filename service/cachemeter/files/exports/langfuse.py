@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cachemeter.files.exports.base import (
+    CsvColumns,
     Extracted,
     LogFormat,
     LoggedCall,
     Remark,
-    Vocabulary,
     as_object,
     count,
     first,
@@ -29,10 +29,15 @@ _KNOWN = frozenset({*_INPUT, *_READ, *_WRITE, *_WRITE_5M, *_WRITE_1H})
 
 class Langfuse(LogFormat):
     name = "Langfuse observations"
-    a_call_is = "observation of the type GENERATION with usageDetails"
+    expected_record = "observation of the type GENERATION with usageDetails"
     drops_lifetimes = True
-    signatures = ("usageDetails", "usage_details", "traceId type startTime", "trace_id type start_time")
-    vocabulary = Vocabulary(
+    signatures = (
+        {"usageDetails"},
+        {"usage_details"},
+        {"traceId", "type", "startTime"},
+        {"trace_id", "type", "start_time"},
+    )
+    csv_columns = CsvColumns(
         times="startTime completionStartTime",
         texts="usageDetails metadata input"
         " id type name traceId traceName model providedModelName sessionId release version",

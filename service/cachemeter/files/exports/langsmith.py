@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cachemeter.files.exports.base import (
+    CsvColumns,
     Extracted,
     LogFormat,
     LoggedCall,
     Remark,
-    Vocabulary,
     as_object,
     as_objects,
     first,
@@ -22,10 +22,15 @@ _RUN_TYPES = ("llm", "chain", "tool", "retriever", "embedding", "prompt", "parse
 
 class LangSmith(LogFormat):
     name = "LangSmith runs"
-    a_call_is = "run of the run_type llm with token counts"
+    expected_record = "run of the run_type llm with token counts"
     drops_lifetimes = True
-    signatures = ("run_type start_time name", "run_type trace_id", "run_type extra", "run_type prompt_token_details")
-    vocabulary = Vocabulary(
+    signatures = (
+        {"run_type", "start_time", "name"},
+        {"run_type", "trace_id"},
+        {"run_type", "extra"},
+        {"run_type", "prompt_token_details"},
+    )
+    csv_columns = CsvColumns(
         counts="prompt_tokens",
         times="start_time first_token_time",
         texts="prompt_token_details extra inputs outputs id name trace_id run_type status session_name",
@@ -67,6 +72,6 @@ class LangSmith(LogFormat):
 
 def _usage_in_outputs(outputs: Json) -> Json:
     generations = outputs.get("generations")
-    for generation in as_objects(generations[0]) if generations and type(generations) is list else ():
-        return as_object(first(generation, "message.kwargs.usage_metadata", "message.usage_metadata"))
+    if generations and type(generations) is list and (choices := as_objects(generations[0])):
+        return as_object(first(choices[0], "message.kwargs.usage_metadata", "message.usage_metadata"))
     return as_object(outputs.get("usage_metadata"))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import msgspec
 
 from cachemeter.files.exports.base import (
+    CsvColumns,
     Extracted,
     LogFormat,
     LoggedCall,
     Remark,
-    Vocabulary,
     as_object,
     decoded,
     is_true,
@@ -22,9 +22,13 @@ _TRUNCATION_MARK = b"litellm_truncated"
 
 class SpendLog(LogFormat):
     name = "a LiteLLM spend log"
-    a_call_is = "row that a provider answered"
-    signatures = ("request_id startTime call_type", "request_id startTime spend", "request_id startTime model_group")
-    vocabulary = Vocabulary(
+    expected_record = "row that a provider answered"
+    signatures = (
+        {"request_id", "startTime", "call_type"},
+        {"request_id", "startTime", "spend"},
+        {"request_id", "startTime", "model_group"},
+    )
+    csv_columns = CsvColumns(
         counts="prompt_tokens",
         times="startTime endTime completionStartTime",
         texts="request_id call_type spend model model_group custom_llm_provider session_id cache_hit status"

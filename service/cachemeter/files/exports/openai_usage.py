@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from cachemeter.economics.totals import Totals
 from cachemeter.files.exports.base import (
+    CsvColumns,
     Extracted,
     LogFormat,
     PeriodTotal,
-    Vocabulary,
     as_objects,
     count,
     first,
@@ -22,9 +22,9 @@ _WRITE, _WRITE_30M, _WRITE_12H = (f"input_cache_write_{part}tokens" for part in 
 
 class OpenAIUsage(LogFormat):
     name = "an OpenAI usage export"
-    a_call_is = "bucket with token counts"
-    signatures = ("start_time results", "start_time num_model_requests", "start_time start_time_iso")
-    vocabulary = Vocabulary(
+    expected_record = "bucket with token counts"
+    signatures = ({"start_time", "results"}, {"start_time", "num_model_requests"}, {"start_time", "start_time_iso"})
+    csv_columns = CsvColumns(
         counts=f"num_model_requests input_tokens input_cached_tokens {_WRITE} {_WRITE_30M} {_WRITE_12H}",
         times="start_time_iso end_time_iso",
         numbers="start_time end_time",

@@ -9,9 +9,9 @@ from cachemeter.usage.paths import Json
 
 class OpenCode(Transcript):
     name = "an OpenCode session"
-    a_call_is = "assistant message or step_finish line with tokens"
+    expected_record = "assistant message or step_finish line with tokens"
     drops_lifetimes = True
-    signatures = ("info messages", "info parts", "type part")
+    signatures = ({"info", "messages"}, {"info", "parts"}, {"type", "part"})
 
     def claims(self, record: Json) -> bool:
         return "usage" not in record

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from cachemeter.files.exports.base import Extracted, LogFormat, LoggedCall, Vocabulary, first
+from cachemeter.files.exports.base import CsvColumns, Extracted, LogFormat, LoggedCall, first
 from cachemeter.usage.paths import Json
 
 
 class OpenRouterActivity(LogFormat):
     name = "OpenRouter activity"
-    a_call_is = "row with tokens_prompt"
-    signatures = ("generation_id tokens_prompt", "generation_id model_permaslug")
-    vocabulary = Vocabulary(
+    expected_record = "row with tokens_prompt"
+    signatures = ({"generation_id", "tokens_prompt"}, {"generation_id", "model_permaslug"})
+    csv_columns = CsvColumns(
         counts="tokens_prompt tokens_cached",
         times="created_at",
         numbers="time_to_first_token_ms",

@@ -8,8 +8,8 @@ from cachemeter.usage.paths import Json
 
 class OtlpFile(LogFormat):
     name = "OpenTelemetry data"
-    a_call_is = "span with a count of input tokens, such as gen_ai.usage.input_tokens"
-    signatures = ("resourceSpans", "resourceLogs", "resourceMetrics")
+    expected_record = "span with a count of input tokens, such as gen_ai.usage.input_tokens"
+    signatures = ({"resourceSpans"}, {"resourceLogs"}, {"resourceMetrics"})
 
     def read(self, export: Json) -> Iterator[Extracted]:
         if "resourceSpans" in export:

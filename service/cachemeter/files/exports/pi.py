@@ -10,8 +10,8 @@ from cachemeter.usage.paths import Json
 
 class Pi(Transcript):
     name = "a pi session"
-    a_call_is = "assistant message with usage"
-    signatures = ("type message", "type cwd", "type tokensBefore")
+    expected_record = "assistant message with usage"
+    signatures = ({"type", "message"}, {"type", "cwd"}, {"type", "tokensBefore"})
 
     _session: Any = None
 

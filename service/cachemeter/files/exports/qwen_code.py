@@ -9,8 +9,8 @@ from cachemeter.usage.paths import Json
 
 class QwenCode(Transcript):
     name = "a Qwen Code transcript"
-    a_call_is = "assistant line with usageMetadata"
-    signatures = ("type sessionId",)
+    expected_record = "assistant line with usageMetadata"
+    signatures = ({"type", "sessionId"},)
 
     def claims(self, line: Json) -> bool:
         is_reply = line["type"] == "assistant" and "usageMetadata" in line

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cachemeter.files.exports.base import (
+    CsvColumns,
     Extracted,
     LogFormat,
     LoggedCall,
     Remark,
-    Vocabulary,
     as_objects,
     first,
     optional_object,
@@ -19,9 +19,9 @@ _SAMPLE = Remark("Vertex may log only a sample of the calls. If so, the totals a
 
 class VertexLog(LogFormat):
     name = "a Vertex request-response log"
-    a_call_is = "full_response with usageMetadata"
-    signatures = ("logging_time request_id", "logging_time full_response")
-    vocabulary = Vocabulary(times="logging_time", texts="full_request full_response request_id model api_method")
+    expected_record = "full_response with usageMetadata"
+    signatures = ({"logging_time", "request_id"}, {"logging_time", "full_response"})
+    csv_columns = CsvColumns(times="logging_time", texts="full_request full_response request_id model api_method")
 
     def read(self, row: Json) -> Iterator[Extracted]:
         if any(method in str(row.get("api_method")) for method in ("CountTokens", "Embed")):
