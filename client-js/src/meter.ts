@@ -1,4 +1,4 @@
-/** What an app holds and calls. */
+/** The package's one public class. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { meteredFetch } from "./fetch";

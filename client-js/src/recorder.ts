@@ -1,4 +1,4 @@
-/** Holds a meter's calls from their reply to their delivery, and sees to them when the process ends. */
+/** Holds a meter's calls from their reply to their delivery, and flushes them when the process ends. */
 
 import type { Fields } from "./formats/json";
 import type { Log } from "./log";
@@ -11,7 +11,7 @@ interface OpenCall {
   end(): void;
 }
 
-/** Those that have calls in hand. An idle one leaves nothing on the process, so that it can be garbage collected. */
+/** The recorders that hold calls. An idle one leaves no hook on the process, so that it can be garbage collected. */
 const busy = new Set<Recorder>();
 
 function beforeExit(): void {

@@ -1,4 +1,4 @@
-"""What an app holds and calls."""
+"""The `Meter`, and the tags that it takes."""
 
 import os
 import weakref
@@ -78,11 +78,12 @@ class Meter:
         with self._drops.on_error():
             if pydantic_ai.is_run(response):
                 all_tags.pop("id", None)  # it would make the run's calls count as one
-                exchanges = pydantic_ai.exchanges(response)
+                for exchange in pydantic_ai.exchanges(response):
+                    self._recorder.queue(exchange.reply, all_tags, self._recorder.hold(exchange.request))
             else:
-                exchanges = [(request or request_of(fields_of(response)), response)]
-            for sent, reply in exchanges:
-                self._recorder.queue(reply, all_tags, self._recorder.hold(sent))
+                self._recorder.queue(
+                    response, all_tags, self._recorder.hold(request or request_of(fields_of(response)))
+                )
 
     def wrap(self, client: Client, **tags: Unpack[Tags]) -> Client:
         """Return a copy that records its calls. The original does not.

@@ -16,7 +16,7 @@ from cachemeter_client._log import Drops, log
 from cachemeter_client._service import Service, Unavailable
 
 BATCH_BYTES = 512 * 2**10  # under the 1 MB that proxies commonly allow a body
-# These three are in characters.
+# The next three are in characters.
 LARGE_PROMPT = 64 * 2**10  # a smaller one is fingerprinted in well under a millisecond
 MAX_POSTPONED = 64 * 2**20
 RECORD_SIZE = 4 * 2**10  # about what a postponed record holds beside its prompt
@@ -44,8 +44,8 @@ class Outbox:
         self._settled = 0  # how many records have ever left the queue
         self._postponed: list[Callable[[], None]] = []
         self._postponed_size = 0
-        self._catching_up = threading.RLock()
-        self._hurry = False
+        self._making_postponed = threading.RLock()
+        self._send_now = False
         self._retiring = False
         self._sender: threading.Thread | None = None
 
@@ -61,9 +61,9 @@ class Outbox:
         self._drops.add("the queue is full")
 
     def postpone(self, put_record: Callable[[], None], prompt_size: int) -> bool:
-        """Leave the making of a record to the next send, if its prompt is large or, to keep the order, others wait.
+        """Leave a record with a large prompt for the sender to make. Small ones queue behind it, to keep the order.
 
-        False if the caller is to make it now, as it also must when too much waits.
+        False if the caller must make it now: it is small and none waits, or too much waits already.
         """
         size = prompt_size + RECORD_SIZE
         with self._lock:
@@ -78,7 +78,7 @@ class Outbox:
             return True
 
     def flush(self, timeout: float) -> bool:
-        self._catch_up()
+        self._make_postponed()
         with self._lock:
             goal = self._settled + len(self._waiting)
             if self._waiting:
@@ -99,9 +99,9 @@ class Outbox:
             self._retiring = True
             self._wake_sender()
 
-    def _catch_up(self) -> None:
+    def _make_postponed(self) -> None:
         """Make the postponed records, and wait for those that another thread is making."""
-        with self._catching_up:
+        with self._making_postponed:
             with self._lock:
                 postponed, size = self._postponed, self._postponed_size
                 self._postponed = []
@@ -118,19 +118,19 @@ class Outbox:
             self._sender = sender
 
     def _wake_sender(self) -> None:
-        self._hurry = True
+        self._send_now = True
         self._changed.notify_all()
 
     def _send_until_retired(self) -> None:
         pause, backoff = self._send_every, FIRST_BACKOFF
         while True:
             with self._lock:
-                self._changed.wait_for(lambda: self._hurry, pause)
-                self._hurry = False
+                self._changed.wait_for(lambda: self._send_now, pause)
+                self._send_now = False
                 if self._retiring and not self._waiting and not self._postponed:
                     self._sender, self._retiring = None, False
                     return
-            self._catch_up()
+            self._make_postponed()
             try:
                 self._send_waiting()
             except Unavailable as outage:
@@ -169,9 +169,10 @@ class Outbox:
 
 @cache
 def _keep_freed_memory() -> None:
-    """Held prompts fill the heap's gaps, so glibc would fetch and return the SDK's buffers on each call, at 2 ms a MB.
+    """Makes glibc keep freed memory, by allocating and freeing one large block whose pages are never touched.
 
-    It keeps up to twice the largest block that was ever freed (mallopt(3)). This one's pages are never touched.
+    It keeps up to twice the largest block ever freed (mallopt(3)). Otherwise, while held prompts fill the heap's gaps,
+    it would fetch the SDK's buffers from the system and return them on each call, at 2 ms a MB.
     """
     bytes(8 * 2**20)
 

@@ -90,8 +90,8 @@ class _WatchedStream:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         try:
             for event in self._stream:
-                makers_event = event.get("chunk", {}).get("bytes", b"").decode(errors="replace")
-                self._call.see_event(makers_event or json.dumps(event, default=str))
+                model_event = event.get("chunk", {}).get("bytes", b"").decode(errors="replace")
+                self._call.see_event(model_event or json.dumps(event, default=str))
                 yield event
         except Exception:
             self._call.end()

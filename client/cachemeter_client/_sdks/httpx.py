@@ -14,6 +14,8 @@ from cachemeter_client._sdks.copies import original_of, sharing_copy
 from cachemeter_client.formats.requests import endpoint_at
 
 _FRAME_LENGTHS = struct.Struct(">II")  # of an AWS event stream's frame, and of its headers
+_PRELUDE_BYTES = 12  # those lengths and their checksum
+_CHECKSUM_BYTES = 4
 
 
 def metered_copy(client: Any, hooks: Hooks) -> Any:
@@ -112,7 +114,7 @@ class _AwsEventReader(_BodyReader):
             if not 0 < length <= len(self._pending):
                 break
             with suppress(KeyError, TypeError, ValueError):  # an error's frame holds no event
-                payload = parsed(self._pending[12 + headers_length : length - 4])
+                payload = parsed(self._pending[_PRELUDE_BYTES + headers_length : length - _CHECKSUM_BYTES])
                 self.call.see_event(b64decode(payload["bytes"]).decode())
             del self._pending[:length]
         if chunk:

@@ -41,7 +41,8 @@ def metered_copy(model: Any, hooks: Hooks, meter_client: Callable[[Any, Hooks], 
     for name in list(vars(metered)):
         if fields and isinstance(getattr(type(model), name, None), cached_property):
             del vars(metered)[name]  # it was made from the original's fields
-    weakref.finalize(metered, id, model)  # keeps the original, as some close their client when they are let go
+    # Some models close their client when they are let go, so the original must live as long as the copy.
+    weakref.finalize(metered, lambda original: None, model)
     return metered
 
 

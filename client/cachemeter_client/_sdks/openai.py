@@ -27,10 +27,10 @@ def metered_copy(client: Any, hooks: Hooks, **options: Any) -> Any:
     metered = sdk.copy(client, **options)
     is_async = inspect.iscoroutinefunction(sdk.post)
     raw_response = _exported(sdk, "AsyncAPIResponse" if is_async else "APIResponse")
-    without_usage: set[str] = set()  # the models whose gateway refused to be asked for usage
+    refusing_models: set[str] = set()  # their gateway refused to be asked for usage
 
     def post(path: str, **arguments: Any) -> Any:
-        request, result = _Request(path, arguments, hooks, raw_response, without_usage), None
+        request, result = _Request(path, arguments, hooks, raw_response, refusing_models), None
         try:
             result = sdk.post(metered, path, **request.arguments)
             if request.must_be_parsed:
@@ -44,7 +44,7 @@ def metered_copy(client: Any, hooks: Hooks, **options: Any) -> Any:
         return post(path, **arguments)
 
     async def post_async(path: str, **arguments: Any) -> Any:
-        request, result = _Request(path, arguments, hooks, raw_response, without_usage), None
+        request, result = _Request(path, arguments, hooks, raw_response, refusing_models), None
         try:
             result = await sdk.post(metered, path, **request.arguments)
             if request.must_be_parsed:
@@ -75,13 +75,13 @@ class _Request:
     """One call of `post`. No method raises an error of its own."""
 
     def __init__(
-        self, path: str, arguments: dict[str, Any], hooks: Hooks, raw_response: Any, without_usage: set[str]
+        self, path: str, arguments: dict[str, Any], hooks: Hooks, raw_response: Any, refusing_models: set[str]
     ) -> None:
         self.arguments = arguments  # what to send
         # The meter takes the raw response, since the parser of structured output can raise on a call that was billed.
         self.must_be_parsed = False
         self._drops = hooks.recorder.drops
-        self._without_usage = without_usage
+        self._refusing_models = refusing_models
         self._streamed = bool(arguments.get("stream"))
         self._asks_for_usage = False
         self._call: WatchedCall | None = None
@@ -98,7 +98,9 @@ class _Request:
         if not self._streamed and not raw:
             self.arguments = {**self.arguments, "cast_to": raw_response[self.arguments["cast_to"]]}
             self.must_be_parsed = True
-        may_ask = self._streamed and api == "openai-chat" and raw != "stream" and self._model not in self._without_usage
+        may_ask = (
+            self._streamed and api == "openai-chat" and raw != "stream" and self._model not in self._refusing_models
+        )
         if may_ask and _is_silent_on_usage(body, extra):
             extra = {**extra, "stream_options": {**(body.get("stream_options") or {}), "include_usage": True}}
             self.arguments = {**self.arguments, "options": {**options, "extra_json": extra}}
@@ -108,7 +110,7 @@ class _Request:
         """Whether the request was refused for asking for usage. If so, its model is not asked again."""
         refused = getattr(error, "status_code", None) in (400, 422)
         if self._asks_for_usage and refused and _ADDED_FIELDS.search(str(getattr(error, "body", ""))):
-            self._without_usage.add(self._model)
+            self._refusing_models.add(self._model)
             return True
         return False
 

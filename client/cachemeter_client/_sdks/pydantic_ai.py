@@ -1,32 +1,37 @@
 """A pydantic-ai run keeps its messages, but neither its tools nor the cache markers that its settings add."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
-Json = dict[str, Any]
+from cachemeter_client.formats.requests import Json
 
 _MARKER = {"cachePoint": {"type": "default"}}
 _BYTES_IN_TOKEN = 4
+
+
+class Exchange(NamedTuple):
+    request: object
+    reply: object
 
 
 def is_run(value: object) -> bool:
     return hasattr(type(value), "new_messages")
 
 
-def exchanges(run: Any) -> list[tuple[object, object]]:
+def exchanges(run: Any) -> list[Exchange]:
     """Each reply of this run, after its request as far as the run shows it. The history it was given is left out."""
     messages = run.all_messages()
     first_new = len(messages) - len(run.new_messages())
     system: list[Any] = []
     instructions: list[Any] = []
     turns: list[Json] = []
-    found: list[tuple[object, object]] = []
+    found: list[Exchange] = []
     for index, message in enumerate(messages):
         if message.kind == "request":
             instructions = [message.instructions] if message.instructions else instructions
             system += [part.content for part in message.parts if part.part_kind == "system-prompt"]
         elif index >= first_new:
-            found.append((_request([*system, *instructions], turns, message), message))
+            found.append(Exchange(_request([*system, *instructions], turns, message), message))
         content = [item for part in message.parts for item in _content(part)]
         turns.append({"role": "user" if message.kind == "request" else "assistant", "content": content})
     return found

@@ -1,4 +1,4 @@
-"""The secret that every hash is keyed with before it is stored, so that the database alone confirms no guess."""
+"""Keys every hash with a secret before it is stored, so that the database alone cannot confirm a guessed prompt."""
 
 import logging
 import secrets
@@ -47,10 +47,13 @@ def hash_key(settings: Settings) -> HashKey:
         return HashKey(shared.get_secret_value().encode())
     path = Path(f"{url.database}.key" if is_sqlite else "cachemeter.key")
     try:
-        return HashKey(_read_or_make(path))
+        key = HashKey(_read_or_make(path))
     except OSError as error:
         log.warning("cannot keep a key in %s (%s), so it changes at each start; set `salt`", path, error.strerror)
         return HashKey(secrets.token_bytes(32))
+    if not is_sqlite:
+        log.info("the fingerprints' key is in %s; if there are replicas, give them all one `salt` instead", path)
+    return key
 
 
 def _read_or_make(path: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""Opens the database beside a running service, which is alive and unready until then.
+"""Opens the database in the background, while the service answers as alive but not ready.
 
 A sidecar that exits keeps its whole pod down, and one that is silent through a long migration gets restarted.
 """
@@ -13,7 +13,7 @@ from cachemeter.store import Store, Unavailable, cannot_use
 from cachemeter.store.dialects import SQLITE
 from cachemeter.store.errors import Locked
 
-USUAL_TIME = 10  # seconds for which serving is put off, so that a usual start is ready at once
+STARTUP_WAIT = 10  # seconds that serving waits for the database, so that a usual start is ready at once
 RETRY_EVERY = 1
 
 log = logging.getLogger(__name__)
@@ -29,13 +29,13 @@ class Opening:
     def start(self) -> None:
         """Returns once the database is open, or it is clear that this will take a while."""
         threading.Thread(target=self._open, name="opening", daemon=True).start()
-        if not self._tried.wait(USUAL_TIME):
+        if not self._tried.wait(STARTUP_WAIT):
             log.info("the database is still being migrated; until it is done, posts get 503")
         self._serving = True
         self.raise_failure()
 
     def raise_failure(self) -> None:
-        """Of a kind that waiting does not cure. If it comes while serving, the service stops."""
+        """Raises the error that waiting cannot cure, if there was one. While serving, it also stops the service."""
         if self._failure:
             raise self._failure
 

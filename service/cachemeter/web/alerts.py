@@ -1,11 +1,11 @@
-"""Where the alerts and their deliveries are read."""
+"""The paths that list alerts, silences and failed deliveries."""
 
 from fastapi import APIRouter, Response
 from msgspec import Struct
 
 from cachemeter.reports import alerts as reports
 from cachemeter.runtime.service import Service
-from cachemeter.store import incidents, outbox, silences
+from cachemeter.store import Snapshot, incidents, outbox, silences
 from cachemeter.times import WEEK, format_time
 from cachemeter.web.openapi import returns
 from cachemeter.web.parameters import AnyRoute
@@ -43,20 +43,30 @@ def router(service: Service, reads: Reads) -> APIRouter:
     @api.get("/alerts", responses=returns(Alerts))
     async def get_alerts(route: AnyRoute) -> Response:
         """The open alerts, and those that resolved in the last 7 days."""
-        name = route and service.settings.current_name(route)
-        return await reads.answer(lambda s: Alerts(reports.alerts(incidents.load(s.transaction, s.now - WEEK, name))))
+
+        def read(snapshot: Snapshot) -> Alerts:
+            return Alerts(reports.alerts(incidents.load(snapshot.transaction, snapshot.now - WEEK, route)))
+
+        return await reads.answer(read)
 
     @api.get("/silences", responses=returns(Silences))
     async def get_silences() -> Response:
         """The silences that have not ended."""
-        return await reads.answer(
-            lambda s: Silences([*map(reports.silence, silences.load(s.transaction, s.now).values())])
-        )
+
+        def read(snapshot: Snapshot) -> Silences:
+            current = silences.load(snapshot.transaction, snapshot.now).values()
+            return Silences([reports.silence(silence) for silence in current])
+
+        return await reads.answer(read)
 
     @api.get("/deliveries", responses=returns(Deliveries))
     async def get_deliveries() -> Response:
         """The latest notifications that a receiver refused for good, or that are being retried."""
-        return await reads.answer(lambda s: Deliveries([*map(_failed, outbox.failed(s.transaction, MAX_DELIVERIES))]))
+
+        def read(snapshot: Snapshot) -> Deliveries:
+            return Deliveries([_failed(delivery) for delivery in outbox.failed(snapshot.transaction, MAX_DELIVERIES)])
+
+        return await reads.answer(read)
 
     return api
 

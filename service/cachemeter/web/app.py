@@ -47,11 +47,13 @@ def create_app(service: Service, background_work: bool = True) -> FastAPI:
         docs_url=None,  # these pages load scripts from another host
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers=dict.fromkeys([*_STATUSES, Unavailable, HTTPException, RequestValidationError], _explain),
+        exception_handlers=dict.fromkeys(
+            [*_STATUSES, Unavailable, HTTPException, RequestValidationError], _reply_to_error
+        ),
     )
     app.state.service = service
     sending = ingest.router(service)
-    app.add_middleware(ingest.Shortcut, sending=sending)  # added first, so it sits inside the guard
+    app.add_middleware(ingest.UsageShortcut, sending=sending)  # added first, so it sits inside the guard
     app.add_middleware(Guard, settings=service.settings)
     reads = Reads(service)
     reading = (part.router(service, reads) for part in (figures, savings, diagnosis, alerts))
@@ -80,7 +82,7 @@ def create_app(service: Service, background_work: bool = True) -> FastAPI:
     return app
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _reply_to_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         generic = error.detail in ("Not Found", "Method Not Allowed")
         reply = error_reply(request.scope, error.status_code, _HINTS[error.status_code] if generic else error.detail)

@@ -1,4 +1,4 @@
-"""What only the full token may do."""
+"""The paths that rebaseline, silence and delete. They need the full token."""
 
 from typing import Annotated
 
@@ -32,7 +32,7 @@ class Deleted(Struct):
 def router(service: Service) -> APIRouter:
     api, store, settings = APIRouter(prefix="/v1", tags=["Changing"]), service.store, service.settings
 
-    def known(name: str) -> str:
+    def existing_route(name: str) -> str:
         """The route's current name."""
         route = settings.current_name(name)
         with store.snapshot(service.clock()) as snapshot:
@@ -43,7 +43,7 @@ def router(service: Service) -> APIRouter:
     @api.post("/rebaseline", responses=returns(Rebaselined))
     async def rebaseline(route: RouteName, reason: Annotated[str, Query(max_length=500)]) -> Response:
         """Say that a route was fixed or changed on purpose: its alerts resolve, and the rules see only newer calls."""
-        reason, route = _one_line(reason, "what changed"), await in_thread(known, route)
+        reason, route = _one_line(reason, "what changed"), await in_thread(existing_route, route)
         ended = await in_thread(incidents.rebaseline, store.database, settings, route, reason, service.clock())
         return json_reply(Rebaselined(reports.alerts(ended)))
 
@@ -57,14 +57,14 @@ def router(service: Service) -> APIRouter:
         seconds, now = read_duration(length, "for"), service.clock()
         if seconds > LONGEST_SILENCE:
             raise UserError(f"for must be at most {format_duration(LONGEST_SILENCE)}; a waiver can last longer")
-        begun = Silence(await in_thread(known, route), now, now + seconds, _one_line(reason, "why"))
+        begun = Silence(await in_thread(existing_route, route), now, now + seconds, _one_line(reason, "why"))
         await in_thread(silences.begin, store.database, begun)
         return json_reply(reports.silence(begun))
 
     @api.delete("/silence", responses=returns(reports.SilenceReport))
     async def end_silence(route: RouteName) -> Response:
         """End a route's silence now."""
-        ended = await in_thread(silences.end, store.database, await in_thread(known, route), service.clock())
+        ended = await in_thread(silences.end, store.database, await in_thread(existing_route, route), service.clock())
         if ended is None:
             raise HTTPException(404, "that route is not silenced")
         return json_reply(reports.silence(ended))
@@ -84,7 +84,8 @@ def router(service: Service) -> APIRouter:
                 incidents.forget(store.database, settings, route, *span, service.clock())
             return Deleted(calls, not dry_run)
 
-        await in_thread(known, route)  # an alias keeps its own name here, so that it does not take its route with it
+        # An alias keeps its own name here, so that it does not take its route's calls with it.
+        await in_thread(existing_route, route)
         return json_reply(await in_thread(delete, timeout=None))
 
     return api

@@ -1,4 +1,4 @@
-"""Where a diagnosis is read."""
+"""The path that gives a diagnosis."""
 
 from fastapi import APIRouter, Response
 

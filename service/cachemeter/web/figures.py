@@ -1,4 +1,4 @@
-"""Where the figures are read."""
+"""The paths that give figures: by route, by step, and of one route in full."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Where usage comes in."""
+"""The paths that take usage records and OTLP traces."""
 
 from urllib.parse import parse_qsl
 
@@ -15,7 +15,7 @@ from cachemeter.web.intake import Intake
 from cachemeter.web.replies import PROTOBUF, TRACES_PATH, USAGE_PATH, json_reply, sent_json
 
 
-class Shortcut:
+class UsageShortcut:
     """Takes posts of usage straight to their handler. Routing one would cost as much as storing its call."""
 
     def __init__(self, app: ASGIApp, sending: APIRouter) -> None:

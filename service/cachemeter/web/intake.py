@@ -12,17 +12,17 @@ from cachemeter.store.ledger import Prepared
 from cachemeter.usage.bodies import TooLarge, inflate, is_gzip
 from cachemeter.usage.call import Batch
 
-SMALL = 256 * 1024  # bytes; read on the event loop, where a thread would cost more than it saves
-BODIES = 3  # the budget, in bodies of the largest size
-RESERVE = 16 * 2**20  # on top of it, so that large bodies cannot crowd small ones out
-BODY_TIME = 30  # seconds
+SMALL_BODY = 256 * 1024  # bytes; read on the event loop, where a thread would cost more than it saves
+MAX_BODIES_HELD = 3  # of the largest size
+RESERVE = 16 * 2**20  # bytes on top of those, so that large bodies cannot crowd small ones out
+BODY_TIMEOUT = 30  # seconds
 
 
 class Intake:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._max_bytes = service.settings.max_body_bytes
-        self._budget = BODIES * max(self._max_bytes, 8 * 2**20)
+        self._budget = MAX_BODIES_HELD * max(self._max_bytes, 8 * 2**20)
         self._held = 0
         self._reader = ThreadPoolExecutor(1, "reader")  # one at a time: decoding multiplies a body's size
 
@@ -33,13 +33,13 @@ class Intake:
         size = 0
         try:
             self._admit(declared, coming=declared)
-            deadline = asyncio.get_running_loop().time() + BODY_TIME
+            deadline = asyncio.get_running_loop().time() + BODY_TIMEOUT
             while True:
                 try:
                     async with asyncio.timeout_at(deadline):
                         message = await request.receive()
                 except TimeoutError:
-                    raise HTTPException(408, f"the body took more than {BODY_TIME} seconds to arrive") from None
+                    raise HTTPException(408, f"the body took more than {BODY_TIMEOUT} seconds to arrive") from None
                 if message["type"] != "http.request":
                     raise HTTPException(400, "the connection closed before the body ended")
                 chunks.append(message.get("body", b""))
@@ -49,7 +49,7 @@ class Intake:
                 if not message.get("more_body"):
                     break
 
-            if size <= SMALL and not is_gzip(body := b"".join(chunks)):
+            if size <= SMALL_BODY and not is_gzip(body := b"".join(chunks)):
                 return await self._service.accept(self._read(body, read))
             batch, prepared = await asyncio.wrap_future(self._reader.submit(self._read_large, chunks, read))
             return await self._service.accept(batch, prepared)
@@ -71,5 +71,5 @@ class Intake:
     def _admit(self, size: int, coming: int) -> None:
         if size > self._max_bytes:
             raise TooLarge(f"the body is over the limit of {self._max_bytes:,} bytes; send less at a time")
-        if self._held + coming > self._budget + (RESERVE if size <= SMALL else 0):
+        if self._held + coming > self._budget + (RESERVE if size <= SMALL_BODY else 0):
             raise HTTPException(503, "too many large bodies are arriving at once; try again")

@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -24,30 +26,39 @@ from cachemeter.times import DAY, HOUR, WEEK
 WINDOWS = {"1h": HOUR, "24h": DAY, "7d": WEEK}
 READ_TIME = 6  # seconds; Prometheus gives a scrape 10
 
-# Each gauge's field of `Figures`, and its help.
-_GAUGES = {
-    "token_hit_ratio": ("token_hit_rate", "Share of input tokens read from the cache."),
-    "request_hit_ratio": ("request_hit_rate", "Share of calls that read from the cache."),
-    "prefix_hit_ratio": (
-        "prefix_hit_rate",
-        "Share of the tokens offered to the cache that were read from it.",
+
+class _WindowGauge(NamedTuple):
+    name: str
+    figure: str  # a field of `Figures`
+    help_text: str
+
+
+_WINDOW_GAUGES = (
+    _WindowGauge("token_hit_ratio", "token_hit_rate", "Share of input tokens read from the cache."),
+    _WindowGauge("request_hit_ratio", "request_hit_rate", "Share of calls that read from the cache."),
+    _WindowGauge(
+        "prefix_hit_ratio", "prefix_hit_rate", "Share of the tokens offered to the cache that were read from it."
     ),
-    "break_even_hit_ratio": ("break_even_hit_rate", "The prefix hit ratio below which caching loses money."),
-    "cost_ratio": ("cost_ratio", "Input cost against no caching. Above 1, caching costs money."),
-    "net_saving_usd": ("net_saving_usd", "Dollars that caching saved; negative if it lost."),
-    "input_cost_usd": ("input_cost_usd", "Dollars spent on input."),
-    "window_effective_tokens": ("effective_tokens", "Input cost, in uncached tokens."),
-    "window_requests": ("requests", "Calls."),
-}
+    _WindowGauge(
+        "break_even_hit_ratio", "break_even_hit_rate", "The prefix hit ratio below which caching loses money."
+    ),
+    _WindowGauge("cost_ratio", "cost_ratio", "Input cost against no caching. Above 1, caching costs money."),
+    _WindowGauge("net_saving_usd", "net_saving_usd", "Dollars that caching saved; negative if it lost."),
+    _WindowGauge("input_cost_usd", "input_cost_usd", "Dollars spent on input."),
+    _WindowGauge("window_effective_tokens", "effective_tokens", "Input cost, in uncached tokens."),
+    _WindowGauge("window_requests", "requests", "Calls."),
+)
 
 
-class _Families(list[Metric]):
+class _Collector(list[Metric]):
+    """Finished metrics, in the form that the encoders take."""
+
     def collect(self) -> Iterable[Metric]:
         return self
 
 
 async def scrape(service: Service, accept: str) -> Response:
-    """Answers without the database too, and says so."""
+    """It also answers while the database is down, without the gauges that come from there."""
 
     def read() -> list[Metric]:
         with service.store.snapshot(service.clock(), time.monotonic() + READ_TIME) as snapshot:
@@ -58,22 +69,29 @@ async def scrape(service: Service, accept: str) -> Response:
                 *_alert_gauges(snapshot, service),
             ]
 
-    stored, ready = await asyncio.gather(
-        in_thread(read, timeout=READ_TIME), service.check_ready(), return_exceptions=True
-    )
-    for result in (stored, ready):
-        if isinstance(result, BaseException) and not isinstance(result, Unavailable):
-            raise result
-    up = isinstance(stored, list) and ready is None
+    async def from_database() -> list[Metric] | None:
+        with suppress(Unavailable):
+            return await in_thread(read, timeout=READ_TIME)
+        return None
+
+    async def can_store() -> bool:
+        with suppress(Unavailable):
+            await service.check_ready()
+            return True
+        return False
+
+    stored, stores = await asyncio.gather(from_database(), can_store())
     encode, content_type = choose_encoder(accept)
 
     def write() -> bytes:
-        families = _Families(
-            [*_counters(service), *(stored if isinstance(stored, list) else [_route_info(service.settings, ())])]
-        )
-        families.append(GaugeMetricFamily("cachemeter_database_up", "1 if the database reads and stores.", up))
-        families += service.instruments.registry.collect()
-        return encode(families)
+        is_up = stored is not None and stores
+        metrics = [
+            *_counters(service),
+            *(stored or [_route_info(service.settings, seen=())]),
+            GaugeMetricFamily("cachemeter_database_up", "1 if the database reads and stores.", is_up),
+            *service.instruments.registry.collect(),
+        ]
+        return encode(_Collector(metrics))
 
     return Response(await in_thread(write, timeout=None), headers={"Content-Type": content_type})
 
@@ -115,9 +133,9 @@ def _window_gauges(snapshot: Snapshot) -> Iterator[Metric]:
             own = usage.get(route, {})
             rows.append(({"route": route, "window": window}, judge.with_usual_break_even(figures(own), own, [route])))
     rows.sort(key=lambda row: row[0]["route"])
-    for name, (field, help_text) in _GAUGES.items():
+    for name, figure, help_text in _WINDOW_GAUGES:
         gauge = GaugeMetricFamily(f"cachemeter_{name}", help_text)
-        values = ((labels, getattr(shown, field)) for labels, shown in rows)
+        values = ((labels, getattr(shown, figure)) for labels, shown in rows)
         gauge.samples = [Sample(gauge.name, labels, value) for labels, value in values if value is not None]
         yield gauge
 

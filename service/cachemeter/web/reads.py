@@ -34,9 +34,9 @@ class Reads:
             with self._service.store.snapshot(self._service.clock(), deadline) as snapshot:
                 return ask(snapshot)
 
-        lane = self._heavy if heavy else self._light
+        pool = self._heavy if heavy else self._light
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(lane.submit(read)), READ_TIME)
+            return await asyncio.wait_for(asyncio.wrap_future(pool.submit(read)), READ_TIME)
         except TimeoutError:
             raise Unavailable("the database does not answer, or too much is being read at once") from None
 

@@ -1,4 +1,4 @@
-"""Where the list of what to fix first is read."""
+"""The path that lists what to fix first."""
 
 from functools import partial
 
