@@ -81,9 +81,8 @@ class Meter:
                 for exchange in pydantic_ai.exchanges(response):
                     self._recorder.queue(exchange.reply, all_tags, self._recorder.hold(exchange.request))
             else:
-                self._recorder.queue(
-                    response, all_tags, self._recorder.hold(request or request_of(fields_of(response)))
-                )
+                held = self._recorder.hold(request or request_of(fields_of(response)))
+                self._recorder.queue(response, all_tags, held)
 
     def wrap(self, client: Client, **tags: Unpack[Tags]) -> Client:
         """Return a copy that records its calls. The original does not.

@@ -1,5 +1,7 @@
 """Files and names that are nearly right must not give a verdict that is wrong."""
 
+import zipfile
+
 
 def test_writes_beside_uncached_tokens_are_counted(report, write):
     file = write("a.csv", "Uncached Tokens,Cache Write Tokens,Cache Read Tokens\n3,50,7\n")
@@ -36,6 +38,12 @@ def test_counts_in_scientific_form_are_read_when_whole(write, run, report):
     assert report(write("a.csv", "input_tokens;cache_read\n5.00E+04;1,5e3\n"))["a"]["cache_read_tokens"] == 1500
     assert "whole number" in run("report", write("b.csv", "input_tokens,cache_read\n1.2345E+02,0\n")).err
     assert "rounded" in run("report", write("c.csv", "input_tokens,timestamp\n5,1.80E+09\n")).err
+
+
+def test_a_workbook_is_named_as_one(tmp_path, run):
+    with zipfile.ZipFile(path := tmp_path / "usage.xlsx", "w") as workbook:
+        workbook.writestr("xl/workbook.xml", "<workbook/>")
+    assert "usage.xlsx is an Excel workbook" in run("report", path).err
 
 
 def test_names_in_two_unicode_forms_are_one_and_in_two_cases_are_pointed_out(write, run, report):

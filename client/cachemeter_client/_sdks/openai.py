@@ -98,10 +98,8 @@ class _Request:
         if not self._streamed and not raw:
             self.arguments = {**self.arguments, "cast_to": raw_response[self.arguments["cast_to"]]}
             self.must_be_parsed = True
-        may_ask = (
-            self._streamed and api == "openai-chat" and raw != "stream" and self._model not in self._refusing_models
-        )
-        if may_ask and _is_silent_on_usage(body, extra):
+        may_ask = self._streamed and api == "openai-chat" and raw != "stream"
+        if may_ask and self._model not in self._refusing_models and _is_silent_on_usage(body, extra):
             extra = {**extra, "stream_options": {**(body.get("stream_options") or {}), "include_usage": True}}
             self.arguments = {**self.arguments, "options": {**options, "extra_json": extra}}
             self._asks_for_usage = True

@@ -16,6 +16,10 @@ from cachemeter.usage.bodies import is_gzip
 STDIN = Path("-")
 
 _XZ_MAGIC = b"\xfd7zXZ"
+_UNREADABLE = {
+    b"PK\x03\x04": "is an Excel workbook or a zip archive; save it as CSV, or unpack it",
+    b"PAR1\x15": "is a Parquet file; export it as CSV or JSON Lines",
+}
 
 
 class InputFile(NamedTuple):
@@ -90,6 +94,9 @@ def opened(path: Path, encoding: str, on_open: Callable[[BinaryIO], None] | None
                 stream = gzip.GzipFile(fileobj=stream)
             elif start.startswith(_XZ_MAGIC):
                 stream = stack.enter_context(lzma.open(stream))
+            for magic, problem in _UNREADABLE.items():
+                if start.startswith(magic):
+                    raise UserError(f"{label(path)} {problem}")
             # A stray byte, or a character cut in half, then costs at most its own row.
             yield io.TextIOWrapper(stream, encoding, errors="surrogateescape")
     except (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError):
