@@ -160,6 +160,8 @@ REQUESTS = {
     "a few long lines": {"system": numbered("Clause #: the tenant keeps it in repair. " * 9 + "\n", 7)},
     "equal and blank lines": {"system": numbered("The same again.\n\n", 150)},
     "one long line": {"system": numbered("Clause #. ", 400)},
+    "minified JSON": {"system": numbered('{"clause":#,"text":"rent"},', 400)},
+    "Chinese in one line": {"system": numbered("第#条承租人按月支付租金。", 400)},
     "a long line among short ones": {
         "system": "Be brief.\n" + "".join(f"Regel {n} für " for n in range(150)) + "\nEnd.\n"
     },

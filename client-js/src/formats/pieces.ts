@@ -5,6 +5,8 @@ import data from "./data/requests.json";
 
 const RULES = data.pieces;
 const NEWLINE = 0x0a;
+/** With a character for each byte, as texts are searched. */
+const WORD_SEPARATORS = RULES.word_separators.map((separator) => Buffer.from(separator).toString("latin1"));
 
 /** A line or a word. */
 interface Part {
@@ -24,8 +26,7 @@ export function cutIntoPieces(text: Buffer): Buffer[] {
     .flatMap((start, index, all) => {
       const piece = text.subarray(start, all[index + 1]);
       const isLongLine = piece.length > long && !piece.subarray(0, -1).includes(NEWLINE);
-      const wordCuts = isLongLine ? sampledCuts(piece, " ", wordStride, RULES.line_sample_bytes) : [];
-      return startsOf(piece, wordCuts).map((offset) => start + offset);
+      return startsOf(piece, isLongLine ? wordCuts(piece, wordStride) : []).map((offset) => start + offset);
     })
     .slice(0, RULES.max_pieces);
   return starts.map((start, index) => text.subarray(start, starts[index + 1]));
@@ -41,6 +42,18 @@ export function countLines(piece: Buffer, isLast: boolean): number {
 
 function startsOf(text: Buffer, cuts: number[]): number[] {
   return [0, ...cuts.filter((cut) => cut < text.length)];
+}
+
+/** Minified JSON and Chinese have few spaces, so the separator is the first that leaves no very long piece. */
+function wordCuts(line: Buffer, stride: number): number[] {
+  const longest = RULES.max_share_of_line * line.length;
+  let firstTried: number[] | undefined;
+  for (const separator of WORD_SEPARATORS) {
+    const cuts = sampledCuts(line, separator, stride, RULES.line_sample_bytes);
+    if ([...cuts, line.length].every((end, index) => end - (cuts[index - 1] ?? 0) <= longest)) return cuts;
+    firstTried ??= cuts;
+  }
+  return firstTried ?? [];
 }
 
 /**
@@ -69,7 +82,10 @@ function winnowedCuts(text: Buffer): number[] {
 /** Skips a stride, and cuts after the line or word with the highest checksum among the few that follow. */
 function sampledCuts(text: Buffer, separator: string, stride: number, sampleBytes: number): number[] {
   const cuts = [];
-  for (let cut = text.indexOf(separator, stride) + 1; cut > 0; cut = text.indexOf(separator, cut + stride) + 1) {
+  const nextAfter = (offset: number) => text.indexOf(separator, offset + stride, "latin1");
+  let cut = 0;
+  for (let found = nextAfter(cut); found >= 0; found = nextAfter(cut)) {
+    cut = found + separator.length;
     const wholeParts = partsBetween(text, separator, cut, cut + sampleBytes).slice(0, -1);
     if (wholeParts.length > 0) cut = highest(wholeParts).end;
     cuts.push(cut);
@@ -85,7 +101,7 @@ function partsBetween(text: Buffer, separator: string, start: number, stop: numb
     .map((part) => part.length);
   return lengths.map((length) => {
     const checksum = crc32(text.subarray(end, end + length));
-    end += length + 1;
+    end += length + separator.length;
     return { end, checksum };
   });
 }

@@ -20,10 +20,23 @@ def piece_ends(text: bytes) -> list[int]:
     ends = []
     for start, end in pairwise([0, *[end for end in line_ends if end < len(text)], len(text)]):
         if end - start > long and text.find(b"\n", start, end - 1) < 0:  # one line, so it is cut between words
-            word_ends = _sampled_ends(text[start:end], b" ", word_stride, _RULES["line_sample_bytes"])
+            word_ends = _word_ends(text[start:end], word_stride)
             ends += [start + offset for offset in word_ends if start + offset < end]
         ends.append(end)
     return [*ends[:-1][: _RULES["max_pieces"] - 1], len(text)]
+
+
+def _word_ends(line: bytes, stride: int) -> list[int]:
+    """Minified JSON and Chinese have few spaces, so the separator is the first that leaves no very long piece."""
+    tried = []
+    for separator in _RULES["word_separators"]:
+        ends = _sampled_ends(line, separator.encode(), stride, _RULES["line_sample_bytes"])
+        if all(
+            end - start <= _RULES["max_share_of_line"] * len(line) for start, end in pairwise([0, *ends, len(line)])
+        ):
+            return ends
+        tried.append(ends)
+    return tried[0]
 
 
 def _winnowed_ends(text: bytes) -> list[int]:
@@ -55,10 +68,11 @@ def _sampled_ends(text: bytes, separator: bytes, stride: int, sample_bytes: int)
     Ranking all of them would cost more than sending the text.
     """
     end, ends = 0, []
-    while end := text.find(separator, end + stride) + 1:
+    while (found := text.find(separator, end + stride)) >= 0:
+        end = found + len(separator)
         if parts := text[end : end + sample_bytes].split(separator)[:-1]:
             count = parts.index(max(parts, key=crc32)) + 1
-            end += sum(map(len, parts[:count])) + count
+            end += sum(map(len, parts[:count])) + count * len(separator)
         ends.append(end)
     return ends
 
