@@ -137,6 +137,13 @@ def test_one_request_shows_a_marker_below_the_minimum_and_says_that_it_is_an_est
     assert "too_short in system[0]" in result.stdout and "estimate" in result.stdout
 
 
+def test_one_sound_request_is_no_all_clear(run):
+    result = run(FOR_TWO_USERS[:1])
+    assert "No findings" not in result.stdout and "Give two or more" in result.stdout
+    with pytest.raises(AssertionError, match="One request shows only its markers"):
+        assert_cacheable(FOR_TWO_USERS[:1])
+
+
 def test_a_document_by_reference_is_not_called_too_short():
     document = {"type": "document", "source": {"type": "file", "file_id": "f"}, "cache_control": MARKER}
     body = request("claude-haiku-4-5", "Read.", [[document, text("Well?")]], mark_system=False)
@@ -234,8 +241,6 @@ def notes(*requests, **options):
 def test_the_notes_say_what_the_check_cannot_show():
     healthy, other = FOR_TWO_USERS[0], request(CLAUDE, prose("other", 400), ["Hi"])
     assert notes(healthy, healthy) == ""
-    with pytest.warns(UserWarning, match="One request shows only its markers. Give two or more"):
-        assert notes(healthy).startswith("One request")
     assert "too little in common" in notes(healthy, other)
     assert "best effort" in notes(*[request(GPT, MANUAL, ["Hi"])] * 2)
     assert "is not known" in notes(*[healthy | {"model": "in-house"}] * 2)

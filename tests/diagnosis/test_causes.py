@@ -1,5 +1,7 @@
 """The cause of each missed token, the place of each edit, and how they add up, on two or three calls."""
 
+from itertools import chain
+
 import pytest
 from pytest import approx
 
@@ -89,7 +91,20 @@ def test_a_setting_may_lose_more_than_the_rules_say():
     assert misses(*calls) == {"setting_changed": 6000}
 
 
-@pytest.mark.parametrize(("head", "read", "by_chance"), [(1200, 0, False), (4000, 0, True), (1200, 1152, True)])
+def test_a_setting_is_not_blamed_for_an_entry_that_had_expired():
+    calls = [sent(900 * n, RULES, user("a", marked=True), request=setting(thinking=n)) for n in range(2)]
+    assert misses(*calls) == approx({"expired": 4000, "setting_changed": 2000}, rel=0.02)
+
+
+def test_a_setting_is_not_blamed_for_a_best_effort_miss_under_its_old_value():
+    def turn(n, effort):
+        return sent(60 * n, RULES, *map(user, range(n + 1)), model=GPT, request=setting(effort=effort))
+
+    found = misses(turn(0, "low"), turn(1, "high"), turn(2, "low"))
+    assert (found["unknown"], found["setting_changed"]) == (6000, approx(2000, rel=0.02))
+
+
+@pytest.mark.parametrize(("head", "read", "by_chance"), [(2000, 0, False), (4000, 0, True), (1200, 1152, True)])
 def test_a_short_head_that_is_never_read_is_lost_to_the_edit_behind_it(head, read, by_chance):
     def clocked(n, read=0):
         return sent(60 * n, system("head", head), system(n, 20), system("rest", 9000), model=GPT, read=read)
@@ -173,7 +188,13 @@ def test_an_edit_of_a_prompt_that_is_too_short_anyway_is_none():
 def test_a_prompt_that_goes_on_from_another_is_no_edit_of_it():
     assert not edit(sent(0, user("a"), user("b")), sent(9, user("a"), user("b"), user("c"), user("b")))
     assert not edit(*(sent(9, *map(system, names)) for names in ("ab", "abcb")))
-    assert not edit(sent(0, system(pieces(30))), sent(9, system(pieces(31), 4134)))
+
+
+def test_a_text_that_goes_on_from_another_cannot_read_its_entry():
+    assert misses(sent(0, system(pieces(30))), sent(60, system(pieces(31), 4134))).keys() == {
+        "prefix_changed",
+        "single_use",
+    }
 
 
 def test_a_new_block_behind_a_repeated_one_is_not_the_end_of_its_text():
@@ -239,6 +260,49 @@ def test_lines_are_those_that_all_edits_have_in_common():
     assert top(*(sent(n, system(text)) for n, text in enumerate(texts))).lines == (31, 40)
 
 
+def test_a_deploy_elsewhere_in_the_text_does_not_widen_the_lines():
+    texts = [pieces(), pieces(p2=1, p3=1), pieces(p2=2, p3=2), pieces(p2=2, p3=3, p4=3), pieces(p2=2, p3=3, p4=3, p9=1)]
+    assert top(*(sent(n, system(text)) for n, text in enumerate(texts))).lines == (31, 40)
+
+
+def test_the_calls_before_the_window_narrow_the_lines():
+    texts = [pieces(), pieces(p3=1), pieces(p2=2, p3=2), pieces(p2=3, p3=3)]
+    calls = [sent(n, system(text)) for n, text in enumerate(texts)]
+    assert (top(*calls[2:]).lines, top(*calls[2:], context=priced(calls[:2])).lines) == ((21, 40), (31, 40))
+
+
+def test_an_edit_of_another_block_before_the_window_does_not():
+    def call_with(at, first, second):
+        return sent(at, system(pieces(**first), marked=False), system(pieces(name="b", **second)))
+
+    before = [call_with(0, {}, {}), call_with(1, {}, {"p3": 1})]
+    calls = [call_with(n, {"p2": n, "p3": n}, {"p3": 1}) for n in (2, 3)]
+    assert top(*calls, context=priced(before)).lines == (21, 40)
+
+
+def shuffled(n, lines=10):
+    """The pieces in which two passages meet are new each time."""
+    passages = [[f"seam {name} {n}", *(f"{name} {k}" for k in range(3))] for name in ("abc", "cab", "bca")[n % 3]]
+    text = system([*pieces(4), *chain(*passages), *pieces(4, "end")], 20_000)
+    text["pieces"]["lines"][5] = lines
+    return sent(9 * n, text)
+
+
+def test_passages_in_a_new_order_inside_one_text_are_lost_whole():
+    found = top(*map(shuffled, range(3)))
+    assert (found.how, found.lines, found.missed_tokens) == ("reordered", (41, 160), 40_000)
+
+
+def test_a_text_that_is_of_one_length_only_at_times_is_not_shuffled():
+    found = examined(*(shuffled(n, lines) for n, lines in enumerate([10, 10, 11, 12])))
+    assert "reordered" not in {each.how for each in found.edits.values()}
+
+
+def test_a_piece_that_comes_twice_shows_no_new_order():
+    texts = [["same", "a", "b", "same", *pieces(16)], ["new", "a", "b", "same", *pieces(16)]]
+    assert edit(*(sent(9 * n, system(text)) for n, text in enumerate(texts))).how != "reordered"
+
+
 def test_a_history_whose_change_moves_has_no_lines():
     texts = [(pieces(), pieces(name="b")), (pieces(p3=1), pieces(name="b")), (pieces(p3=1), pieces(name="b", p3=1))]
     found = top(*(sent(n, RULES, user(a), user(b, marked=True), read=4000) for n, (a, b) in enumerate(texts)))
@@ -255,14 +319,16 @@ def test_a_tool_that_has_most_of_the_changes_keeps_its_name():
     assert {("prefix_changed", "tools[0]"), ("prefix_changed", "tools")} <= tokens_by_cause(calls).keys()
 
 
-@pytest.mark.parametrize(("readers", "fault"), [(2, True), (3, False)])
-def test_a_change_is_a_deploy_once_three_calls_share_the_new_version(readers, fault):
-    def version(at, name, read=0):
-        return sent(at, system("head"), system(name, 20, False), RULES, user(at, 20), read=read)
-
-    old = [version(9 * n, "a", 8020 * bool(n)) for n in range(4)]
-    calls = [*old, version(50, "b", 4000), *(version(60 + n, "b", 8020) for n in range(readers))]
-    assert (("prefix_changed", "system[1]") in tokens_by_cause(calls)) == fault
+@pytest.mark.parametrize(
+    ("versions", "fault"),
+    [("abbbb", False), ("abbb", True), ("aaaabb", False), ("aaab", True), ("aaaabc", True), ("aaaabaaaa", True)],
+)
+def test_a_change_is_a_deploy_if_three_calls_share_it_or_all_that_follow_a_settled_version(versions, fault):
+    calls = [
+        sent(9 * n, system(name, 20, False), RULES, user(n, 20), read=4020 * (name in versions[:n]))
+        for n, name in enumerate(versions)
+    ]
+    assert (("prefix_changed", "system[0]") in tokens_by_cause(calls)) == fault
 
 
 def test_only_the_routes_own_calls_have_findings():

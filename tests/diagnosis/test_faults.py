@@ -227,16 +227,25 @@ def test_a_changing_system_prompt_is_no_all_clear_though_no_fix_would_gain():
     assert "follow a change in lines 1 to" in diagnosed(records).summary
 
 
-def test_a_clock_in_one_long_line_is_found_and_priced():
-    app = App()
-    line = app.manual.replace("\n", " ")
+@pytest.mark.parametrize("separator", [" ", ",", "。"])
+def test_a_clock_in_one_long_line_is_found_and_priced(separator):
+    app = App(calls=12)
+    words = app.manual.split()
 
     def traffic(clock):
-        return billed(app.each_call(lambda n: request(CLAUDE, f"It is {clock * n}. {line}", ["Hi"])))
+        def make(n):
+            return request(CLAUDE, separator.join([*words[:1500], f"{clock * n}", *words[1500:]]), ["Hi"])
+
+        return billed(app.each_call(make))
 
     diagnosis = diagnosed(traffic(clock=True))
     assert (diagnosis.causes[0].cause, diagnosis.causes[0].lines) == ("prefix_changed", (1, 1))
-    assert diagnosis.what_if[0].gain_usd == approx(dollars(traffic(True)) - dollars(traffic(False)), rel=0.1)
+    best = diagnosis.what_if[0]
+    first, last = map(
+        int, re.search(r"line 1 of .* \(between about (\d+)% and (\d+)% of the way", best.detail).groups()
+    )
+    assert first <= 100 * 1500 / len(words) <= last < first + 15
+    assert best.gain_usd == approx(dollars(traffic(True)) - dollars(traffic(False)), rel=0.1)
 
 
 def test_a_clock_among_identical_lines_is_priced_though_it_shifts_every_piece():
@@ -250,14 +259,37 @@ def test_a_clock_among_identical_lines_is_priced_though_it_shifts_every_piece():
     assert gain == approx(dollars(traffic(True)) - dollars(traffic(False)), rel=0.02)
 
 
-def test_a_conversation_in_one_string_is_told_to_send_its_turns_as_blocks():
+@pytest.mark.parametrize("shared", ["", prose("instructions", 150)], ids=["alone", "behind instructions"])
+def test_conversations_in_one_string_among_single_questions_are_told_to_send_their_turns_as_blocks(shared):
     app = App(words=6, calls=20)
-    flat = billed(app.each_turn(lambda turns, *_: request(CLAUDE, app.manual, ["\n".join(turns)], mark_last=True)))
-    in_blocks = billed(app.unmarked_history(fixed=True))
-    best = diagnosed(flat).what_if[0]
+
+    def traffic(fixed):
+        def make(turns, *_):
+            blocks = [text(shared, marked=True)] * bool(shared) + list(map(text, turns))
+            return request(CLAUDE, app.manual, [blocks if fixed else "\n".join([shared, *turns])], mark_last=True)
+
+        questions = [(11 + 29 * n, make([prose(f"single {n}", 10 + 9 * n, 6)])) for n in range(10)]
+        return billed(app.each_turn(make, turns=9) + questions)
+
+    best = diagnosed(traffic(False)).what_if[0]
     assert best.detail.startswith("Send each turn that is added to messages[0].content[0] as a block of its own")
-    # A turn is not recognised where the growing text is cut into longer pieces than before.
-    assert 0.85 < best.gain_usd / (dollars(flat) - dollars(in_blocks)) <= 1
+    assert best.detail.endswith("the start that all share") == bool(shared)
+    assert best.gain_usd == approx(dollars(traffic(False)) - dollars(traffic(True)), rel=0.05)
+
+
+def test_shuffled_examples_in_one_string_are_put_in_one_order():
+    app = App(calls=12)
+
+    def traffic(fixed):
+        def make(n):
+            examples = [prose(example, 20) for example in Random(0 if fixed else n).sample(range(12), 12)]
+            return request(CLAUDE, "\n".join([prose("task", 60), *examples, "Be brief."]), [app.question(n)])
+
+        return billed(app.each_call(make))
+
+    diagnosis = diagnosed(traffic(False))
+    assert re.search(r"a new order of lines \d+ to 30\d .* Send the passages in .* in one order:", diagnosis.summary)
+    assert diagnosis.what_if[0].gain_usd == approx(dollars(traffic(False)) - dollars(traffic(True)), rel=0.02)
 
 
 def test_a_fix_behind_a_prefix_that_is_missed_by_chance_is_discounted_once():

@@ -256,6 +256,30 @@ def test_a_new_hit_counts_as_often_as_a_best_effort_cache_served(read, reliabili
     assert fixes([*tried, *failed_elsewhere, *clocked])["reorder"].gain_tokens == gain(2 * 64_000 * 0.9 * reliability)
 
 
+@pytest.mark.parametrize(("tries", "at_most"), [(9, True), (10, False)])
+def test_a_gain_is_a_ceiling_until_ten_calls_show_how_often_a_best_effort_cache_serves(tries, at_most):
+    served = [sent(9 * n, user("again", 4096), model=GPT, read=4096 * bool(n)) for n in range(tries + 1)]
+    found = diagnosed([*served, *(sent(9 * n, clock(n), RULES, model=GPT) for n in range(3))])
+    assert (found.what_if[0].at_most, "cost up to $" in found.summary) == (at_most, at_most)
+    assert not fixes(sent(9 * n, clock(n), RULES) for n in range(3))["reorder"].at_most
+
+
+def test_a_head_that_may_be_too_short_to_read_is_no_miss_that_would_come_again():
+    served = [sent(9 * n, user("again", 4096), model=GPT, read=4096 * n) for n in range(2)]
+    clocked = [sent(9 * n, system("head", 1200), clock(n), system("rest", 20_000), model=GPT) for n in range(3)]
+    assert fixes(served + clocked)["reorder"].gain_tokens == gain(2 * 21_200 * 0.9)
+
+
+def test_no_change_is_said_to_cure_a_miss_of_unknown_cause():
+    calls = [sent(60 * n, RULES, user(n, 1000, True), read=4000 * (n % 2)) for n in range(6)]
+    assert fixes(calls)["move_breakpoint"].gain_tokens == gain(6 * 1000 * 0.25)
+
+
+def test_a_head_that_is_all_that_is_cached_is_not_advised():
+    found = examined(*(call(60 * n, 9000 * (n % 10 == 0), 9000 * (n % 10 != 0)) for n in range(40)))
+    assert (found.findings[0].cause, list(for_wasted_writes(found.findings[0], found))) == ("unknown", [])
+
+
 def test_a_call_that_missed_for_no_reason_would_miss_again():
     calls = [sent(60 * n, system("head"), clock(n), RULES, read=4000 * (n in (1, 3))) for n in range(4)]
     assert fixes(calls)["reorder"].gain_tokens == gain(2 * 4000 * SAVED)
@@ -577,10 +601,6 @@ def test_a_new_end_of_a_text_whose_lines_are_not_known_is_named_by_its_block():
     calls = [sent(9 * n, system(pieces(p19=n))) for n in range(3)]
     calls[0]["prefix"]["blocks"][0]["pieces"]["lines"] = [25] * 20
     assert undone("system[0]", *calls)[2].hashes == examined(*calls).calls[0].layout.hashes
-
-
-def test_moving_a_line_does_not_mend_a_text_that_also_gets_shorter():
-    assert "reorder" not in fixes(sent(9 * n, system(pieces(20 - n, p0=n), 1000 * (20 - n))) for n in range(4))
 
 
 def test_the_only_changed_piece_moves_though_it_ends_identical_lines():

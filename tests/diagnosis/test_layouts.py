@@ -93,11 +93,33 @@ def test_an_entry_behind_a_calls_last_marker_is_not_one_of_its_breakpoints():
     assert breakpoints(longer, sent(9, system("a"), system("b", marked=False))) == [(1, 300)]
 
 
-def test_a_read_measures_no_block_of_unknown_size_in_front_of_one_that_was_sent_before():
-    def opening(at, document, read):
-        return call(at, 0, read, {"rules": 0, document: 0, f"{at}?": 0}, uncached=50_000 - read, model=GPT)
+def asked(at, document, read):
+    return sent(at, system("rules"), user(document, 4000), user(at, 4000), model=GPT, read=read)
 
-    assert layout(opening(0, "a", 0), opening(9, "b", 0), opening(20, "a", 49_024)).sizes[0] < 20_000
+
+@pytest.mark.parametrize(("at", "tokens"), [(20, 7040), (9000, 8000)], ids=["in time", "expired"])
+def test_a_read_measures_what_a_call_shares_with_the_most_similar_earlier_one(at, tokens):
+    assert layout(asked(0, "a", 0), asked(9, "b", 0), asked(at, "a", 7040)).tokens(2) == approx(tokens)
+
+
+def test_a_read_that_is_no_longer_than_one_in_front_of_it_measures_nothing():
+    assert min(layout(asked(0, "a", 0), asked(9, "b", 5760), asked(20, "a", 5632)).sizes) > 0
+
+
+def test_the_turns_of_a_conversation_measure_no_inner_entries():
+    turns = [sent(9 * n, *(user(k) for k in range(n + 1)), model=GPT, read=1920 * n) for n in range(3)]
+    assert breakpoints(*turns) == [(3, 1800)]
+
+
+@pytest.mark.parametrize(("head", "tokens"), [(system("short", 12, False), 25), (tool("short", 12), 60)])
+def test_messages_of_uneven_density_do_not_make_a_short_head_long(head, tokens):
+    calls = [sent(n, head, body) for n, body in enumerate([user(0, 4000, bytes=8000), user(1, 5000, bytes=24_000)])]
+    assert layout(*calls * 30).sizes[0] == approx(tokens, rel=0.3)
+
+
+def test_messages_are_at_most_two_and_a_half_times_as_dense():
+    calls = [sent(n, system("prose", 500, False, bytes=16_000), user(n, 4000 * n, bytes=8000 * n)) for n in range(1, 6)]
+    assert layout(*calls).sizes[0] == approx(20_500 * 16 / (16 + 2.5 * 40), rel=0.03)
 
 
 @pytest.mark.parametrize("fields", [{}, {"session": "a", "model": GPT}])

@@ -96,36 +96,6 @@ def test_what_an_unpriced_model_spent_is_given_in_tokens():
     assert "spent 45,000 tokens" in diagnosed(calls).summary
 
 
-@pytest.mark.parametrize(
-    ("faulty", "steady", "ended"),
-    [
-        (range(5), 45, True),
-        (range(25), 50, False),
-        (range(35, 50), 14, False),
-        (range(20, 50), 50, False),
-        ([0, 1, 18], 50, False),
-        ([0, 1, 11], 38, True),
-    ],
-)
-def test_a_fault_has_begun_or_ended_if_a_long_run_of_calls_is_without_it(faulty, steady, ended):
-    found = diagnosed(clocked(n + 1)[n] if n in faulty else call(9 * n, 0, 100) for n in range(50))
-    assert found.steady_requests == steady
-    assert (f"None of the latest {steady} calls has it." in found.summary) == ended
-
-
-def test_entries_that_expire_are_not_said_to_have_stopped():
-    assert diagnosed([sent(-900, RULES), sent(-9, RULES), *warm(40)]).steady_requests == 42
-
-
-def test_a_slight_fault_that_ended_leaves_the_calls_steady():
-    assert (
-        diagnosed(
-            [*clocked(2), sent(20, user("once", 200_000, True)), *warm(1), *[call(50, 0, 100)] * 40]
-        ).steady_requests
-        == 44
-    )
-
-
 def test_hits_and_misses_have_their_own_times():
     times = diagnosed([call(0, 5000, ttft_ms=900), call(9, 0, 5000, ttft_ms=300)]).first_token
     assert (times.hits.requests, times.hits.median_ms, times.misses.median_ms) == (1, 300, 900)

@@ -145,6 +145,25 @@ def test_a_fix_that_has_shipped_leaves_the_list_and_a_fresh_fault_counts_in_full
 
 
 @on_sqlite
+def test_a_fault_that_has_just_begun_outranks_a_slighter_one_that_has_cost_more_so_far(app, monkeypatch):
+    def diagnosis(*arguments, **options):
+        found = real(*arguments, **options)
+        found.what_if = [WhatIf("ttl", "", 0, 0, 3, 1, requests=60), WhatIf("reorder", "", 0, 0, 1, 1, requests=10)]
+        return found
+
+    real = savings.diagnosis
+    monkeypatch.setattr(savings, "diagnosis", diagnosis)
+    app.ingest(healthy("r", NOW, lines=100))
+    assert [(each["change"], each["requests"]) for each in listed(app)["savings"]] == [("reorder", 10)]
+
+
+@on_sqlite
+def test_a_few_minutes_of_steady_calls_are_scaled_at_their_own_pace(app):
+    app.ingest(unmarked("new", NOW, gap=3))
+    assert listed(app)["savings"][0]["requests_per_month"] == approx(30 * DAY / 3, rel=0.03)
+
+
+@on_sqlite
 def test_a_route_whose_entries_another_reads_is_offered_nothing(app):
     app.ingest(faults.handing_over("writer", "reader", NOW - HOUR))
     assert listed(app)["savings"] == []
@@ -166,7 +185,7 @@ def test_a_change_to_a_shared_cache_counts_once(app):
 def test_a_gain_under_a_hundredth_of_the_cost_is_not_offered(app, monkeypatch, share, offered):
     def diagnosis(*arguments, **options):
         found = real(*arguments, **options)
-        found.what_if = [WhatIf("ttl", "Use the 1h lifetime", 0, 0, share * found.input_cost_usd, 1)]
+        found.what_if = [WhatIf("ttl", "Use the 1h lifetime", 0, 0, share * found.input_cost_usd, 1, requests=1)]
         return found
 
     real = savings.diagnosis

@@ -20,6 +20,13 @@ _NOT_IGNORED = bytes(kind != BlockKind.IGNORED for kind in range(256))
 _NOR_THINKING = bytes(kind not in (BlockKind.IGNORED, BlockKind.THINKING) for kind in range(256))
 
 
+class Span(NamedTuple):
+    """A stretch of a text, with both its ends."""
+
+    first: int
+    last: int
+
+
 class CutText(NamedTuple):
     """A long text, as the parts that stand for it."""
 
@@ -54,10 +61,13 @@ class Reading(Struct, gc=False):
     def depth_after(self, block: int) -> int:
         return bisect_right(self.blocks, block)
 
+    def text_at(self, part: int) -> CutText | None:
+        """The text that this part is a piece of, if any."""
+        return self.texts.get(self.blocks[part]) if part < len(self.blocks) else None
+
     def line_counts(self, part: int) -> Sequence[int]:
         """How many lines end in each piece of this part's text. Empty if the part is not a piece."""
-        text = self.texts.get(self.blocks[part]) if part < len(self.blocks) else None
-        return text.lines if text else ()
+        return text.lines if (text := self.text_at(part)) else ()
 
     def is_cut_like(self, other: "Reading", part: int) -> bool:
         """Pieces double in length at some counts of lines. Versions on either side of one have few in common."""
@@ -65,12 +75,29 @@ class Reading(Struct, gc=False):
         shorter, longer = sorted([sum(ours) * len(theirs), sum(theirs) * len(ours)])
         return 0 < longer < _CUT_ALIKE * shorter
 
-    def lines(self, start: int, end: int) -> tuple[int, int] | None:
-        """The first and last line of some pieces of one text."""
+    def text_length(self, part: int) -> tuple[int, int]:
+        """The bytes and the lines of the text that this part is a piece of, or is the whole of."""
+        block = int(self.blocks[part])
+        return self.fingerprint.sizes[block], sum(self.fingerprint.pieces[block].lines)
+
+    def lines(self, start: int, end: int) -> Span | None:
+        """Those of some pieces of one text, counted from 1."""
         counts, first = self.line_counts(start), block_of(self.kinds, start).start
         if not counts:
             return None
-        return sum(counts[: start - first]) + 1, sum(counts[: end - first - 1]) + max(counts[end - first - 1], 1)
+        return Span(sum(counts[: start - first]) + 1, sum(counts[: end - first - 1]) + max(counts[end - first - 1], 1))
+
+    def along_its_line(self, start: int, end: int) -> Span | None:
+        """For some pieces of one long line, where in that line they begin and end, in percent."""
+        counts, text = self.line_counts(start), block_of(self.kinds, start)
+        if not counts or any(counts[start - text.start : end - 1 - text.start]):
+            return None
+        line_ends = [text.start, *(part + 1 for part, lines in zip(text, counts, strict=True) if lines)]
+        line = range(line_ends[bisect_right(line_ends, start) - 1], line_ends[bisect_left(line_ends, end)])
+        if line == range(start, end):
+            return None
+        percent = 100 / sum(self.sizes[line.start : line.stop])
+        return Span(*(round(percent * sum(self.sizes[line.start : part])) for part in (start, end)))
 
     def breakpoints(self, rates: Rates, unstated: int) -> tuple[Breakpoint, ...]:
         """Those that the request asks for. `unstated` is the lifetime of a marker that names none."""
@@ -127,6 +154,7 @@ def _sample(pieces: Pieces) -> set[int]:
 def _cut(pieces: Pieces) -> CutText:
     """A piece's hash is short, so its size helps to tell it from others."""
     hashes = [short ^ (size << 16 & 0xFFFF_FFFF) for short, size in zip(pieces.hashes, pieces.sizes, strict=True)]
+    hashes[-1] ^= 1  # a text that ends here is not the start of a longer one: its entry cannot be read by that
     return CutText(array("I", hashes), array("I", pieces.sizes), pieces.lines)
 
 

@@ -1,6 +1,5 @@
 """Would these requests hit the cache? They are replayed through the diagnosis's model, with no usage and no network."""
 
-import warnings
 from collections.abc import Iterable
 
 from cachemeter.check.checking import check
@@ -16,14 +15,12 @@ def assert_cacheable(
 ) -> CheckReport:
     """Raise an `AssertionError` with the report, unless what repeats in the requests would be read from the cache.
 
-    Give the requests in the order that they are sent. `model` serves those that name none, and `show` puts the text
-    that differs into the report.
+    Give two or more requests, in the order that they are sent. `model` serves those that name none, and `show` puts
+    the text that differs into the report.
     """
     __tracebackhide__ = True
     sources = ((None, None, request) for request in requests)
     report = check(read_requests(sources, model, settings or Settings()), show)
-    if report.findings:
+    if report.findings or report.compared_nothing:
         raise AssertionError(as_text(report))
-    if len(report.requests) == 1:
-        warnings.warn(report.notes[0], stacklevel=2)
     return report

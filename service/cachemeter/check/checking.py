@@ -82,7 +82,7 @@ def _may_repeat_by_chance(finding: CacheFinding, examined: ExaminedCalls) -> boo
 
 
 def _pays_to_fix(finding: CacheFinding, examined: ExaminedCalls, billed: Figures) -> bool:
-    changes = map(Replays(examined, billed, lambda: None).at_its_best, fixes_for(finding, examined))
+    changes = map(Replays(examined, billed).at_its_best, fixes_for(finding, examined))
     return any(change.gain_tokens >= WORTH_FIXING * billed.effective_tokens for change in changes)
 
 
@@ -140,7 +140,7 @@ def _described(
     miss = finding.misses[0]
     observation, lost = miss.observed, finding.tokens / finding.requests
     rates = observation.call.rates
-    paid = rates.write_for(observation.lifetime) if observation.call.write and miss.cause != "unmarked" else 1
+    paid = observation.write_price if observation.call.write and miss.cause != "unmarked" else 1
     fixes = fixes_for(finding, examined)
     result = CheckFinding(
         finding.cause,

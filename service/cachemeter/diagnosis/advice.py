@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cachemeter.cache.reading import Span
 from cachemeter.diagnosis.findings import CacheFinding
 from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import CauseName, Evidence, How, WhatIf
@@ -53,7 +54,8 @@ def predicate(finding: CacheFinding, example: ObservedCall) -> str:
             place = f" at {block}" if "[" in block else ""
             return f"follow a change in earlier turns of the conversation ({finding.how}{place}), which loses {behind}"
         if finding.lines:
-            return f"follow a change in {line_words(finding.lines)} of {block}, which loses {behind}"
+            change = "a new order of" if finding.how == "reordered" else "a change in"
+            return f"follow {change} {_lines_of(block, finding.lines, finding.along)}, which loses {behind}"
         return f"follow {_CHANGES.get(finding.how, 'a change in {}').format(block)}, which sits in front of {behind}"
     if finding.cause == "unmarked" and block:
         return f"{_PREDICATES['unmarked']} (they end {'at' if '[' in block else 'among the'} {block})"
@@ -71,7 +73,7 @@ def remark(finding: CacheFinding, example: ObservedCall) -> str:
     if finding.cause == "other_cache":
         return "Keep the calls that share a prefix on one of each."
     rates = example.call.rates
-    hit_rate = break_even_hit_rate(rates.write_for(example.lifetime) - 1, 1 - rates.read)
+    hit_rate = break_even_hit_rate(example.write_price - 1, 1 - rates.read)
     if finding.cause == "single_use" and hit_rate and hit_rate < 1:
         return (
             "Leave the marker off a prompt that is sent only once, or ask a prefix's questions together:"
@@ -82,15 +84,22 @@ def remark(finding: CacheFinding, example: ObservedCall) -> str:
 
 def worth(change: WhatIf, calls: str = "these calls") -> str:
     amount = f"{abs(change.gain):,.0f} tokens" if change.gain_usd is None else dollars(abs(change.gain))
-    return f"{change.detail}: {calls} would have cost {amount} {'less' if change.gain >= 0 else 'more'}."
+    if change.gain < 0:
+        return f"{change.detail}: {calls} would have cost {amount} more."
+    return f"{change.detail}: {calls} would have cost {'up to ' if change.at_most else ''}{amount} less."
 
 
-def place_words(block: str | None, lines: tuple[int, int] | None) -> str:
-    return f"what changes in {line_words(lines)} of {block}" if lines else f"{block}"
+def place_words(block: str | None, lines: Span | None, along: Span | None) -> str:
+    return f"what changes in {_lines_of(block, lines, along)}" if lines else f"{block}"
 
 
-def line_words(lines: tuple[int, int]) -> str:
-    return f"line {lines[0]}" if lines[0] == lines[1] else f"lines {lines[0]} to {lines[1]}"
+def _lines_of(block: str | None, lines: Span, along: Span | None) -> str:
+    words = f"{line_words(lines)} of {block}"
+    return f"{words} (between about {along.first}% and {along.last}% of the way along it)" if along else words
+
+
+def line_words(lines: Span) -> str:
+    return f"line {lines.first}" if lines.first == lines.last else f"lines {lines.first} to {lines.last}"
 
 
 def rounded(tokens: float) -> int:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from itertools import pairwise
 
 from cachemeter.diagnosis import advice
 from cachemeter.diagnosis.doubts import MATERIAL, Doubt, doubts
 from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, examine
 from cachemeter.diagnosis.observations import UnpackedCall
 from cachemeter.diagnosis.report import Cause, Diagnosis, FirstToken, Times, WhatIf
+from cachemeter.diagnosis.timeline import Timeline
 from cachemeter.diagnosis.what_if import what_ifs
 from cachemeter.economics.figures import Figures, figures
 from cachemeter.economics.rates import PricedCall
@@ -18,9 +18,6 @@ from cachemeter.words import counted, percent
 
 MAX_CALLS = 21_000
 WORTH_A_HEADLINE = 0.01  # of what the calls cost
-LONG_RUN = 30  # calls without a fault, before it is said to have ended or not yet begun
-
-_OF_THE_PROMPT = "prefix_changed", "setting_changed", "unmarked", "too_short", "beyond_lookback", "marker_ignored"
 
 
 def weight(call: PricedCall) -> float:
@@ -45,25 +42,26 @@ def diagnose(
     """
     sharing = sharing or {}
     examined = examine(_records(calls, context, sharing.values()), now, check_deadline)
-    actual = figures(usage_of(calls))
-    what_if = what_ifs(examined, actual, now, check_deadline)
-    doubted = list(doubts(calls, examined, actual))
-    positions = {id(call): position for position, call in enumerate(sorted(calls, key=lambda call: call.at))}
-    causes = _causes(examined, what_if, actual, positions)
-    material = [each for each, cause in zip(examined.findings, causes, strict=True) if cause.share >= MATERIAL]
-    faults = [cause for each, cause in zip(examined.findings, causes, strict=True) if _is_a_fault(each, actual)]
-    least = WORTH_A_HEADLINE * actual.effective_tokens
-    best = next((change for change in what_if[:1] if change.gain_tokens > least), None)
+    timeline, actual = Timeline(calls, examined), figures(usage_of(calls))
+    what_if = what_ifs(examined, timeline, actual, now, check_deadline)
+    causes = {finding: _cause(finding, examined, timeline, what_if, actual) for finding in examined.findings}
+    doubted = list(doubts(calls, examined, timeline, causes, actual))
+
+    ongoing_first = sorted(causes, key=lambda finding: finding in timeline.ended)
+    best = what_if[0] if what_if and what_if[0].gain_tokens > WORTH_A_HEADLINE * actual.effective_tokens else None
+    if best:
+        cured = [causes[finding] for finding in ongoing_first if finding.cause == best.cause]
+        summary = _about_a_change(best, cured, doubted, _the_calls(len(calls), timeline.calls_priced(), sharing))
+    else:
+        summary = _about_a_fault([causes[each] for each in ongoing_first if _is_a_fault(each, actual)], doubted)
+
     window_requests = max(window_requests or 0, len(calls))
-    these = f"the {counted(len(calls), 'call')} examined"  # an alert has no window beside it to say which
-    if sharing:
-        these += f", with those of {advice.listed(sorted(sharing))},"
     return Diagnosis(
-        summary=_summary(best, causes, faults, doubted, these),
-        causes=causes,
+        summary=" ".join(dict.fromkeys(summary)),
+        causes=list(causes.values()),
         what_if=what_if,
         net_saving_usd=actual.net_saving_usd,
-        missed_tokens=sum(cause.missed_tokens for cause in causes),
+        missed_tokens=examined.missed_tokens,
         requests=len(calls),
         window_requests=window_requests,
         truncated=window_requests > len(calls),
@@ -72,7 +70,6 @@ def diagnose(
         input_cost_usd=actual.input_cost_usd,
         needs=list(dict.fromkeys(doubt.needs for doubt in doubted)),
         shared_with=sorted(sharing),
-        steady_requests=min((_last_change(each, positions)[0] for each in material), default=len(calls)),
     )
 
 
@@ -85,76 +82,81 @@ def _records(
     def record(call: PricedCall, own: bool, in_window: bool) -> UnpackedCall:
         return UnpackedCall(call, unpacked(call.prefix) if call.prefix else None, own, in_window)
 
-    records = [record(call, True, False) for call in context] + [record(call, True, True) for call in calls]
-    records += [record(call, False, call.at >= start) for route in others for call in route]
+    records = [record(call, own=True, in_window=False) for call in context]
+    records += [record(call, own=True, in_window=True) for call in calls]
+    records += [record(call, own=False, in_window=call.at >= start) for route in others for call in route]
     # Within one tick of the clock, a write comes before its reads, and a turn before the next.
     return sorted(records, key=lambda each: (each.call.at, each.call.read, each.call.prompt))
 
 
-def _causes(examined: ExaminedCalls, what_if: list[WhatIf], actual: Figures, positions: dict[int, int]) -> list[Cause]:
-    total, causes = sum(finding.tokens for finding in examined.findings), []
-    with_a_fix = {change.cause for change in what_if if change.change != "off"}
-    for each in examined.findings:
-        example, share = each.misses[-1].observed, each.tokens / total
-        words = f"{percent(share)} of the missed tokens {advice.predicate(each, example)}."
-        if each.cause != "first_use" and (release := examined.release_of(each)):
-            words += f" Those calls ran release {release}."
-        since, has_ended = _last_change(each, positions)
-        if has_ended:
-            words += f" None of the latest {since:,} calls has it."
-        if each.needs or (each.cause not in with_a_fix and _is_a_fault(each, actual)):
-            words += f" {advice.remark(each, example)}"
-        details = each.needs, each.how, each.lines
-        causes.append(Cause(each.cause, each.block, each.requests, each.tokens, share, words.strip(), *details))
-    return causes
-
-
-def _last_change(finding: CacheFinding, positions: dict[int, int]) -> tuple[int, bool]:
-    """How many of the latest calls have come since a fault of the prompt began or ended, and whether it ended.
-
-    A run of calls without it must be far longer than any between two that have it, as those of a nightly job are.
-    """
-    at = sorted({positions[id(miss.observed.call)] for miss in finding.misses})
-    long_run = max(LONG_RUN, 3 * max((later - earlier for earlier, later in pairwise(at)), default=0))
-    if finding.cause not in _OF_THE_PROMPT:
-        return len(positions), False
-    if (since := len(positions) - 1 - at[-1]) >= long_run:
-        return since, True
-    return len(positions) - (at[0] if at[0] >= long_run else 0), False
-
-
-def _summary(best: WhatIf | None, causes: list[Cause], faults: list[Cause], doubted: list[Doubt], these: str) -> str:
-    """The change that gains most, after its cause; or else the largest fault; and what the calls cannot show."""
-    if best:
-        cured = [cause.explanation for cause in causes if cause.cause == best.cause]
-        sentences = [*cured[:1], advice.worth(best, these)]
-    else:
-        # Where the calls cannot show whether writes are wasted, it is not said that they are.
-        sentences = [c.explanation for c in faults[:1] if c.cause != "single_use" or not doubted]
-    for doubt in doubted[:1]:
-        words = doubt.words or next(cause.explanation for cause in causes if cause.needs == doubt.needs)
-        if best and best.change == "off":  # what is not known may be worth more
-            sentences = [words, f"Until then, the best change is to {sentences[-1][0].lower()}{sentences[-1][1:]}"]
-        elif doubt.needs != "calls" or not best:
-            sentences.append(words)
-    return " ".join(dict.fromkeys(sentences))
+def _cause(
+    finding: CacheFinding, examined: ExaminedCalls, timeline: Timeline, what_if: list[WhatIf], actual: Figures
+) -> Cause:
+    example, share = finding.misses[-1].observed, finding.tokens / examined.missed_tokens
+    sentences = [f"{percent(share)} of the missed tokens {advice.predicate(finding, example)}."]
+    if finding.cause != "first_use" and (release := examined.release_of(finding)):
+        sentences.append(f"Those calls ran release {release}.")
+    has_a_fix = any(change.cause == finding.cause and change.change != "off" for change in what_if)
+    if finding in timeline.ended:
+        sentences.append(f"That has stopped: none of the latest {timeline.ended[finding]:,} calls has it.")
+    elif finding.needs or (not has_a_fix and _is_a_fault(finding, actual)):
+        sentences.append(advice.remark(finding, example))
+    return Cause(
+        cause=finding.cause,
+        block=finding.block,
+        requests=finding.requests,
+        missed_tokens=finding.tokens,
+        share=share,
+        explanation=" ".join(sentences).strip(),
+        needs=finding.needs,
+        how=finding.how,
+        lines=finding.lines,
+    )
 
 
 def _is_a_fault(finding: CacheFinding, actual: Figures) -> bool:
-    """Some tokens are always used only once. That is a fault where a call pays a premium to write little else."""
-    if finding.cause == "single_use":
+    """Whether a finding belongs in the summary even if no change gains."""
+    if finding.cause == "single_use":  # some tokens always are; the fault is to pay a premium to write little else
         writes = [miss for miss in finding.misses if miss.observed.call.write > miss.observed.call.read]
-        wasted = sum(miss.tokens * (miss.observed.call.rates.write_for(miss.observed.lifetime) - 1) for miss in writes)
+        wasted = sum(miss.tokens * (miss.observed.write_price - 1) for miss in writes)
         return wasted > MATERIAL / 2 * actual.effective_tokens
     # A missing marker, or an edit of the messages, has a priced fix. Unless that gains, the tokens repeat by chance.
     harmless = finding.cause in ("first_use", "unmarked") or finding.in_messages
     return not harmless and finding.tokens >= MATERIAL * actual.effective_tokens
 
 
+def _the_calls(examined: int, priced: int, other_routes: Iterable[str]) -> str:
+    """Words for the calls that a gain is for. An alert has no window beside it to say which."""
+    words = f"the {counted(examined, 'call')} examined"
+    if priced < examined:
+        words = f"{priced:,} of {words}"
+    return f"{words}, with those of {advice.listed(sorted(other_routes))}," if other_routes else words
+
+
+def _about_a_change(best: WhatIf, cured: list[Cause], doubted: list[Doubt], the_calls: str) -> list[str]:
+    """The summary's sentences: the largest cause that the change cures, its worth, and the largest doubt."""
+    worth = advice.worth(best, the_calls)
+    if doubted and best.change == "off":  # what is not known may be worth more
+        return [doubted[0].words, f"Until then, the best change is to {worth[0].lower()}{worth[1:]}"]
+    doubt = [doubt.words for doubt in doubted[:1] if doubt.needs != "calls"]  # there were enough to show a gain
+    return [*(cause.explanation for cause in cured[:1]), worth, *doubt]
+
+
+def _about_a_fault(faults: list[Cause], doubted: list[Doubt]) -> list[str]:
+    """The summary's sentences where no change gains: the largest fault, and the largest doubt."""
+    # Where the calls cannot show whether writes are wasted, it is not said that they are.
+    fault = [cause.explanation for cause in faults[:1] if cause.cause != "single_use" or not doubted]
+    return [*fault, *(doubt.words for doubt in doubted[:1])]
+
+
 def _first_token(calls: Sequence[PricedCall]) -> FirstToken:
-    waits = sorted((c.ttft_ms, c.read >= c.missed) for c in calls if c.ttft_ms is not None and c.offered)
-    return FirstToken(_times([ms for ms, hit in waits if hit]), _times([ms for ms, hit in waits if not hit]))
+    hits: list[int] = []
+    misses: list[int] = []
+    for call in calls:
+        if call.ttft_ms is not None and call.offered:
+            (hits if call.read >= call.missed else misses).append(call.ttft_ms)
+    return FirstToken(_times(sorted(hits)), _times(sorted(misses)))
 
 
 def _times(ms: list[int]) -> Times | None:
-    return Times(len(ms), ms[len(ms) // 2], ms[len(ms) * 95 // 100]) if ms else None
+    return Times(len(ms), median_ms=ms[len(ms) // 2], p95_ms=ms[len(ms) * 95 // 100]) if ms else None

@@ -1,7 +1,9 @@
 """The layout of calls that have a fingerprint. Usage gives the tokens at a few depths, and bytes divide the rest."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple
@@ -16,6 +18,7 @@ from cachemeter.usage.fingerprint import BlockKind
 
 SIZE_ERROR = 1.5  # how far the tokens that bytes suggest may be from the true number
 DENSITY_RANGE = 2.5  # numbers take up to so many times the tokens of as many bytes of prose
+TOOLS_DENSITY = 6  # and a few tools up to so many, with the prompt that a provider adds for them
 RECURRING = 3  # reads of one size, which are then no chance miss of a best-effort cache
 MAX_INNER_DEPTHS = 8  # at which entries in front of a call's last one are looked for
 GROWING_CALLS = 4  # a session whose unlisted tokens rise over this many calls is sending its history there
@@ -94,7 +97,11 @@ def _message_density(calls: Sequence[FingerprintedCall]) -> float:
     damped = dot(messages, messages) + DAMPING * dot(tokens, tokens) / (len(whole) or 1)
     rate = dot(sizes, tokens) * damped - dot(messages, tokens) * dot(sizes, messages)
     extra = dot(messages, tokens) * dot(sizes, sizes) - dot(sizes, tokens) * dot(sizes, messages)
-    return 1 + extra / rate if min(rate, rate + extra) > 0 else 1
+    if min(rate, rate + extra) <= 0:
+        return 1
+    # The rate of a head that is short beside the messages is mostly noise. Tools bring a hidden prompt with them.
+    has_tools = any(BlockKind.TOOL in each.reading.kinds for each in whole)
+    return min(max(1 + extra / rate, 1 / (TOOLS_DENSITY if has_tools else DENSITY_RANGE)), DENSITY_RANGE)
 
 
 class _InnerEntries:
@@ -102,33 +109,64 @@ class _InnerEntries:
 
     def __init__(self, calls: Sequence[FingerprintedCall]) -> None:
         self._tokens: dict[tuple[str, bytes], int] = {}  # by the model and the hashes in front of the entry's end
-        explained = {(call.rates.model, call.offered) for call, _, _ in calls}
-        reads = Counter(call.read for call, _, _ in calls)
-        sent: set[int] = set()
-        for index, each in enumerate(calls):
-            (call, reading, _), depth = each, 0
-            is_new = call.read and (call.rates.model, call.read) not in explained
-            if call.rates.automatic or not reading.has_sizes:
-                # It read what it shares with the call before, if its next part is new.
-                shared = common_depth(reading.hashes.tobytes(), calls[index - 1].reading.hashes.tobytes())
-                depth = shared if is_new and sent.isdisjoint(reading.hashes[shared : shared + 1]) else 0
-                sent.update(reading.hashes)
-            elif is_new:
-                *inner, last = (marker.depth for marker in _breakpoints(each))
-                depths = inner if reading.fingerprint.whole else range(1, last)
-                depth = _nearest_depth(reading, depths, last, call.read / call.offered)
-                explained.add((call.rates.model, call.read))
-            error = DENSITY_RANGE if reads[call.read] >= RECURRING else SIZE_ERROR
-            if depth and _could_have(each, depth, call.read, error):
-                key = call.rates.model, reading.hashes[:depth].tobytes()
+        times_read, readers_at = Counter(each.call.read for each in calls), Counter[int]()
+        for each, depth in _depths_read(calls):
+            call = each.call
+            if _could_have(each, depth, call.read, DENSITY_RANGE if times_read[call.read] >= RECURRING else SIZE_ERROR):
+                key = self._key(each, depth)
                 self._tokens[key] = max(call.read, self._tokens.get(key, 0))
-        commonest = Counter(len(hashes) // 4 for _, hashes in self._tokens).most_common(MAX_INNER_DEPTHS)
-        self._depths = [depth for depth, _ in commonest]
+                readers_at[depth] += 1
+        self._depths = sorted(depth for depth, _ in readers_at.most_common(MAX_INNER_DEPTHS))
 
     def of(self, sent: FingerprintedCall) -> dict[int, int]:
         """The tokens of those that the call begins with, by their depths."""
-        keys = {depth: (sent.call.rates.model, sent.reading.hashes[:depth].tobytes()) for depth in self._depths}
-        return {depth: self._tokens[key] for depth, key in keys.items() if key in self._tokens}
+        found, longest = {}, 0
+        for depth in self._depths:
+            tokens = self._tokens.get(self._key(sent, depth), 0)
+            if tokens > longest:  # or else it was served only in part
+                found[depth] = longest = tokens
+        return found
+
+    @staticmethod
+    def _key(sent: FingerprintedCall, depth: int) -> tuple[str, bytes]:
+        return sent.call.rates.model, sent.reading.hashes[:depth].tobytes()
+
+
+def _depths_read(calls: Sequence[FingerprintedCall]) -> Iterator[tuple[FingerprintedCall, int]]:
+    """The calls whose read is not the size of any call's last entry, each with the depth at which it probably ends."""
+    explained = {(call.rates.model, call.offered) for call, _, _ in calls}
+    earlier = _SentPrompts()
+    for each in calls:
+        call, reading, depth = each.call, each.reading, 0
+        is_unexplained = call.read and (call.rates.model, call.read) not in explained
+        if call.rates.automatic or not reading.has_sizes:
+            depth = earlier.add(each)
+        elif is_unexplained:
+            *inner, last = (marker.depth for marker in _breakpoints(each))
+            depths = inner if reading.fingerprint.whole else range(1, last)
+            depth = _nearest_depth(reading, depths, last, call.read / call.offered)
+            explained.add((call.rates.model, call.read))
+        if is_unexplained and depth:
+            yield each, depth
+
+
+class _SentPrompts:
+    """The prompts so far, sorted by their hashes, so that a new one stands next to the one that is most like it."""
+
+    def __init__(self) -> None:
+        self._sorted: list[bytes] = []
+        self._last_sent: dict[bytes, float] = {}
+
+    def add(self, sent: FingerprintedCall) -> int:
+        """The depth at which it parts from that one. 0 if that has expired, or is repeated whole and so has a size."""
+        ours = sent.reading.hashes.tobytes()
+        place = bisect_left(self._sorted, ours)
+        neighbours = self._sorted[max(place - 1, 0) : place + 1]
+        theirs = max(neighbours, key=partial(common_depth, ours), default=b"")
+        parts_ways = not ours.startswith(theirs) and sent.call.at <= self._last_sent[theirs] + sent.lifetime
+        self._sorted.insert(place, ours)
+        self._last_sent[ours] = sent.call.at
+        return common_depth(ours, theirs) if parts_ways else 0
 
 
 def _could_have(sent: FingerprintedCall, depth: int, tokens: int, error: float) -> bool:

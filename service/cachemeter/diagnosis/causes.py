@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cachemeter.cache.replay import CacheEntry, Caches, read_step, typical_wait
 from cachemeter.cache.tree import Node
-from cachemeter.diagnosis.by_fingerprint import SIZE_ERROR
+from cachemeter.diagnosis.by_fingerprint import DENSITY_RANGE, SIZE_ERROR
 from cachemeter.diagnosis.edits import Edit
 from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import CauseName, Evidence
@@ -55,7 +55,7 @@ class Outcome(Struct, gc=False):
 
     expected: int  # the tokens that it should have read
     misses: list[Miss]
-    beyond_the_model: CauseName | None = None  # why it read less than that
+    surprise: CauseName | None = None  # why it read less than that
 
 
 class CauseFinder:
@@ -80,7 +80,7 @@ class CauseFinder:
         if call.miss_reason and observed not in self._edits and call.missed:
             changed = ("prefix_changed", call.miss_reason.removesuffix("_changed"), "request")
             outcome.misses = [Miss(observed, call.missed, *_REASONS.get(call.miss_reason, changed))]
-            outcome.beyond_the_model = "unknown"
+            outcome.surprise = "unknown"
 
         self._last_stored.update(self._caches.keep(observed.index, observed.lookup, observed.path, call.read))
         node = observed.path.end if observed.reading else None
@@ -96,7 +96,8 @@ class CauseFinder:
             stored = stored.parent
         end = offered if stored.depth == observed.layout.last_breakpoint else min(stored.tokens, offered)
         if end > observed.call.read and stored.parent and (miss := self._why_not_read(observed, stored, end, edit)):
-            outcome.beyond_the_model = miss.cause if outcome.expected > observed.call.read else None
+            if outcome.expected > observed.call.read and not self._may_be_too_short(observed, stored):
+                outcome.surprise = miss.cause
             yield miss
 
         # What repeats is missed in front of the last marker, where it is written again, and behind it too.
@@ -116,8 +117,10 @@ class CauseFinder:
         exact = node.measured and not call.rates.automatic
         if call.read and call.read + read_step(call.rates) > (end if exact else MOSTLY * end):
             return None
-        may_be_too_short = not exact and end < SIZE_ERROR * observed.min_tokens
-        if edit and (edit.section == "settings" or (may_be_too_short and self._nothing_was_read)):
+        may_be_too_short = self._may_be_too_short(observed, node)
+        if edit and may_be_too_short and self._nothing_was_read:
+            return _changed(observed, edit, end)
+        if edit and edit.section == "settings" and own and own.expires >= call.at and not best_effort:
             return _changed(observed, edit, end)  # it lost more than the rules say
 
         def because(cause: CauseName, needs: Evidence | None = None) -> Miss:
@@ -147,6 +150,11 @@ class CauseFinder:
         if may_be_too_short:
             return because("too_short")
         return because("unknown", "region" if reading.fingerprint.whole else "request")
+
+    def _may_be_too_short(self, observed: ObservedCall, prefix: Node) -> bool:
+        """Whether its size is an estimate near the minimum. Where nothing is ever read, a worse error is likely."""
+        error = DENSITY_RANGE if self._nothing_was_read else SIZE_ERROR
+        return not prefix.measured and prefix.tokens < error * observed.min_tokens
 
     def _never_stored(self, observed: ObservedCall) -> Iterator[Miss]:
         """The longest prefix that was sent in time to be read, had it been an entry."""

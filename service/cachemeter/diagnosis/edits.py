@@ -1,14 +1,15 @@
 """Finding where a prompt differs from an earlier one that it otherwise repeats."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, count
 from operator import indexOf
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from cachemeter.cache.layout import LATER_PIECE, SETTINGS, common_depth
-from cachemeter.cache.reading import Reading
+from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout, common_depth
+from cachemeter.cache.reading import CutText, Reading, Span
 from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import How
 from cachemeter.usage.fingerprint import BlockKind
@@ -16,25 +17,41 @@ from cachemeter.usage.fingerprint import BlockKind
 MIN_REPEATED = 128  # tokens; fewer behind a changed message are a coincidence, or a closing formula
 NEW_PER_REPEATED = 10  # a repeated token behind more new ones than this is a coincidence too
 LAST_PARTS = 3  # of a prompt, by which a later one that repeats them finds it
+ONE_LENGTH = 0.9  # of a text's edits keep its length if it is shuffled; a new choice of passages does so by chance
 SMALL_CHANGE = 50  # tokens, by which a changed value may lengthen or shorten a prompt
 
 PromptSection = Literal["settings", "tools", "system", "messages"]
 
 
 class Edit(Struct, gc=False):
-    """The parts from `start` to `end` repeat those of an earlier call up to `earlier_end`, but for a change."""
+    """A change in a prompt, and the stretch that the cache lost by it.
+
+    The prompt and the earlier one are alike in front of the part `start`. From there up to `end`, it mostly repeats
+    what the earlier one has up to `earlier_end`.
+    """
 
     reading: Reading
     earlier: ObservedCall
     start: int
     end: int
     earlier_end: int
-    lost: float  # the tokens behind the call's fork that it repeats; none if the change ends a text
+    lost: float  # the tokens that it repeats behind the call's fork; 0 if the change ends a text
     section: PromptSection
     block: str  # or the setting
     how: How | None = None
-    lines: tuple[int, int] | None = None
+    lines: Span | None = None
+    along: Span | None = None  # where the change is inside one long line, in percent of that line
     sure: bool = True  # False where the blocks have no sizes, and the changed one may be the bulk of the prompt
+
+
+class _Repeat(NamedTuple):
+    """An edit that is found but not yet described. The fields are those of `Edit`."""
+
+    earlier: ObservedCall
+    start: int
+    end: int
+    earlier_end: int
+    lost: float
 
 
 def find_edits(calls: Sequence[ObservedCall]) -> dict[ObservedCall, Edit]:
@@ -44,22 +61,30 @@ def find_edits(calls: Sequence[ObservedCall]) -> dict[ObservedCall, Edit]:
         if each.reading is None:
             continue
         layout, fork = each.layout, each.path.fork
-        # It is compared with the calls that sent the last, and the largest, of the parts that it repeats.
-        repeated = list(compress(count(fork.depth), map(senders.__contains__, layout.hashes[fork.depth :])))
-        parts = [repeated[-1], max(repeated, key=layout.sizes.__getitem__)] if repeated else []
-        similar = dict.fromkeys(senders[layout.hashes[part]] for part in parts)
-        compared = filter(None, (_compare(each, each.reading, earlier) for earlier in similar))
-        edit = max(compared, key=lambda edit: edit.lost, default=None)
-        edit = edit or _edit_at_end_of_text(each, each.reading, calls[fork.first])
-        if edit and fork.tokens + edit.lost >= each.min_tokens:  # or it would not have been cached anyway
-            edits[each] = edit
+        repeats = filter(None, (_behind_a_change(each, earlier) for earlier in _similar(each, senders)))
+        repeat = max(repeats, key=lambda repeat: repeat.lost, default=None) or _with_a_new_end(each, calls[fork.first])
+        if repeat and fork.tokens + repeat.lost >= each.min_tokens:  # or it would not have been cached anyway
+            edits[each] = _described(each, each.reading, repeat)
         largest = layout.hashes[layout.sizes.index(max(layout.sizes))]
         senders.update(dict.fromkeys([largest, *layout.hashes[-LAST_PARTS:]], each))
+    for each in _shuffled(edits):
+        _cover_the_shuffle(edits[each], each)
     return edits
 
 
-def _compare(observed: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edit | None:
-    ours, theirs, fork = observed.layout, earlier.layout, observed.path.fork
+def _similar(observed: ObservedCall, senders: dict[int, ObservedCall]) -> list[ObservedCall]:
+    """The earlier calls that sent the last, and the largest, of the parts that this one repeats behind its fork."""
+    layout, fork = observed.layout, observed.path.fork.depth
+    repeated = list(compress(count(fork), map(senders.__contains__, layout.hashes[fork:])))
+    if not repeated:
+        return []
+    last, largest = repeated[-1], max(repeated, key=layout.sizes.__getitem__)
+    return list(dict.fromkeys(senders[layout.hashes[part]] for part in (last, largest)))
+
+
+def _behind_a_change(observed: ObservedCall, earlier: ObservedCall) -> _Repeat | None:
+    """What the prompt repeats of an earlier one, behind the first part in which they differ."""
+    ours, theirs, fork = observed.layout, earlier.layout, observed.path.fork.depth
     start = common_depth(ours.hashes.tobytes(), theirs.hashes.tobytes())
     in_messages = start >= max(ours.first_message, theirs.first_message)
     if start == len(theirs.hashes) or (in_messages and observed.path.extends is not None):
@@ -67,61 +92,118 @@ def _compare(observed: ObservedCall, reading: Reading, earlier: ObservedCall) ->
     if theirs.kinds[start] == BlockKind.THINKING and observed.call.rates.cache.drops_thinking:
         return None  # the provider's doing, not the prompt's
 
-    # The edit ends where the repeated tokens most outweigh the new ones.
-    repeats, sizes = list(map(set(theirs.hashes[start:]).__contains__, ours.hashes[start:])), ours.sizes[start:]
-    weights = [size if again else -size / NEW_PER_REPEATED for size, again in zip(sizes, repeats, strict=True)]
-    scores = list(accumulate(weights, initial=0))
-    end = start + scores.index(max(scores))
-    behind_fork = slice(fork.depth - start, end - start)
-    lost, span = sum(compress(sizes[behind_fork], repeats[behind_fork])), sum(sizes[behind_fork])
+    # The stretch ends where its repeated tokens most outweigh its new ones.
+    sizes = ours.sizes[start:]
+    is_repeated = list(map(set(theirs.hashes[start:]).__contains__, ours.hashes[start:]))
+    weights = [size if again else -size / NEW_PER_REPEATED for size, again in zip(sizes, is_repeated, strict=True)]
+    balances = list(accumulate(weights, initial=0))
+    end = start + balances.index(max(balances))
+
+    behind_fork = slice(fork - start, end - start)
+    lost, stretch = sum(compress(sizes[behind_fork], is_repeated[behind_fork])), sum(sizes[behind_fork])
     if not lost or (in_messages and lost < MIN_REPEATED):
         return None
-    if not reading.has_sizes:
-        lost = sum(theirs.sizes) - ours.tokens(fork.depth)
-    elif lost >= span - span / NEW_PER_REPEATED:  # a timestamp's few tokens need no cause of their own
-        lost = span
-    not_repeated = indexOf(map(set(ours.hashes[start:end]).__contains__, reversed(theirs.hashes)), True)
-    return _described(observed, reading, earlier, start, end, len(theirs.hashes) - not_repeated, lost)
+    if not observed.has_sizes:
+        lost = sum(theirs.sizes) - ours.tokens(fork)
+    elif stretch - lost <= stretch / NEW_PER_REPEATED:  # a timestamp's few tokens need no cause of their own
+        lost = stretch
+    in_stretch = set(ours.hashes[start:end])
+    left_behind = indexOf(map(in_stretch.__contains__, reversed(theirs.hashes)), True)  # the earlier one's last parts
+    return _Repeat(earlier, start, end, len(theirs.hashes) - left_behind, lost)
 
 
-def _edit_at_end_of_text(observed: ObservedCall, reading: Reading, earlier: ObservedCall) -> Edit | None:
+def _with_a_new_end(observed: ObservedCall, earlier: ObservedCall) -> _Repeat | None:
     """A text that is mostly as before but ends differently, such as a document with a question appended."""
     layout, start = observed.layout, observed.path.fork.depth
-    if layout.kinds[start : start + 1] != bytes([LATER_PIECE]) or observed.call.rates.automatic:
+    forks_inside_a_text = start < len(layout.kinds) and layout.kinds[start] == LATER_PIECE
+    if not forks_inside_a_text or observed.call.rates.automatic:
         return None
     text = layout.block_of(start)
     repeated, new = sum(layout.sizes[text.start : start]), sum(layout.sizes[start : text.stop])
-    if start == len(earlier.layout.hashes) or repeated < new:
+    if repeated < new:
         return None
-    return _described(observed, reading, earlier, start, text.stop, earlier.layout.block_of(start - 1).stop, 0)
+    return _Repeat(earlier, start, text.stop, earlier.layout.block_of(start - 1).stop, lost=0)
 
 
-def _described(
-    observed: ObservedCall, reading: Reading, earlier: ObservedCall, start: int, end: int, earlier_end: int, lost: float
-) -> Edit:
-    ours, theirs = observed.layout, earlier.layout
-    kinds = ours.kinds[start], theirs.kinds[start]
-    if SETTINGS in kinds:
-        setting = changed_setting(observed, earlier) or "settings"
-        return Edit(reading, earlier, start, end, earlier_end, lost, "settings", setting)
-    section: PromptSection = "system" if start < ours.first_message else "messages"
-    section = "tools" if BlockKind.TOOL in kinds else section
+def _described(observed: ObservedCall, reading: Reading, repeat: _Repeat) -> Edit:
+    ours, earlier, start = observed.layout, repeat.earlier, repeat.start
+    section = _section(ours, earlier.layout, start)
+    if section == "settings":
+        return Edit(reading, *repeat, section, changed_setting(observed, earlier) or "settings")
 
-    sent = theirs.hashes[start:earlier_end]
-    is_added, is_dropped = ours.hashes[start] not in sent, theirs.hashes[start] not in ours.hashes[start:end]
-    how: How = "edited" if is_added and is_dropped else "inserted" if is_added else "removed"
-    if not is_added and not is_dropped and (section != "messages" or end == earlier_end):
-        how = "reordered"  # a history that repeats its own messages is told from this by its length
-
+    how = _how(ours, repeat, section)
     block = "tools" if section == "tools" and how != "edited" else reading.name(start)
-    text = ours.block_of(start)
-    changed_to = next((part for part in range(start + 1, text.stop) if ours.hashes[part] in sent), text.stop)
-    cut_alike = earlier.reading and reading.is_cut_like(earlier.reading, start)
-    lines = reading.lines(start, changed_to) if cut_alike and (is_added or start > text.start) else None
-    # Without sizes, a changed block is known to be small only if the total barely moves, or new blocks follow.
-    growth = observed.call.offered - earlier.call.offered
-    sure = reading.has_sizes or (growth > 0 if end < len(ours.hashes) else abs(growth) <= SMALL_CHANGE)
-    return Edit(reading, earlier, start, end, earlier_end, lost, section, block, how, lines, sure)
+    edit = Edit(reading, *repeat, section, block, how)
+    if not reading.has_sizes:  # the changed block is known to be small only if new ones follow, or the total stays
+        growth = observed.call.offered - earlier.call.offered
+        edit.sure = growth > 0 if edit.end < len(ours.hashes) else abs(growth) <= SMALL_CHANGE
+    if earlier.reading and reading.is_cut_like(earlier.reading, start):
+        _locate(edit, ours)
+    return edit
+
+
+def _section(ours: Layout, theirs: Layout, part: int) -> PromptSection:
+    kinds = ours.kinds[part], theirs.kinds[part]
+    if SETTINGS in kinds:
+        return "settings"
+    if BlockKind.TOOL in kinds:
+        return "tools"
+    return "system" if part < ours.first_message else "messages"
+
+
+def _how(ours: Layout, repeat: _Repeat, section: PromptSection) -> How:
+    """Going by the first parts that differ: whether ours is new, and whether the earlier call's is gone."""
+    theirs, start = repeat.earlier.layout, repeat.start
+    is_new = ours.hashes[start] not in theirs.hashes[start : repeat.earlier_end]
+    is_gone = theirs.hashes[start] not in ours.hashes[start : repeat.end]
+    if is_new:
+        return "edited" if is_gone else "inserted"
+    slides = section == "messages" and repeat.end != repeat.earlier_end  # a history may repeat its own messages
+    return "removed" if is_gone or slides else "reordered"
+
+
+def _locate(edit: Edit, ours: Layout) -> None:
+    """Give an edit inside a text its lines: those of the pieces up to the next one that is repeated."""
+    text, theirs = ours.block_of(edit.start), set(edit.earlier.layout.hashes[edit.start : edit.earlier_end])
+    if edit.start == text.start and ours.hashes[edit.start] in theirs:
+        return  # what changed stood in front of the text, or was its start
+    end = next((part for part in range(edit.start + 1, text.stop) if ours.hashes[part] in theirs), text.stop)
+    edit.lines, edit.along = edit.reading.lines(edit.start, end), edit.reading.along_its_line(edit.start, end)
+
+
+def _shuffled(edits: dict[ObservedCall, Edit]) -> Iterator[ObservedCall]:
+    """The calls whose edit is a new order of the passages in a text, which is always of one length."""
+    in_all, of_one_length = Counter[str](), defaultdict(list)
+    for each, edit in edits.items():
+        ours, theirs = edit.reading, edit.earlier.reading
+        if theirs and (text := ours.text_at(edit.start)) and (earlier_text := theirs.text_at(edit.start)):
+            in_all[edit.block] += 1
+            if ours.text_length(edit.start) == theirs.text_length(edit.start):
+                of_one_length[edit.block].append((each, text, earlier_text))
+    for block, versions in of_one_length.items():
+        if len(versions) >= ONE_LENGTH * in_all[block]:
+            yield from (each for each, text, earlier_text in versions if _in_another_order(text, earlier_text))
+
+
+def _in_another_order(ours: CutText, theirs: CutText) -> bool:
+    """Going by the pieces that each has exactly once."""
+    our_pieces, their_pieces = Counter(ours.hashes), Counter(theirs.hashes)
+    shared = [piece for piece, times in our_pieces.items() if times == 1 == their_pieces.get(piece)]
+    return shared != list(filter(set(shared).__contains__, their_pieces))
+
+
+def _cover_the_shuffle(edit: Edit, observed: ObservedCall) -> None:
+    """Pieces that span two shuffled passages look new, but the whole text is repeated."""
+    ours, theirs = observed.layout, edit.earlier.layout
+    our_text, their_text = ours.block_of(edit.start), theirs.block_of(edit.start)
+    alike_at_the_end = common_depth(
+        ours.hashes[edit.start : our_text.stop][::-1].tobytes(),
+        theirs.hashes[edit.start : their_text.stop][::-1].tobytes(),
+    )
+    edit.how, edit.along = "reordered", None
+    edit.lines = edit.reading.lines(edit.start, our_text.stop - alike_at_the_end)
+    edit.end, edit.earlier_end = max(edit.end, our_text.stop), max(edit.earlier_end, their_text.stop)
+    edit.lost = sum(ours.sizes[observed.path.fork.depth : edit.end])
 
 
 def changed_setting(observed: ObservedCall, earlier: ObservedCall) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+from cachemeter.cache.reading import Span
 from cachemeter.diagnosis.causes import CauseFinder, Miss, Outcome
 from cachemeter.diagnosis.edits import Edit, find_edits
 from cachemeter.diagnosis.observations import ObservedCall, UnpackedCall, observe
@@ -14,7 +15,7 @@ from cachemeter.usage.fingerprint import BlockKind
 
 MAX_NAMED = 10  # blocks; senders name their own, so there may be as many names as calls
 MAX_VARIANTS = 2  # changes; a prompt that takes a few forms, each of which then serves many calls, is not at fault
-MIN_SERVED = 3
+MIN_SERVED = 3  # later calls that share a version of the prompt
 MIN_TURNS = 4  # between two cuts of a history
 OF_ONE_RELEASE = 0.9  # of a finding's tokens
 
@@ -30,6 +31,7 @@ class CacheFinding:
     cause: CauseName
     block: str | None
     misses: list[Miss]
+    edits_before: Sequence[Edit] = ()  # in the same block, of the calls before the window; they help to find the lines
 
     @cached_property
     def tokens(self) -> int:
@@ -63,13 +65,32 @@ class CacheFinding:
         return self.in_messages and self.how != "reordered" and (moves or of_a_reply or self.how == "removed")
 
     @cached_property
-    def lines(self) -> tuple[int, int] | None:
-        """Each edit spans the changed line and some others, so the line is where they all overlap."""
-        spans = [edit.lines for edit in self.edits.values() if edit.lines]
-        if not spans or self.in_history:
+    def lines(self) -> Span | None:
+        if self.in_history:
             return None
-        first, last = max(first for first, _ in spans), min(last for _, last in spans)
-        return (first, last) if first <= last else commonest((span, 1) for span in spans)
+        if self.how == "reordered":  # a shuffle is not at one line
+            return commonest((edit.lines, 1) for edit in self.edits.values() if edit.how == "reordered")
+        return _narrowed([edit.lines for edit in self.edits.values()], [edit.lines for edit in self.edits_before])
+
+    @cached_property
+    def along(self) -> Span | None:
+        """Where the change is inside one long line, in percent of that line."""
+        return _narrowed([edit.along for edit in self.edits.values() if edit.lines == self.lines], [])
+
+
+def _narrowed(spans: list[Span | None], more_evidence: list[Span | None]) -> Span | None:
+    """Each edit spans the change and some text around it, so the change is where they overlap.
+
+    One that has nothing in common with the commoner ones is of another change, such as a deploy.
+    """
+    by_count = [span for each in (spans, more_evidence) for span, _ in Counter(filter(None, each)).most_common()]
+    if not any(spans):
+        return None
+    first, last = by_count[0]
+    for span in by_count:
+        if span.first <= last and first <= span.last:
+            first, last = max(first, span.first), min(last, span.last)
+    return Span(first, last)
 
 
 @dataclass
@@ -82,6 +103,10 @@ class ExaminedCalls:
     findings: list[CacheFinding]  # the largest first
     findings_of_readers: list[CacheFinding]  # the edits that keep other routes from reading this one's entries
 
+    @cached_property
+    def missed_tokens(self) -> int:
+        return sum(finding.tokens for finding in self.findings)
+
     def release_of(self, finding: CacheFinding) -> str | None:
         """The release that nearly all of a finding's tokens belong to, where the route has others."""
         release = commonest((miss.observed.call.release, miss.tokens) for miss in finding.misses)
@@ -91,13 +116,15 @@ class ExaminedCalls:
 
     def is_occasional(self, finding: CacheFinding) -> bool:
         """A history must be cut some time. That is no fault if several turns then read what the cut wrote."""
-        turns = {each.index for each in finding.edits}
+        if not finding.in_history:
+            return False
+        turns = {each.index for each in finding.edits}  # the cuts, and all the turns that follow them
         for each in self.calls:
             if each.path.extends in turns:
                 turns.add(each.index)
-        # The calls may end soon after a conversation's last cut, so that one needs only a single turn.
         cut_again = sum(edit.earlier.index in turns for edit in finding.edits.values())
-        return finding.in_history and len(turns) >= 2 * len(finding.edits) + (MIN_TURNS - 2) * cut_again
+        last_cuts = len(finding.edits) - cut_again  # the calls may end soon after these, so one later turn will do
+        return len(turns) >= MIN_TURNS * cut_again + 2 * last_cuts
 
 
 def examine(
@@ -110,9 +137,12 @@ def examine(
     check_deadline()
     outcomes = list(map(CauseFinder(calls, edits, now).follow, calls))
     misses = [miss for outcome in outcomes for miss in outcome.misses if miss.observed.in_window]
-    own = [miss for miss in misses if miss.observed.own]
+    own = _findings([miss for miss in misses if miss.observed.own], len(calls))
+    before = [edit for each, edit in edits.items() if each.own and not each.in_window]
+    for finding in own:
+        finding.edits_before = [edit for edit in before if edit.block == finding.block]
     of_readers = [miss for miss in misses if not miss.observed.own and miss.edit and miss.edit.earlier.own]
-    return ExaminedCalls(calls, outcomes, edits, _findings(own), _findings(of_readers))
+    return ExaminedCalls(calls, outcomes, edits, own, _findings(of_readers, len(calls)))
 
 
 def commonest(weighted: Iterable[tuple[T, float]]) -> T | None:
@@ -122,10 +152,10 @@ def commonest(weighted: Iterable[tuple[T, float]]) -> T | None:
     return max(weights, key=weights.__getitem__, default=None)
 
 
-def _findings(misses: Iterable[Miss]) -> list[CacheFinding]:
+def _findings(misses: Iterable[Miss], call_count: int) -> list[CacheFinding]:
     findings = _merge_moving(_grouped((miss.cause, miss.block, [miss]) for miss in misses))
     findings = _grouped(
-        ("first_use", None, each.misses) if _is_a_variant(each) else (each.cause, each.block, each.misses)
+        ("first_use", None, each.misses) if _is_a_variant(each, call_count) else (each.cause, each.block, each.misses)
         for each in findings
     )
     named = [each for each in findings if each.block][:MAX_NAMED]
@@ -133,6 +163,7 @@ def _findings(misses: Iterable[Miss]) -> list[CacheFinding]:
 
 
 def _grouped(rows: Iterable[tuple[CauseName, str | None, list[Miss]]]) -> list[CacheFinding]:
+    """One finding for each cause and block, the largest first."""
     groups: defaultdict[tuple[CauseName, str | None], list[Miss]] = defaultdict(list)
     for cause, block, misses in rows:
         groups[cause, block] += misses
@@ -141,31 +172,38 @@ def _grouped(rows: Iterable[tuple[CauseName, str | None, list[Miss]]]) -> list[C
 
 
 def _merge_moving(findings: list[CacheFinding]) -> list[CacheFinding]:
-    """A fault that moves along the messages, or among the tools, is one finding, named for that list."""
-    lists = {each: (each.block or "").partition("[")[0] for each in findings}
-    calls: Counter[tuple[CauseName, str]] = Counter()
-    for each, name in lists.items():
-        calls[each.cause, name] += each.requests
+    """A fault that moves along the messages, or among the tools, is one finding, named for that list.
+
+    A block that has most of its list's calls keeps its own name.
+    """
+    list_of = {each: (each.block or "").partition("[")[0] for each in findings}
+    calls_in_list: Counter[tuple[CauseName, str]] = Counter()
+    for each, name in list_of.items():
+        calls_in_list[each.cause, name] += each.requests
 
     def moves(finding: CacheFinding) -> bool:
-        is_listed = lists[finding] in ("tools", "messages", "input", "contents")
-        return is_listed and 2 * finding.requests <= calls[finding.cause, lists[finding]]
+        in_a_long_list = list_of[finding] in ("tools", "messages", "input", "contents")
+        return in_a_long_list and finding.requests <= calls_in_list[finding.cause, list_of[finding]] / 2
 
-    return _grouped((each.cause, lists[each] if moves(each) else each.block, each.misses) for each in findings)
+    return _grouped((each.cause, list_of[each] if moves(each) else each.block, each.misses) for each in findings)
 
 
-def _is_a_variant(finding: CacheFinding) -> bool:
+def _is_a_variant(finding: CacheFinding, call_count: int) -> bool:
     """A deploy, or the arms of a test, make new entries once, and later conversations share them."""
+    if finding.cause not in ("prefix_changed", "setting_changed", "unmarked") or finding.requests > MAX_VARIANTS:
+        return False
+    for miss in finding.misses:
+        enough, edit, observed = MIN_SERVED, miss.edit, miss.observed
+        if edit and _calls_served(edit.earlier, beyond=edit.start) >= MIN_SERVED:
+            enough = min(enough, call_count - 1 - observed.index)  # the window may end soon after a deploy
+        if _calls_served(observed, beyond=observed.path.fork.depth) < enough:
+            return False
+    return True
 
-    def served(observed: ObservedCall) -> int:
-        node, forks = observed.path.end, 0
-        while node is not observed.path.fork and node.parent:
-            node, forks = node.parent, forks + node.forks
-        return forks
 
-    is_a_change = finding.cause in ("prefix_changed", "setting_changed", "unmarked")
-    return (
-        is_a_change
-        and finding.requests <= MAX_VARIANTS
-        and all(served(m.observed) >= MIN_SERVED for m in finding.misses)
-    )
+def _calls_served(observed: ObservedCall, beyond: int) -> int:
+    """How many calls repeated this one's prompt further than a depth."""
+    node, calls = observed.path.end, 0
+    while node.depth > beyond and node.parent:
+        node, calls = node.parent, calls + node.forks
+    return calls

@@ -49,6 +49,16 @@ class ObservedCall(Struct, gc=False, eq=False):
         return self.lookup.layout
 
     @property
+    def has_sizes(self) -> bool:
+        """Whether a fingerprint gives the bytes of its parts."""
+        return self.reading is not None and self.reading.has_sizes
+
+    @property
+    def write_price(self) -> float:
+        """Of a token that it writes, as a multiple of plain input."""
+        return self.call.rates.write_for(self.lifetime)
+
+    @property
     def marker_ignored(self) -> bool:
         """Nothing was cached, though the marked prefix is long enough even if its size, or the rest's, is misjudged."""
         if self.call.offered:

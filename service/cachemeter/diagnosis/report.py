@@ -65,6 +65,8 @@ class WhatIf(Struct):
     gain_tokens: float
     ttl_seconds: int | None = None  # for `ttl`
     cause: CauseName | None = None  # the cause that it cures
+    requests: int = 0  # the route's calls that the gain is for: those since the fault began
+    at_most: bool = False  # it assumes that a best-effort cache always serves, for want of evidence
 
     @property
     def gain(self) -> float:
@@ -109,4 +111,3 @@ class Diagnosis(Struct):
     input_cost_usd: float | None = None
     needs: list[Evidence] = []  # what to send, where the calls cannot show whether anything is wrong
     shared_with: list[str] = []  # the routes that read this one's entries, or whose entries it reads
-    steady_requests: int = 0  # the latest calls since a fault began or ended; all `requests` if none did

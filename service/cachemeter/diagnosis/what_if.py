@@ -2,24 +2,29 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cachemeter.cache.replay import Caches, cost
 from cachemeter.cache.tree import Lookup, TreePath, place
-from cachemeter.diagnosis.findings import ExaminedCalls
+from cachemeter.diagnosis.causes import Outcome
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls
 from cachemeter.diagnosis.fixes import fixes_for
 from cachemeter.diagnosis.fixes.fix import Fix
 from cachemeter.diagnosis.fixes.traffic import other_lifetimes, staggered, with_lifetime
+from cachemeter.diagnosis.observations import ObservedCall
 from cachemeter.diagnosis.report import WhatIf
+from cachemeter.diagnosis.timeline import Timeline
 from cachemeter.economics.figures import Figures
+from cachemeter.economics.rates import PricedCall
 from cachemeter.times import HOUR
 
 NOTABLE = 0.01  # of the missed tokens, for a finding to have its fixes tried; of the cost, for a gain to count
 MAX_FINDINGS = 4  # whose fixes are tried
 MIN_WRITES = 5  # calls whose writes have had their chance, before caching is said not to pay
 PRIOR_HITS = 3  # hits that a best-effort cache is credited with, so that one miss does not condemn it
+ENOUGH_TRIES = 10  # of a best-effort cache, before they say how often it serves a live entry
 
 _NOT_OF_THE_PROMPT = ("unknown", "expired", "concurrent")  # a call that missed so would miss another entry too
 
@@ -31,90 +36,123 @@ _COMPANIONS = {
 
 
 def what_ifs(
-    examined: ExaminedCalls, actual: Figures, now: float | None, check_deadline: Callable[[], None]
+    examined: ExaminedCalls, timeline: Timeline, actual: Figures, now: float | None, check_deadline: Callable[[], None]
 ) -> list[WhatIf]:
     """The best first. `off` and `ttl` are listed even where they would lose, since people ask about them."""
-    replays = Replays(examined, actual, check_deadline)
-    least = NOTABLE * sum(finding.tokens for finding in examined.findings)
-    notable = [each for each in examined.findings_of_readers + examined.findings if each.tokens >= least]
-    proposed = islice(filter(None, (fixes_for(finding, examined) for finding in notable)), MAX_FINDINGS)
-    fixes = {fix.detail: fix for each in reversed(list(proposed)) for fix in each}
-    priced = sorted(map(replays.at_its_best, fixes.values()), key=lambda change: change.gain)
-    best = {change.change: change for change in priced if change.gain > 0}  # of each kind
-    lifetimes = map(replays.priced, other_lifetimes(examined, expires=any(each.cause == "expired" for each in notable)))
-    return sorted([*best.values(), *replays.off(now), *lifetimes], key=lambda change: -change.gain)
+    replays = Replays(examined, actual, check_deadline, timeline.is_priced)
+    ongoing = [finding for finding in examined.findings if finding not in timeline.ended]
+    least = NOTABLE * sum(finding.tokens for finding in ongoing)
+    notable = [finding for finding in examined.findings_of_readers + ongoing if finding.tokens >= least]
+
+    best_of_kind: dict[str, WhatIf] = {}
+    for fix, finding in _proposals(notable, examined):
+        change = replace(replays.at_its_best(fix), requests=timeline.calls_priced(finding))
+        rival = best_of_kind.get(change.change)
+        if change.gain > 0 and (rival is None or change.gain >= rival.gain):
+            best_of_kind[change.change] = change
+
+    expires = any(finding.cause == "expired" for finding in notable)
+    for_all_calls = [*replays.off(now, ongoing), *map(replays.priced, other_lifetimes(examined, expires))]
+    changes = [*best_of_kind.values(), *(replace(each, requests=timeline.calls_priced()) for each in for_all_calls)]
+    return sorted(changes, key=lambda change: -change.gain)
+
+
+def _proposals(findings: list[CacheFinding], examined: ExaminedCalls) -> list[tuple[Fix, CacheFinding]]:
+    """The fixes of the first few findings that have any. One that several propose is taken from the first."""
+    proposals: dict[str, tuple[Fix, CacheFinding]] = {}
+    findings_left = MAX_FINDINGS
+    for finding in findings:
+        if findings_left and (fixes := fixes_for(finding, examined)):
+            proposals = {fix.detail: (fix, finding) for fix in fixes} | proposals
+            findings_left -= 1
+    return list(proposals.values())
+
+
+class _Traffic(NamedTuple):
+    """A lookup and its path for each of the examined calls."""
+
+    lookups: Sequence[Lookup]
+    paths: Sequence[TreePath]
 
 
 class Replays:
     """Replays of the examined calls, each with one change."""
 
-    def __init__(self, examined: ExaminedCalls, actual: Figures, check_deadline: Callable[[], None]) -> None:
-        self._examined, self._actual, self._check_deadline = examined, actual, check_deadline
-        self._calls = examined.calls
-        self._as_sent, self._paths = [each.lookup for each in self._calls], [each.path for each in self._calls]
-        self._billed = [cost(each.lookup, each.path, each.call.read) for each in self._calls]
-        tries = [
+    def __init__(
+        self,
+        examined: ExaminedCalls,
+        actual: Figures,
+        check_deadline: Callable[[], None] = lambda: None,
+        is_priced: Callable[[PricedCall], bool] = lambda _: True,
+    ) -> None:
+        self._calls, self._outcomes = examined.calls, examined.outcomes
+        self._actual, self._check_deadline = actual, check_deadline
+        self._as_sent = _Traffic([each.lookup for each in self._calls], [each.path for each in self._calls])
+        self._billed = {  # the calls whose gain counts, and what each cost
+            each: cost(each.lookup, each.path, each.call.read)
+            for each in self._calls
+            if each.in_window and is_priced(each.call)
+        }
+        were_served = [  # for each time that a best-effort cache had a live entry for a call
             each.call.read > 0
-            for each, outcome in zip(self._calls, examined.outcomes, strict=True)
+            for each, outcome in zip(self._calls, self._outcomes, strict=True)
             if each.call.rates.cache.best_effort and outcome.expected
-            if each.call.read or outcome.beyond_the_model in _NOT_OF_THE_PROMPT
+            if each.call.read or outcome.surprise in _NOT_OF_THE_PROMPT
         ]
-        # How often a best-effort cache served an entry that was live.
-        self._reliability = (sum(tries) + PRIOR_HITS) / (len(tries) + PRIOR_HITS)
+        self._reliability = (sum(were_served) + PRIOR_HITS) / (len(were_served) + PRIOR_HITS)
+        self._reliability_is_known = len(were_served) >= ENOUGH_TRIES
 
     def priced(self, fix: Fix) -> WhatIf:
-        return self._replay(fix, *self._rewritten(fix))
+        return self._replay(fix, self._rewritten(fix))
 
     def at_its_best(self, fix: Fix) -> WhatIf:
         """Joined to a companion, where that gains more than either alone."""
-        lookups, paths = self._rewritten(fix)
-        best, notable = self._replay(fix, lookups, paths), NOTABLE * self._actual.effective_tokens
+        fixed = self._rewritten(fix)
+        best, notable = self._replay(fix, fixed), NOTABLE * self._actual.effective_tokens
         has_a_lifetime = any(each.layout.breakpoints for each in self._calls if each.counts)
         if fix.cause in ("expired", "concurrent") or (has_a_lifetime and best.gain_tokens >= notable):
             return best
         for words, companion in _COMPANIONS.items():
             both = fix._replace(detail=f"{fix.detail}, {words}")
-            joined = self._replay(both, list(map(companion, self._calls, lookups)), paths)
+            joined = self._replay(both, _Traffic(list(map(companion, self._calls, fixed.lookups)), fixed.paths))
             if joined.gain_tokens > best.gain_tokens + notable:
-                alone = self._replay(both, list(map(companion, self._calls, self._as_sent)), self._paths)
+                only_the_companion = list(map(companion, self._calls, self._as_sent.lookups))
+                alone = self._replay(both, _Traffic(only_the_companion, self._as_sent.paths))
                 best = joined if joined.gain_tokens > alone.gain_tokens + notable else best
         return best
 
-    def off(self, now: float | None) -> Iterator[WhatIf]:
+    def off(self, now: float | None, findings: list[CacheFinding]) -> Iterator[WhatIf]:
+        """It is said to cure the first of the findings that is a fault."""
         writes = [each for each in self._calls if each.counts and each.call.write and not each.call.rates.automatic]
         if not writes:
             return
         fix = Fix("off", None, "Turn caching off", lambda _, lookup: lookup, trusted_from=math.inf)
-        change = self._replay(fix, self._as_sent, [replace(c.path, stops=()) if c.own else c.path for c in self._calls])
+        unmarked = [replace(each.path, stops=()) if each.own else each.path for each in self._calls]
+        change = self._replay(fix, _Traffic(self._as_sent.lookups, unmarked))
         if change.gain <= 0:
             yield change
         elif sum(now is None or each.call.at + each.lifetime <= now for each in writes) >= MIN_WRITES:
-            causes = (finding.cause for finding in self._examined.findings if finding.cause != "first_use")
-            yield replace(change, cause=next(causes, None))
+            yield replace(change, cause=next((each.cause for each in findings if each.cause != "first_use"), None))
 
-    def _rewritten(self, fix: Fix) -> tuple[list[Lookup], list[TreePath]]:
-        lookups = [fix.rewrite(c, c.lookup) if c.own or fix.in_all_routes else c.lookup for c in self._calls]
-        pairs = zip(lookups, self._as_sent, strict=True)
+    def _rewritten(self, fix: Fix) -> _Traffic:
+        lookups = [
+            fix.rewrite(each, each.lookup) if each.own or fix.in_all_routes else each.lookup for each in self._calls
+        ]
+        pairs = zip(lookups, self._as_sent.lookups, strict=True)
         same_tree = all(new.layout is old.layout and new.min_tokens == old.min_tokens for new, old in pairs)
-        return lookups, self._paths if same_tree else place(lookups)
+        return _Traffic(lookups, self._as_sent.paths if same_tree else place(lookups))
 
-    def _replay(self, fix: Fix, lookups: Sequence[Lookup], paths: Sequence[TreePath]) -> WhatIf:
-        """What the provider did against the model's expectation, it is taken to do again."""
+    def _replay(self, fix: Fix, traffic: _Traffic) -> WhatIf:
         self._check_deadline()
-        caches, tokens, usd = Caches(), 0.0, 0.0
-        for each, outcome, lookup, path in zip(self._calls, self._examined.outcomes, lookups, paths, strict=True):
-            read, seen, surprise = caches.readable(lookup, path), each.call.read, outcome.beyond_the_model
-            if surprise in _NOT_OF_THE_PROMPT:
-                read = read if surprise == fix.cause else min(read, seen)
-            elif read == outcome.expected:  # the fix changes nothing for this call, so it reads what it really read
-                read = seen if read or lookup.at >= fix.trusted_from else 0
-            elif lookup.rates.cache.best_effort and not seen:  # a new hit is only a chance
-                read = round(self._reliability * read)
+        caches, tokens, usd, counts_on_luck = Caches(), 0.0, 0.0, False
+        for each, outcome, lookup, path in zip(self._calls, self._outcomes, *traffic, strict=True):
+            read = self._likely_read(fix, each, outcome, caches.readable(lookup, path))
             read = min(read, path.tokens if lookup.rates.automatic else path.offered)
             caches.keep(each.index, lookup, path, read)
-            if each.in_window:
-                gain = self._billed[each.index] - cost(lookup, path, read)
+            if each in self._billed:
+                gain = self._billed[each] - cost(lookup, path, read)
                 tokens, usd = tokens + gain, usd + gain * (lookup.rates.price or 0)
+                counts_on_luck |= read > each.call.read and lookup.rates.cache.best_effort
 
         net_usd = self._actual.net_saving_usd
         return WhatIf(
@@ -126,4 +164,17 @@ class Replays:
             gain_tokens=round(tokens, 4),
             ttl_seconds=fix.ttl_seconds,
             cause=fix.cause,
+            at_most=counts_on_luck and not self._reliability_is_known,
         )
+
+    def _likely_read(self, fix: Fix, observed: ObservedCall, outcome: Outcome, readable: int) -> int:
+        """What the provider did against the model's expectation, it is taken to do again."""
+        really_read = observed.call.read
+        if outcome.surprise in _NOT_OF_THE_PROMPT:
+            is_cured = outcome.surprise == fix.cause != "unknown"
+            return readable if is_cured else min(readable, really_read)
+        if readable == outcome.expected:  # the fix changes nothing for this call
+            return really_read if readable or observed.call.at >= fix.trusted_from else 0
+        if observed.call.rates.cache.best_effort and not really_read:  # a new hit is only a chance
+            return round(self._reliability * readable)
+        return readable

@@ -21,7 +21,7 @@ CALLS_EXAMINED = 5000  # the latest of each route
 LEAST_SHARE = 0.01  # of the input cost; a smaller gain is within the error of a replay
 FEW_CALLS = 2  # a miss on no more calls than this may never come again, as with the first call after a deploy
 LEAST_SHARE_OF_FEW = 0.1
-SHORTEST_HISTORY = 5 * MINUTE  # to scale a month from
+SHORTEST_HISTORY = MINUTE  # to scale a month from
 
 Reason = Literal["needs", "pending", "overflow", "pruned", "failed"]
 
@@ -117,22 +117,21 @@ def spend_by_route(
 
 
 def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: bool = False) -> RouteExamination:
-    calls = _of_live_releases(snapshot.calls(route, start, end, CALLS_EXAMINED), snapshot.settings.alerts.min_requests)
+    calls = snapshot.calls(route, start, end, CALLS_EXAMINED)
     if not calls:
         return RouteExamination(snapshot.now)
     found = diagnosis(snapshot, route, start, end, finished, limit=len(calls))
-    if 0 < found.steady_requests < found.requests:  # only the calls since the last change say what is to come
-        found = diagnosis(snapshot, route, start, end, finished, limit=found.steady_requests)
     calls = calls[-found.requests :]  # fewer fit if their prompts have many blocks
-    best = max(found.what_if, key=lambda what_if: what_if.gain, default=None)
-    if best and not _matters(best, found, calls):
-        best = None
+    # By the gain on each call, so that a fault which began an hour ago counts at its full price.
+    worthwhile = [change for change in found.what_if if _matters(change, found, calls)]
+    best = max(worthwhile, key=lambda change: change.gain / change.requests, default=None)
     if best and best.change == "off" and "request" in found.needs:
         best = None  # the requests may well show a fix that is worth far more
+    requests = best.requests if best else found.requests
     return RouteExamination(
         examined_at=snapshot.now,
-        requests=found.requests,
-        since=calls[0].at,
+        requests=requests,
+        since=calls[-requests].at,
         input_cost_usd=found.input_cost_usd,
         best=best,
         needs=found.needs,
@@ -140,13 +139,6 @@ def examine(snapshot: Snapshot, route: str, start: float, end: float, finished: 
         shared_with=found.shared_with,
         timed=not finished or any(call.timed for call in calls),
     )
-
-
-def _of_live_releases(calls: list[PricedCall], enough: int) -> list[PricedCall]:
-    """Leave out the time of releases that have since been replaced, so that a fix that has shipped is not offered."""
-    live = {call.release for call in calls[-enough:]}
-    replaced = (place for place in reversed(range(len(calls))) if calls[place].release not in live)
-    return calls[next(replaced, -1) + 1 :]
 
 
 def _matters(change: WhatIf, found: Diagnosis, calls: list[PricedCall]) -> bool:

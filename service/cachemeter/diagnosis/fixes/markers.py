@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from cachemeter.cache.layout import Breakpoint, Layout, part_hash
 from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import rounded
+from cachemeter.diagnosis.by_size import ALIKE
 from cachemeter.diagnosis.causes import Miss
 from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, commonest
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
@@ -62,7 +63,7 @@ def for_wasted_writes(finding: CacheFinding, examined: ExaminedCalls) -> Iterato
         replace(miss, depth=fork.depth, start=0, end=fork.tokens)
         for miss in finding.misses
         if miss.observed.call.write and (fork := miss.observed.path.fork).forks > 1
-        if miss.observed.min_tokens <= fork.tokens
+        if miss.observed.min_tokens <= fork.tokens < ALIKE * miss.observed.call.offered
     ]
     if not heads:
         return

@@ -1,0 +1,80 @@
+"""When a fault began, and whether it has ended. Advice is for the faults that go on."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls
+from cachemeter.economics.rates import PricedCall
+
+LONG_RUN = 30  # calls without a fault, before it is said to have ended or not yet begun
+MATERIAL = 0.05  # of the missed tokens; a slighter fault does not change which calls are priced
+SLIVER = 0.05  # of a finding's usual miss; a call that loses less, such as a question asked twice, does not have it
+
+_OF_THE_PROMPT = "prefix_changed", "setting_changed", "unmarked", "too_short", "beyond_lookback", "marker_ignored"
+
+
+class Timeline:
+    """A route's calls in the window, and which of them had each finding."""
+
+    def __init__(self, calls: Sequence[PricedCall], examined: ExaminedCalls) -> None:
+        self._calls = sorted(calls, key=lambda call: call.at)
+        self._positions = {id(call): position for position, call in enumerate(self._calls)}
+        own = [each for each in examined.calls if each.counts]
+        self._latest_prompts = {each.layout.hashes.tobytes() for each in own[-LONG_RUN:]}
+        self.ended: dict[CacheFinding, int] = {}  # with the number of calls since
+        self._began: dict[CacheFinding, int] = {}  # at which position
+        self._left_out: set[int] = set()  # the positions of the calls that had a fault which has ended
+
+        missed = sum(finding.tokens for finding in examined.findings)
+        for finding in examined.findings:
+            if finding.cause == "first_use":
+                continue
+            least = SLIVER * finding.tokens / len(finding.misses)
+            had_it = self._sorted_positions(miss.observed.call for miss in finding.misses if miss.tokens >= least)
+            of_the_prompt, is_material = finding.cause in _OF_THE_PROMPT, finding.tokens >= MATERIAL * missed
+            before, since = self._calls[: had_it[0]], self._calls[had_it[-1] + 1 :]
+            if self._shows_a_change(since, had_it, of_the_prompt) and not self._still_varies(finding):
+                self.ended[finding] = len(since)
+                self._left_out.update(had_it if is_material else ())
+            elif is_material and self._shows_a_change(before[::-1], had_it, of_the_prompt):
+                self._began[finding] = len(before)
+
+    def is_priced(self, call: PricedCall) -> bool:
+        """A call with a fault that has ended says nothing of what a change would gain from now on."""
+        return self._positions.get(id(call)) not in self._left_out
+
+    def calls_priced(self, finding: CacheFinding | None = None) -> int:
+        """How many there are, in all or since a finding began."""
+        first = self._began.get(finding, 0) if finding else 0
+        return len(self._calls) - first - sum(position >= first for position in self._left_out)
+
+    def are_of_the_past(self, calls: Iterable[PricedCall]) -> bool:
+        """Whether a later release has long been without whatever these calls have in common."""
+        positions = self._sorted_positions(calls)
+        return self._shows_a_change(self._calls[positions[-1] + 1 :], positions, of_the_prompt=False)
+
+    def _sorted_positions(self, calls: Iterable[PricedCall]) -> list[int]:
+        return sorted({self._positions[id(call)] for call in calls})
+
+    def _shows_a_change(self, run: Sequence[PricedCall], had_it: list[int], of_the_prompt: bool) -> bool:
+        """Whether a run of calls without a fault, which leads away from those that had it, is more than a pause.
+
+        It must be far longer than any between two that had it, as those of a nightly job are. Misses that depend on
+        the traffic come and go by themselves, so for those it must also end in other releases.
+        """
+        longest_pause = max((later - earlier for earlier, later in pairwise(had_it)), default=0)
+        if len(run) < max(LONG_RUN, 3 * longest_pause):
+            return False
+        releases = {call.release for call in run[-LONG_RUN:]}
+        return of_the_prompt or releases.isdisjoint(self._calls[position].release for position in had_it)
+
+    def _still_varies(self, finding: CacheFinding) -> bool:
+        """A prompt that takes a few forms stops missing once each is cached, but it is not mended."""
+
+        def is_still_sent(prefix: bytes) -> bool:
+            return any(prompt.startswith(prefix) for prompt in self._latest_prompts)
+
+        return any(
+            all(is_still_sent(version.layout.hashes[: edit.start + 1].tobytes()) for version in (each, edit.earlier))
+            for each, edit in finding.edits.items()
+        )

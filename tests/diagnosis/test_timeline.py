@@ -1,0 +1,93 @@
+"""A fault that has ended gets no advice, and one that has begun is priced on the calls since."""
+
+import pytest
+from pytest import approx
+
+from tests.diagnosis.priced import call, diagnosed
+from tests.diagnosis.prompts import fixes, sent, system, user
+
+RULES = system("rules")
+
+
+def clocked(n, **fields):
+    return sent(9 * n, system(n, 20, False), RULES, **fields)
+
+
+def healthy(n, **fields):
+    return sent(9 * n, system("other", 100), read=100, **fields)
+
+
+@pytest.mark.parametrize(
+    ("faulty", "calls_since"), [(range(5), 45), (range(25), None), ([0, 1, 18], None), ([0, 1, 11], 38)]
+)
+def test_a_fault_has_ended_after_thirty_calls_and_three_times_its_longest_pause(faulty, calls_since):
+    found = diagnosed(clocked(n) if n in faulty else healthy(n) for n in range(50))
+    assert found.summary.endswith(f"none of the latest {calls_since} calls has it.") == bool(calls_since)
+    assert ("reorder" in [change.change for change in found.what_if]) != bool(calls_since)
+
+
+@pytest.mark.parametrize(("first", "requests"), [(35, 14), (20, 50)])
+def test_the_gain_from_a_fault_that_has_begun_is_for_the_calls_since(first, requests):
+    assert fixes(clocked(n) if n >= first else healthy(n) for n in range(50))["reorder"].requests == requests
+
+
+def test_caching_is_not_turned_off_for_a_fault_that_has_ended():
+    assert fixes(clocked(n) if n < 50 else healthy(n) for n in range(90)) == {}
+
+
+def test_the_summary_leads_with_a_fault_that_goes_on():
+    def later(n):
+        return sent(9 * n, system("head", 20, False), system(n, 20, False), system("policy", 1500))
+
+    found = diagnosed(clocked(n) if n < 50 else later(n) for n in range(90))
+    assert "follow a change in system[1]" in found.summary.partition(". ")[0]
+    assert "41 of the 90 calls examined would have cost" in found.summary
+
+
+def test_a_slight_fault_does_not_change_which_calls_are_priced():
+    large = [sent(9 * n, system(n, 20, False), system("large", 90_000)) for n in range(2, 42)]
+    slight = [sent(at, user(at, 20), user("document", 2000, True)) for at in (0, 9, 900, 909)]
+    assert fixes(slight[:2] + large)["reorder"].requests == 42
+    assert fixes([*map(healthy, range(40)), *slight[2:], call(999, 100_000)])["reorder"].requests == 43
+
+
+def test_a_prompt_whose_few_forms_are_all_cached_by_now_is_not_mended():
+    def summary(form):
+        calls = (sent(9 * n, system(form(n), 20, False), RULES, read=4020 * (n > 3)) for n in range(50))
+        return diagnosed(calls).summary
+
+    assert "Move system[0]" in summary(lambda n: n % 4)
+    assert "has stopped" in summary(lambda n: min(n, 3))
+
+
+def test_a_question_that_is_asked_again_does_not_keep_a_fault_going():
+    def made(n, question):
+        return sent(9 * n, system(min(n, 5), 20, False), RULES, user(question, 20), read=4020 * (n > 5))
+
+    assert "has stopped" in diagnosed([*(made(n, n) for n in range(49)), made(49, 2)]).summary
+
+
+@pytest.mark.parametrize(("release", "stopped"), [("v1", False), ("v2", True)])
+def test_a_miss_that_depends_on_the_traffic_has_ended_only_under_another_release(release, stopped):
+    expiring = [sent(-900 * n, RULES, release="v1") for n in range(1, 6)]
+    found = diagnosed([*expiring, *(healthy(n, release=release) for n in range(40))])
+    assert ("has stopped" in found.summary, "ttl" in [change.change for change in found.what_if]) == (
+        stopped,
+        not stopped,
+    )
+
+
+@pytest.mark.parametrize("unknown", [lambda n: call(n, 5000 + n), lambda n: call(n, 0, uncached=9000)])
+def test_the_calls_of_a_replaced_release_leave_no_doubt(unknown):
+    def needs(release):
+        old = [unknown(n) | {"release": "v1"} for n in range(9)]
+        return diagnosed([*old, *(healthy(n, release=release) for n in range(9, 49))]).needs
+
+    assert needs("v1") and not needs("v2")
+
+
+def test_a_first_use_is_not_said_to_have_stopped():
+    calls = [sent(9 * n, RULES, read=4000 * bool(n), release=f"v{min(n, 1)}") for n in range(40)]
+    found = diagnosed(calls)
+    assert "stopped" not in found.causes[0].explanation
+    assert found.what_if[0].net_saving_tokens == approx(0)
