@@ -54,9 +54,7 @@ def _values(paths: list[Path], encoding: str) -> Iterator[tuple[str, int, object
     for file in (file for path in paths for file in sources.find([path])):
         name, found = sources.label(file.path), False
         with sources.opened(file.path, encoding) as text:
-            first_line = 1
-            while (head := text.readline(json_text.CHUNK)).isspace():
-                first_line += 1
+            first_line, head = json_text.first_line(text)
             for line, value in json_text.records(head, text, first_line):
                 if isinstance(value, Exception):
                     raise UserError(f"{name}, line {line}: {value}")

@@ -27,7 +27,7 @@ def explain(
 ) -> None:
     """Say why a route's cache misses, and what each change would have saved."""
     from cachemeter.cli import output
-    from cachemeter.cli.source import choose
+    from cachemeter.cli.choose import choose
     from cachemeter.diagnosis import text
     from cachemeter.reports.labels import read_route
 

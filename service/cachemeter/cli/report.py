@@ -44,7 +44,7 @@ def report(
 ) -> None:
     """Show what caching saves or loses on each route, from files or from a running service."""
     from cachemeter.cli import output, report_view
-    from cachemeter.cli.source import choose
+    from cachemeter.cli.choose import choose
     from cachemeter.reports.labels import read_labels
 
     output.check_one_format(as_json, as_csv)

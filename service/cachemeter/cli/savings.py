@@ -37,7 +37,7 @@ def savings(
 ) -> None:
     """List each route's best change and what it is worth, largest first."""
     from cachemeter.cli import output, savings_view
-    from cachemeter.cli.source import choose
+    from cachemeter.cli.choose import choose
     from cachemeter.reports.labels import read_labels
 
     output.check_one_format(as_json, as_csv)

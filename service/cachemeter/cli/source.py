@@ -1,9 +1,8 @@
-"""Where a command's answers come from: files, or a running service."""
+"""What a command can ask, whether its answers come from files or from a running service."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from cachemeter.cli.file_options import FileOptions
 from cachemeter.diagnosis import Diagnosis
 from cachemeter.reports.labels import LabelFilter
 from cachemeter.reports.routes import RouteTable, as_json
@@ -46,14 +45,3 @@ class Source(Protocol):
     def diagnosis(self, route: str) -> Diagnosis: ...
 
     def savings(self, labels: LabelFilter) -> Savings: ...
-
-
-def choose(files: FileOptions, url: str, token: str | None, window: Window) -> Source:
-    if files.paths:
-        from cachemeter.cli.offline import FileSource
-
-        return FileSource(files, window)
-    from cachemeter.cli.online import ServiceSource
-    from cachemeter.cli.remote import Remote
-
-    return ServiceSource(Remote(url, token), window, files.route)
