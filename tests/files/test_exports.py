@@ -268,6 +268,15 @@ def test_a_page_too_large_to_hold_is_read_row_by_row(indent, monkeypatch):
     assert found == [*rows, json_text.PageEnd(has_more=True)] * 2
 
 
+def test_a_large_page_that_is_broken_after_its_rows_keeps_them_and_ends(monkeypatch):
+    for name, size in ("CHUNK", 40), ("LARGE_PAGE", 100):
+        monkeypatch.setattr(json_text, name, size)
+    rows = [{"n": n} for n in range(30)]
+    text = io.StringIO(f'{{"data": {json.dumps(rows)} {"x" * 500}')
+    *found, refusal = [row for _, row in json_text.records(text.readline(40), text, 1)]
+    assert found == rows and "not valid JSON" in str(refusal)
+
+
 def places(value):
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         yield value, key

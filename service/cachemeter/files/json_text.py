@@ -15,7 +15,8 @@ CHUNK = 2**18
 MAX_RECORD = 2**25  # characters
 LARGE_PAGE = 2**22  # characters; the rows of a longer page are decoded one by one
 
-_PAGE_OPENING = re.compile(r'\{(?:\s*"\w{1,40}"\s*:[^,{\[]{1,200},){0,9}\s*"(?:data|runs)"\s*:\s*\[')
+# Up to its first row. A page whose rows were taken out must not match again.
+_PAGE_OPENING = re.compile(r'\{(?:\s*"\w{1,40}"\s*:[^,{\[]{1,200},){0,9}\s*"(?:data|runs)"\s*:\s*\[(?!\])')
 _RECORD_KEYS = frozenset({"route", "model", "usage"})  # a record that has a list of `data` is no page
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]`]*")
