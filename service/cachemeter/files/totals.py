@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cachemeter.economics.prices import Prices
@@ -19,7 +19,7 @@ from cachemeter.usage.records import read_name
 _LONGEST_PROMPT = 10**7
 
 
-class _Series(NamedTuple):
+class _Series(Struct, frozen=True, gc=False):
     """What a provider adds calls up by, besides time."""
 
     provider: str
@@ -30,7 +30,7 @@ class _Series(NamedTuple):
     shortest_prompt: int | None
 
 
-class _Interval(NamedTuple):
+class _Interval(Struct, frozen=True, order=True, gc=False):
     start: float
     end: float
 
