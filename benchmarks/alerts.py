@@ -17,13 +17,14 @@ from tempfile import TemporaryDirectory
 
 from pydantic import SecretStr
 
-from benchmarks.traffic import GPT_4O, HEALTHY, MONDAY, OneRoute, replay, steady
+from benchmarks.traffic import GPT_4O, HEALTHY, MONDAY, OneRoute, replay, sessions_on_bad_pods, steady
 from cachemeter.alerts import cusum
 from cachemeter.alerts.alert import Alert, Baseline, Group
 from cachemeter.alerts.baseline import MEASURE_EVERY, groups_to_test, measure
 from cachemeter.alerts.regression import REGRESSION
 from cachemeter.alerts.replay import Replay
 from cachemeter.alerts.slots import SLOT, Slot
+from cachemeter.alerts.warmth import warmths
 from cachemeter.config import Settings
 from cachemeter.economics.rates import PricedCall
 from cachemeter.runtime.evaluator import Evaluator
@@ -61,15 +62,15 @@ def false_pages(calls: list[PricedCall], start: float) -> int:
 
 
 def _near_threshold(slots: list[Slot], group: Group, baseline: Baseline) -> Iterator[float]:
-    """It allows for no cold start, and gives a release no credit for its earlier hits."""
-    healthy = cusum.healthy_rate(baseline.hit_rate)
-    totals = dict.fromkeys([cusum.COLLAPSE, cusum.PARTIAL_FALL], 0.0)
-    for at, calls, hits, warmth in cusum.observe(slots, group, baseline, 0):
+    """It allows for no cold start or expired prefix, and gives a release no credit for its earlier hits."""
+    healthy, head_start = cusum.healthy_rate(baseline.hit_rate), cusum.RELEASE_HEAD_START if group.release else 0
+    totals = dict.fromkeys(cusum.faults(group), 0.0)
+    for at, calls, hits, warmth in cusum.observe(slots, group, warmths(slots, group, baseline, 0)):
         expected = max(1 - (1 - healthy) ** warmth, 1e-9)
         for fault, total in totals.items():
             step = min(cusum.log_ratio(calls, hits, fault * expected, expected), cusum.MAX_STEP)
             totals[fault] = total = min(total + step, cusum.CEILING) if total > -step else 0
-            if total >= NEAR:
+            if total + head_start >= NEAR:
                 yield at
 
 
@@ -100,6 +101,10 @@ def _canary(random: Random, onset: float, end: float, pace: float) -> list[Price
     return healthy + steady(random, onset, end, 0, 0.1 * pace, release="v2")
 
 
+def _sticky_pods(random: Random, onset: float, end: float, pace: float) -> list[PricedCall]:
+    return steady(random, onset - 36 * HOUR / pace, onset, 0.92, pace) + sessions_on_bad_pods(random, onset, end, pace)
+
+
 # Each with the minutes in which it must page at 6 calls a minute.
 FAULTS = {
     "92% to 4%": (_fall(0.92, 0.04), 10),
@@ -108,6 +113,7 @@ FAULTS = {
     "GPT-4o from 80% to 0": (_fall(0.8, 0, rates=GPT_4O), 15),
     "55% to 5%": (_fall(0.55, 0.05), 20),
     "a third of the pods miss": (_fall(0.92, 0.92 * 2 / 3), 60),
+    "the same, with sticky sessions": (_sticky_pods, 60),
     "a canary on a tenth never hits": (_canary, 45),
 }
 
@@ -116,7 +122,7 @@ def time_delays(runs: int, seed: str) -> None:
     for name, (fault, minutes) in FAULTS.items():
         cells = []
         for pace in (2, 6, 60):
-            limit, delays = minutes * max(6 / pace, 1), []
+            limit, delays = minutes * 6 / pace, []
             for run in range(runs):
                 random = Random(f"{seed} {name} {pace} {run}")
                 onset = MONDAY + random.uniform(0, DAY)

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from random import Random
@@ -110,13 +111,17 @@ def office_hours(peak: float, night: float) -> Pace:
     return pace
 
 
-def through_a_cache(requests: Iterable[tuple[float, object]]) -> Iterator[PricedCall]:
-    """Each request is a time and a prefix. An entry is readable 3 seconds after its write began."""
+def through_a_cache(requests: Iterable[tuple[float, object]], sizer: Random | None = None) -> Iterator[PricedCall]:
+    """Each request is a time and a prefix. An entry is readable 3 seconds after its write began.
+
+    Prefixes are of one size, unless there is a `sizer` to draw one for each.
+    """
+    sizes: dict[object, int] = defaultdict(lambda: sizer.randint(3000, 30_000) if sizer else 20_000)
     entries: dict[object, tuple[float, float]] = {}
     for at, prefix in sorted(requests, key=lambda request: request[0]):
         readable, expires = entries.get(prefix, (0, 0))
         entries[prefix] = (readable if at < expires else at + 3, at + LIFETIME)
-        yield priced(at, readable <= at < expires)
+        yield priced(at, readable <= at < expires, sizes[prefix])
 
 
 def _pace(random: Random) -> float:
@@ -166,7 +171,7 @@ def cold_bursts(random: Random, start: float, end: float) -> list[PricedCall]:
 def deploys(random: Random, start: float, end: float) -> list[PricedCall]:
     """Twice a day a release with new prompts is rolled out over up to half an hour, on a cold cache."""
     per_minute = _pace(random)
-    prompts, rollout = random.randint(1, math.ceil(per_minute)), random.uniform(1, 30 * MINUTE)
+    prompts, rollout = random.randint(1, math.ceil(2 * per_minute)), random.uniform(1, 30 * MINUTE)
     times = list(arrivals(random, start, end, per_minute))
     releases = [str(int((at - random.uniform(0, rollout)) // (DAY / 2))) for at in times]
     requests = [(at, (release, random.randrange(prompts))) for at, release in zip(times, releases, strict=True)]
@@ -183,9 +188,27 @@ def new_prompts(random: Random, start: float, end: float) -> list[PricedCall]:
 
 def canaries(random: Random, start: float, end: float) -> list[PricedCall]:
     """For two hours of each day, a tenth of the calls run a new release, with a prompt of its own."""
-    times = list(arrivals(random, start, end, _pace(random)))
+    return with_canaries(random, start, end, _pace(random), prompts=1)
+
+
+def sparse_canaries(random: Random, start: float, end: float) -> list[PricedCall]:
+    """The same at 2 calls a minute, with two prompts of one size, whose entries mostly expire between calls."""
+    return with_canaries(random, start, end, 2, prompts=2)
+
+
+def canaries_on_documents(random: Random, start: float, end: float) -> list[PricedCall]:
+    """The same on a pool of documents, which a tenth of the calls cannot keep warm."""
+    per_minute = _pace(random)
+    return with_canaries(random, start, end, per_minute, random.randint(2, math.ceil(3 * per_minute)), sized=True)
+
+
+def with_canaries(
+    random: Random, start: float, end: float, per_minute: float, prompts: int, sized: bool = False
+) -> list[PricedCall]:
+    times = list(arrivals(random, start, end, per_minute))
     releases = [str(at // DAY) if at % DAY < 2 * HOUR and random.random() < 0.1 else "stable" for at in times]
-    return _of_releases(through_a_cache(zip(times, releases, strict=True)), releases)
+    requests = [(at, (release, random.randrange(prompts))) for at, release in zip(times, releases, strict=True)]
+    return _of_releases(through_a_cache(requests, random if sized else None), releases)
 
 
 def _of_releases(calls: Iterable[PricedCall], releases: list[str]) -> list[PricedCall]:
@@ -207,4 +230,15 @@ def conversations(random: Random, start: float, end: float) -> list[PricedCall]:
     return sorted((call for call in calls if call.at < end), key=_AT)
 
 
-HEALTHY = [uneven_sizes, changing_models, quiet_nights, cold_bursts, deploys, new_prompts, canaries, conversations]
+HEALTHY = [
+    uneven_sizes,
+    changing_models,
+    quiet_nights,
+    cold_bursts,
+    deploys,
+    new_prompts,
+    canaries,
+    sparse_canaries,
+    canaries_on_documents,
+    conversations,
+]

@@ -79,7 +79,7 @@ def test_a_fix_resolves_it_and_it_keeps_when_why_and_what_it_cost(draw, hit_rate
     fix = FALL + HOUR
     faulty = steady(draw, FALL, fix, hit_rate)
     (alert,) = regressions(healthy(draw) + faulty + steady(draw, fix, fix + HOUR, 0.92))
-    assert fix < alert.ends_at <= fix + (HOUR if hit_rate == 0.4 else 20 * MINUTE)
+    assert fix < alert.ends_at <= fix + (HOUR if hit_rate == 0.4 else 15 * MINUTE)
     assert (alert.since, alert.until) == (pytest.approx(FALL, abs=5 * MINUTE), pytest.approx(fix, abs=5 * MINUTE))
     paid = sum(call.uncached + 1.25 * call.write + 0.1 * call.read for call in faulty)
     usual = len(faulty) * (300 + 20_000 * (0.92 * 0.1 + 0.08 * 1.25))
@@ -162,6 +162,7 @@ def spells(*lengths, **kind):
         pytest.param([30, 100], id="a short collapse may be the worst spell of a partial fall"),
         pytest.param([20, *[1, 1] * 40, 230], id="more so if many calls still hit"),
         pytest.param([*[30, 30] * 10, 30, 400], id="sessions have shown that they miss together"),
+        pytest.param([200, 25, 100, 250], id="it has had a lull before"),
         pytest.param([200, *[3, 2] * 150], id="a collapse turns into a partial fall"),
     ],
 )
@@ -337,7 +338,7 @@ def test_a_deploy_that_empties_a_busy_cache_pages_no_one(draw):
     assert regressions(through_a_cache((at, (at > FALL, draw.randrange(150))) for at in times), FALL) == []
 
 
-@pytest.mark.parametrize(("usual", "pace", "minutes"), [(0.92, 60, 2.5), (0.92, 6, 4), (0.55, 6, 7)])
+@pytest.mark.parametrize(("usual", "pace", "minutes"), [(0.92, 60, 1.5), (0.92, 6, 3), (0.55, 6, 6)])
 def test_a_collapse_pages_as_soon_as_the_manual_says(draw, usual, pace, minutes):
     seconds, start = MINUTE / pace, floor(FALL, 30)
     calls = [priced(start + n * seconds, n < 0 and n * usual % 1 < usual) for n in range(-900, int(minutes * pace))]
@@ -415,10 +416,62 @@ def test_a_canary_that_hits_now_and_then_pages_no_one(draw, hits):
     assert regressions(canary(draw, hits)) == []
 
 
-def test_a_sparse_canary_that_has_missed_while_warm_has_its_cold_calls_counted(draw):
+def test_a_sparse_canarys_misses_after_a_pause_do_not_count(draw):
     calls = steady(draw, FALL - 8 * HOUR, FALL + 70 * MINUTE, 0.92, 2, release="v1")
     calls += [priced(FALL + minutes * MINUTE, False, release="v2") for minutes in [0, *range(1, 70, 6)]]
-    assert [alert.release for alert in regressions(calls)] == ["v2"]
+    assert regressions(calls) == []
+
+
+@pytest.mark.parametrize(("prompts", "pages"), [(6, 0), (4, 1)])
+def test_a_canary_that_writes_its_prompts_again_pages_only_if_they_had_not_expired(draw, prompts, pages):
+    calls = steady(draw, FALL - 4 * HOUR, FALL + 30 * MINUTE, 0.92, release="v1")
+    calls += [priced(FALL + n * MINUTE, False, 9000 + 100 * (n % prompts), release="v2") for n in range(30)]
+    assert len(regressions(calls)) == pages
+
+
+@pytest.mark.parametrize(
+    ("size", "hits", "pages"),
+    [
+        pytest.param(lambda n: 9000 + n % 6, [], 1, id="an id changes its one prompt's size"),
+        pytest.param(lambda n: 9000 + 100 * n, [], 1, id="nothing comes again"),
+        pytest.param(lambda n: 9000 + 100 * n, [4, 12], 0, id="its hits show that something does"),
+    ],
+)
+def test_sizes_excuse_a_canary_only_if_prompts_come_again(draw, size, hits, pages):
+    calls = steady(draw, FALL - 4 * HOUR, FALL + 30 * MINUTE, 0.92, release="v1")
+    calls += [priced(FALL + n * MINUTE, n in hits, size(n), release="v2") for n in range(30)]
+    assert len(regressions(calls)) == pages
+
+
+def test_a_canary_with_a_tiny_share_of_a_busy_route_is_given_longer(draw):
+    calls = steady(draw, FALL - 30 * MINUTE, FALL + 20 * MINUTE, 0.92, 30, release="v1")
+    assert regressions(calls + [priced(FALL + n * MINUTE, False, release="v2") for n in range(20)], FALL) == []
+
+
+def test_a_canary_with_sticky_sessions_is_not_withdrawn_between_them(draw):
+    calls = steady(draw, FALL - 4 * HOUR, FALL, 0.92, release="v1")
+    for n in range(540):
+        on_canary = n < 240 and n % 6 == 0
+        calls.append(priced(FALL + 10 * n, not on_canary, release="v2" if on_canary else "v1"))
+        calls[-1].session = 1 if on_canary else 2 + n // 15
+    assert [(alert.release, alert.state) for alert in regressions(calls)] == [("v2", "firing")]
+
+
+def test_a_rollout_that_splits_a_pool_of_documents_between_two_releases_pages_no_one(draw):
+    times = list(arrivals(draw, FALL - 2 * HOUR, FALL + 30 * MINUTE, 15))
+    releases = ["v2" if at > FALL and draw.random() < 0.5 else "v1" for at in times]
+    calls = list(through_a_cache(zip(times, [(name, draw.randrange(40)) for name in releases], strict=True)))
+    assert len(regressions(calls, FALL)) == 1  # with no release on the calls, nothing explains the fall
+    for call, release in zip(calls, releases, strict=True):
+        call.release = release
+    assert regressions(calls, FALL) == []
+
+
+def test_two_releases_that_always_run_side_by_side_excuse_no_fall(draw):
+    calls = healthy(draw) + steady(draw, FALL, FALL + 30 * MINUTE, 0.55)
+    for call in calls:
+        call.release = draw.choice(["api", "worker"])
+    assert len(regressions(calls)) == 1
 
 
 def test_a_canary_that_was_imported_with_hours_of_its_fault_is_not_its_own_baseline(draw):

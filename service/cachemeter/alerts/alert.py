@@ -15,7 +15,7 @@ class Baseline(Struct, frozen=True):
     hit_rate: float  # the mean of each call's own token hit rate, which is what the test compares
     read_share: float  # of all their tokens, which is what the dollars follow
     write_share: float
-    pace: float  # the whole route's calls a second
+    pace: float  # the route's calls a second, or those of one release where several run side by side
     lifetime: float  # of a cache entry, in seconds
 
 
@@ -31,6 +31,8 @@ class Recovery(Struct, frozen=True):
 
     total: float = 0
     since: float = 0  # when it last rose from 0
+    peak: float = 0  # the highest that it has been
+    best_lull: float = 0  # the highest that it has been and then fallen back to 0
 
 
 class Fall(Struct):
@@ -42,7 +44,7 @@ class Fall(Struct):
     last_call_at: float  # the latest call that has been read
     requests: int = 0  # the route's, from the start of the fault until then
     hit_rate: float = 0  # that a recovery must rule out
-    clumping: float = 1  # how many of its calls say as much as one independent call would
+    doubt: float = 0  # the evidence of a recovery that a lull could give, before any has been seen
     recovery: Recovery = Recovery()
 
 

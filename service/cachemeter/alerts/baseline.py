@@ -7,9 +7,12 @@ from itertools import accumulate
 from statistics import fmean, median
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cachemeter.alerts.alert import Baseline, Group
 from cachemeter.alerts.rule import CallHistory, RouteView
 from cachemeter.alerts.slots import SLOT, Slot, hits_in, members, split
+from cachemeter.alerts.warmth import release_shares
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import requests_in
 from cachemeter.times import BUCKET, HOUR, WEEK, floor
@@ -18,6 +21,7 @@ WHOLE_ROUTE = Group()
 LARGE = 1.5  # times the mean prompt
 MIN_HISTORY = 100  # calls
 MIN_HIT_RATE = 0.05  # below this there is nothing to lose
+NEW_RELEASE_HIT_RATE = 0.86  # the most that is asked of one, which may have more prompts than the route had
 
 SAMPLES = 16
 SAMPLE_SIZE, MIN_SAMPLE_SIZE = 100, 30  # calls
@@ -49,7 +53,8 @@ def groups_to_test(slots: Sequence[Slot], usual: dict[Group, Baseline]) -> dict[
     groups = {group: baseline for group, baseline in usual.items() if not group.release}
     releases = dict.fromkeys([call.release for slot in slots for call in slot.calls])
     if len(releases) > 1 and WHOLE_ROUTE in usual:
-        groups |= {Group(name): usual.get(Group(name), usual[WHOLE_ROUTE]) for name in releases if name}
+        new = replace(usual[WHOLE_ROUTE], hit_rate=min(usual[WHOLE_ROUTE].hit_rate, NEW_RELEASE_HIT_RATE))
+        groups |= {Group(name): usual.get(Group(name), new) for name in releases if name}
     return {group: baseline for group, baseline in groups.items() if baseline.hit_rate >= MIN_HIT_RATE}
 
 
@@ -57,6 +62,7 @@ def measure(history: CallHistory) -> dict[Group, Baseline]:
     calls, pace = _sample(history)
     if len(calls) < MIN_SAMPLE_SIZE:
         return {}
+    pace *= fmean(release_shares([call] for call in calls))
     lifetime = max(HOUR if call.write_1h else call.rates.ttl for call in calls)
     usual_size = median(fmean([call.prompt for call in part]) for part in split(calls, SAMPLES))
     older = calls[: len(calls) // 2]  # a release that is only in the newer half may have been faulty from its start

@@ -8,15 +8,10 @@ from msgspec.structs import replace
 
 from cachemeter.alerts.alert import Baseline, Fall
 from cachemeter.alerts.baseline import WHOLE_ROUTE
-from cachemeter.alerts.cusum import clumping, fallen_rate
 from cachemeter.alerts.pace import calls_per_second
+from cachemeter.alerts.recovery import doubt, fallen_rate
 from cachemeter.alerts.rule import Breach, a_day, price_of
-from cachemeter.alerts.slots import (
-    Slot,
-    calls_since,
-    missed,
-    share_of_calls,
-)
+from cachemeter.alerts.slots import Slot, calls_since, missed, share_of_calls
 from cachemeter.economics.figures import figures
 from cachemeter.economics.rates import PricedCall
 from cachemeter.economics.totals import Usage, usage_of
@@ -55,7 +50,7 @@ def describe_fall(
         hit_rate=shown.token_hit_rate,
         threshold=baseline.read_share,
         release=release,
-        fall=replace(fall, hit_rate=fallen_rate(calls, baseline), clumping=clumping(calls, baseline, bool(release))),
+        fall=replace(fall, hit_rate=fallen_rate(calls, baseline), doubt=doubt(calls, baseline, bool(release))),
     )
 
 

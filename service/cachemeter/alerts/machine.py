@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cachemeter.alerts.alert import Alert, Notice, Silence
 from cachemeter.alerts.recipients import notify, notify_of_end
 from cachemeter.alerts.regression import REGRESSION
-from cachemeter.alerts.rule import Breach, CallHistory, Resolution, RouteMemory, RouteView, Rule
+from cachemeter.alerts.rule import Breach, CallHistory, Resolution, RouteMemory, RouteView, Rule, Suspicion
 from cachemeter.alerts.silent import SILENT
 from cachemeter.alerts.state import EvaluatorState, RouteState
 from cachemeter.alerts.triage import routes_to_read
@@ -84,7 +84,9 @@ class Machine:
                         changes.resolve(alert, outcome, settings, now)
                     continue
                 updated = alert and replace(alert)
-                if outcome:
+                if isinstance(outcome, Suspicion):
+                    unconfirmed.append(rule.name)
+                elif outcome:
                     updated, awaits_confirmation = self._apply(rule, route, alert, outcome)
                     unconfirmed += [rule.name] if awaits_confirmation else []
                 if updated:
@@ -95,7 +97,7 @@ class Machine:
         return changes, EvaluatorState(now, state.evaluations + 1, states)
 
     def _apply(self, rule: Rule, route: RouteView, alert: Alert | None, breach: Breach) -> tuple[Alert | None, bool]:
-        """Firing and rising each take two evaluations in a row, so that half an import pages no one."""
+        """Firing and rising each need a breach or a suspicion the time before, so half an import pages no one."""
         cost, confirmed = breach.usd_per_day, rule.name in route.state.unconfirmed
         critical = cost is None or cost >= route.limits.critical_usd_per_day
         if not alert and not confirmed:

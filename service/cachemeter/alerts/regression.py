@@ -12,7 +12,8 @@ from cachemeter.alerts.alert import Alert, Baseline, Fall, Group
 from cachemeter.alerts.baseline import WHOLE_ROUTE, baselines, groups_to_test
 from cachemeter.alerts.excess import describe_fall, excess_of
 from cachemeter.alerts.pace import least_pace
-from cachemeter.alerts.rule import Breach, Resolution, RouteView, Rule
+from cachemeter.alerts.recovery import is_over, recover
+from cachemeter.alerts.rule import Breach, Outcome, Resolution, RouteView, Rule, Suspicion
 from cachemeter.alerts.slots import SLOT, Slot, calls_in, calls_since, latest_slots, missed, share_of_calls
 from cachemeter.economics.figures import figures
 from cachemeter.economics.totals import requests_in, usage_of
@@ -38,7 +39,7 @@ class Suspect(NamedTuple):
     onset: int
 
 
-def _judge(route: RouteView, alert: Alert | None) -> Breach | Resolution | None:
+def _judge(route: RouteView, alert: Alert | None) -> Outcome:
     if alert is None:
         return _detect(route) if _is_worth_a_test(route) else None
     if route.now - alert.starts_at >= WEEK:
@@ -46,9 +47,9 @@ def _judge(route: RouteView, alert: Alert | None) -> Breach | Resolution | None:
     if not route.week:
         return Resolution("it has no calls left to judge")
     if alert.fall is None:  # release 0.1.0 stored it
-        return _detect(route) or _follow_from_now(route, alert)
+        return found if isinstance(found := _detect(route), Breach) else _follow_from_now(route, alert)
     outcome = _follow(route, alert, alert.fall) if _is_due(route, alert, alert.fall) else None
-    if isinstance(outcome, Resolution) and (other := _detect(route)):  # such as the next release, no better
+    if isinstance(outcome, Resolution) and isinstance(other := _detect(route), Breach):  # such as the next release
         return replace(other, since=alert.since, cost_usd=alert.cost_usd)
     return outcome
 
@@ -74,7 +75,7 @@ def _latest(route: RouteView, size: int) -> list[Slot]:
     return latest_slots(route.history, route.now + SLOT, size)
 
 
-def _detect(route: RouteView) -> Breach | None:
+def _detect(route: RouteView) -> Breach | Suspicion | None:
     usual, slots = baselines(route), _latest(route, WINDOW)
     if not (usual and slots):
         return None
@@ -84,7 +85,7 @@ def _detect(route: RouteView) -> Breach | None:
         slots = _latest(route, LONG_WINDOW)
         suspects = _suspects(slots, usual, pace)
     if not (suspect := _first_proven(suspects, slots)):
-        return None
+        return Suspicion() if any(_is_nearly_proven(each, route.now) for each in suspects) else None
 
     release = _release_to_blame(slots, suspect)
     route.state.dips = routine.remember(route.state.dips, calls_since(slots, suspect.group, suspect.onset), release)
@@ -111,6 +112,11 @@ def _first_proven(suspects: list[Suspect], slots: Sequence[Slot]) -> Suspect | N
     return next((one for one in proven if not _gone_since(slots, one.group, share_of_calls(slots, one.group))), None)
 
 
+def _is_nearly_proven(suspect: Suspect, now: float) -> bool:
+    """Its evidence has come quickly, and the next evaluation's two slots could complete it."""
+    return suspect.evidence + 2 * cusum.MAX_STEP >= cusum.THRESHOLD and now - suspect.onset < 2 * cusum.WARM_UP
+
+
 def _release_to_blame(slots: Sequence[Slot], suspect: Suspect) -> str | None:
     """The release of most of the misses, if it came with them."""
     if suspect.group.release:
@@ -134,8 +140,8 @@ def _follow(route: RouteView, alert: Alert, before: Fall) -> Breach | Resolution
     group, slots = before.group, _latest(route, WINDOW)
     pace = least_pace(route, slots, before.baseline.pace)
     new = latest_slots(route.history, route.now + SLOT, LONG_WINDOW, start=before.last_call_at + 1e-3)
-    recovery = cusum.recover(before, new)
-    if recovery.total >= cusum.RECOVERY_THRESHOLD:
+    recovery = recover(before, new)
+    if is_over(before, recovery):
         return Resolution(f"its token hit rate is back at {_hit_rate(slots, group, recovery.since)}", recovery.since)
     # Large calls come and go with the sessions that make them, so they must be missing from the whole window.
     if gone_since := _gone_since(slots, group, before.share_of_calls if group.release else 0):
@@ -175,12 +181,12 @@ def _hit_rate(slots: Sequence[Slot], group: Group, start: float) -> str:
 
 
 def _gone_since(slots: Sequence[Slot], group: Group, share: float) -> float | None:
-    """When the group's last call was, if the route has since had so many that more would have been among them."""
-    others = 0
+    """When the group's last call was, if the route has since had so many sessions that it would have had some."""
+    others: set[int] = set()
     for slot in reversed(slots):
         if calls_in(slot, group):
-            return slot.start + SLOT if others * share >= cusum.THRESHOLD else None
-        others += len(slot.calls)
+            return slot.start + SLOT if len(others) * share >= cusum.THRESHOLD else None
+        others.update(call.session or id(call) for call in slot.calls)
     return slots[0].start if others else None
 
 

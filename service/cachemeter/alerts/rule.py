@@ -115,11 +115,17 @@ class Resolution:
     until: float | None = None  # when the fault ended, if that was earlier than now
 
 
+class Suspicion:
+    """A rule may hold at the next evaluation, and its alert then fires at once."""
+
+
+Outcome = Breach | Resolution | Suspicion | None  # None leaves things as they are
+
+
 @dataclass(frozen=True)
 class Rule:
     name: str
-    # It is given the rule's open alert, if any, and returns None to leave things as they are.
-    judge: Callable[[RouteView, Alert | None], Breach | Resolution | None]
+    judge: Callable[[RouteView, Alert | None], Outcome]  # it is given the rule's open alert, if any
     about_cache: bool = True  # its alerts get a diagnosis, and a rebaseline resolves them
     waivable: bool = False
     reads_calls: bool = False  # so in a large fleet the routes take turns

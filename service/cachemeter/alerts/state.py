@@ -13,7 +13,7 @@ class Dip(Struct):
 
 
 class RouteState(Struct, omit_defaults=True):
-    unconfirmed: list[str] = []  # the rules that would have fired or risen last time
+    unconfirmed: list[str] = []  # the rules that were about to fire or rise last time
     dips: list[Dip] = []
     # The routes that share its cache entries, and when that was last looked into.
     shared_with: list[str] = []

@@ -17,7 +17,7 @@ from cachemeter.store.history import StoredArchive, histories
 from cachemeter.store.snapshot import FOREVER
 from cachemeter.store.threads import in_thread
 from cachemeter.store.turns import claim_turn
-from cachemeter.times import MINUTE, Clock
+from cachemeter.times import MINUTE, Clock, floor
 
 # Seconds for diagnosing the alerts that one evaluation raises: for the costliest few, and for the rest of a storm.
 FIRST_ADVICE_TIME, STORM_ADVICE_TIME = 15.0, 2.0
@@ -132,7 +132,9 @@ class Evaluator:
         def diagnose() -> tuple[str, float]:
             started = time.thread_time()
             with self._store.snapshot(now, deadline=time.monotonic() + seconds) as snapshot:
-                summary = diagnosis(snapshot, alert.route, alert.since, FOREVER, False, **options).summary
+                start = floor(alert.since, 1)  # as in the link
+                snapshot = snapshot.with_exact_edges(alert.route, [start])
+                summary = diagnosis(snapshot, alert.route, start, FOREVER, False, **options).summary
             return summary, time.thread_time() - started
 
         try:
