@@ -49,9 +49,9 @@ def test_a_workbook_is_named_as_one(tmp_path, run):
 def test_names_in_two_unicode_forms_are_one_and_in_two_cases_are_pointed_out(write, run, report):
     path = write("a.csv", "route,input_tokens\ncaf\u00e9,1\ncafe\u0301,2\nQA,4\nqa,8\n")
     assert {route: row["uncached_tokens"] for route, row in report(path).items()} == {"caf\u00e9": 3, "QA": 4, "qa": 8}
-    assert "'QA' and 'qa' look alike" in run("report", path).err
+    assert "'QA' and 'qa' differ only in case" in run("report", path).err
     assert run("explain", "cafe\u0301", path).status == 0
-    assert "look alike" in run("report", write("b.csv", "route,input_tokens\na b,1\na\u00a0b.,2\n")).err
+    assert "counted apart" in run("report", write("b.csv", "route,input_tokens\na b,1\na\u00a0b.,2\n")).err
 
 
 def test_names_are_not_read_as_markup_and_wide_letters_keep_the_columns(write, run):

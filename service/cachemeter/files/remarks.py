@@ -42,7 +42,8 @@ class Remarks:
         for route in sorted(routes):
             plain = normalize("NFKC", route).casefold().strip(" .,;:")
             if (other := self._spellings.setdefault(plain, route)) != route:
-                self.warn("", 0, f"the routes {other!r} and {route!r} look alike, and are counted apart")
+                pair = f"the routes {other!r} and {route!r}"
+                self.warn("", 0, f"{pair} differ only in case, spacing or punctuation, and are counted apart")
 
     def lines(self) -> Iterator[str]:
         for reason, times in self._warnings.items():

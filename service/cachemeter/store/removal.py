@@ -21,7 +21,7 @@ from cachemeter.times import DAY, ceil, format_time
 if TYPE_CHECKING:
     from cachemeter.store import Store
 
-ROWS_PER_COMMIT = 2000  # rows
+ROWS_PER_COMMIT = 2000
 KEEP_ALERTS = 35 * DAY
 KEEP_SPANS = DAY
 _ROUTES_PER_QUERY = 200
