@@ -1,5 +1,6 @@
 """Would these requests hit the cache? They are replayed through the diagnosis's model, with no usage and no network."""
 
+import warnings
 from collections.abc import Iterable
 
 from cachemeter.check.checking import check
@@ -21,6 +22,8 @@ def assert_cacheable(
     __tracebackhide__ = True
     sources = ((None, None, request) for request in requests)
     report = check(read_requests(sources, model, settings or Settings()), show)
-    if report.findings or report.compared_nothing:
+    if report.findings:
         raise AssertionError(as_text(report))
+    if len(report.requests) == 1:
+        warnings.warn(report.notes[0], stacklevel=2)
     return report

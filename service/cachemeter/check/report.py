@@ -47,11 +47,6 @@ class CheckReport(Struct):
     findings: list[CheckFinding]
     notes: list[str]
 
-    @property
-    def compared_nothing(self) -> bool:
-        """Then having no findings is no all-clear."""
-        return len(self.requests) < 2
-
 
 def as_text(report: CheckReport) -> str:
     rows = report.requests
@@ -60,9 +55,11 @@ def as_text(report: CheckReport) -> str:
     verdict = counted(len(report.findings), "finding") if report.findings else "No findings"
     paragraphs = ["\n".join(_finding_lines(each, rows[each.request - 1])) for each in report.findings]
     paragraphs += [fill(note, WIDTH) for note in report.notes]
-    if report.findings or not report.compared_nothing:
+    if len(rows) == 1:
+        paragraphs.append(f"{verdict} in the markers of 1 request. Nothing was compared.")
+    else:
         paragraphs.append(
-            f"{verdict} in {counted(len(rows), 'request')}. The cache would serve {percent(share)} of their tokens."
+            f"{verdict} in {len(rows):,} requests. The cache would serve {percent(share)} of their tokens."
         )
     return "\n\n".join(paragraphs)
 

@@ -1,18 +1,15 @@
 """The layout of calls that have a fingerprint. Usage gives the tokens at a few depths, and bytes divide the rest."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from cachemeter.cache.layout import Breakpoint, Layout, block_of, common_depth, part_hash
+from cachemeter.cache.layout import Breakpoint, Layout, block_of, common_depth
 from cachemeter.cache.reading import Reading
-from cachemeter.diagnosis.by_size import MAX_DEPTH
 from cachemeter.economics.rates import PricedCall
 from cachemeter.usage.fingerprint import BlockKind
 
@@ -21,48 +18,54 @@ DENSITY_RANGE = 2.5  # numbers take up to so many times the tokens of as many by
 TOOLS_DENSITY = 6  # and a few tools up to so many, with the prompt that a provider adds for them
 RECURRING = 3  # reads of one size, which are then no chance miss of a best-effort cache
 MAX_INNER_DEPTHS = 8  # at which entries in front of a call's last one are looked for
-GROWING_CALLS = 4  # a session whose unlisted tokens rise over this many calls is sending its history there
 DAMPING = 0.01  # draws the messages' tokens a byte towards the rest's, where their sizes vary too little to tell
 
 
 class FingerprintedCall(NamedTuple):
     call: PricedCall
     reading: Reading
-    lifetime: int
+    lifetime: int  # of what it writes last, or would write
 
 
 def measure_layouts(calls: Sequence[FingerprintedCall]) -> list[Layout]:
     """A layout for each call. They must be in time order."""
     inner, density = _InnerEntries(calls), _message_density(calls)
-    layouts = [_layout(each, inner.of(each), density) for each in calls]
-    for session in _sessions_of_plain_lists(calls):
-        for index, layout in _with_hidden_history(session, calls[session[0]], layouts):
-            layouts[index] = layout
-    return layouts
+    return [_layout(each, inner.of(each), density) for each in calls]
 
 
 def _layout(sent: FingerprintedCall, inner: dict[int, int], density: float) -> Layout:
     """`inner` gives the tokens at some depths, where other calls read an entry."""
-    call, reading, lifetime = sent
+    call, reading = sent.call, sent.reading
     end, listed, breakpoints = len(reading.hashes), float(call.prompt), _breakpoints(sent)
-    if not reading.fingerprint.whole and reading.has_sizes:
-        listed = min(listed, SIZE_ERROR * sum(reading.sizes) / call.rates.cache.bytes_per_token)  # the rest is unlisted
-    known: dict[int, float] = {end: listed}
-    if call.offered:  # the usage measures the last breakpoint
-        depth, tokens = (end, listed) if call.rates.automatic else (breakpoints[-1].depth, call.offered)
-        known = {at: size for at, size in inner.items() if at < depth} | {depth: tokens}
-        lifetimes = {marker.depth: marker.lifetime for marker in breakpoints} | dict.fromkeys(known, lifetime)
-        lifetimes |= {marker.depth: marker.lifetime for marker in breakpoints[: -1 if call.write else None]}
-        breakpoints = tuple([Breakpoint(at, lifetimes[at], at in known) for at in sorted(lifetimes)])
-        known.setdefault(end, call.prompt)
+    if not reading.fingerprint.whole and reading.has_sizes:  # a plain list may leave out much of the prompt
+        listed = min(listed, SIZE_ERROR * sum(reading.sizes) / call.rates.cache.bytes_per_token)
 
-    head, first = reading.first_message, min(known)
+    tokens_at: dict[int, float] = {end: listed}  # by depth
+    if call.offered:  # the usage measures the last breakpoint
+        last, tokens = (end, listed) if call.rates.automatic else (breakpoints[-1].depth, call.offered)
+        tokens_at = {depth: size for depth, size in inner.items() if depth < last} | {last: tokens}
+        breakpoints = _with_measured(breakpoints, tokens_at.keys(), sent)
+        tokens_at.setdefault(end, call.prompt)
+
+    # The head is the tools and the system prompt. Where nothing measures it, it has its share of the first stretch.
+    head, first = reading.first_message, min(tokens_at)
     if head < first and (head_bytes := sum(reading.sizes[:head])):
-        known[head] = known[first] * head_bytes / (head_bytes + density * sum(reading.sizes[head:first]))
-    return reading.layout(sorted(known.items()), breakpoints, call.prompt - known[end])
+        tokens_at[head] = tokens_at[first] * head_bytes / (head_bytes + density * sum(reading.sizes[head:first]))
+    return reading.layout(sorted(tokens_at.items()), breakpoints, unlisted=call.prompt - tokens_at[end])
+
+
+def _with_measured(
+    asked_for: tuple[Breakpoint, ...], measured: Collection[int], sent: FingerprintedCall
+) -> tuple[Breakpoint, ...]:
+    """The request's breakpoints, and one at each other depth at which an entry was measured."""
+    lifetimes = dict.fromkeys(measured, sent.lifetime) | {marker.depth: marker.lifetime for marker in asked_for}
+    if sent.call.write:  # its usage says for how long
+        lifetimes[asked_for[-1].depth] = sent.lifetime
+    return tuple([Breakpoint(depth, lifetimes[depth], depth in measured) for depth in sorted(lifetimes)])
 
 
 def _breakpoints(sent: FingerprintedCall) -> tuple[Breakpoint, ...]:
+    """Those that the request shows, or else the one that its usage implies."""
     call, reading, lifetime = sent
     end = len(reading.hashes)
     if call.rates.automatic or not reading.fingerprint.whole:
@@ -87,13 +90,14 @@ def _message_density(calls: Sequence[FingerprintedCall]) -> float:
     regression `tokens = rate * all bytes + extra * message bytes`.
     """
     whole = [each for each in calls if each.reading.fingerprint.whole and BlockKind.MEDIA not in each.reading.kinds]
-    tokens = [call.prompt for call, _, _ in whole]
-    sizes = [sum(reading.sizes) for _, reading, _ in whole]
-    messages = [sum(reading.sizes[reading.first_message :]) for _, reading, _ in whole]
+    tokens = [each.call.prompt for each in whole]
+    sizes = [sum(each.reading.sizes) for each in whole]
+    messages = [sum(each.reading.sizes[each.reading.first_message :]) for each in whole]
 
     def dot(first: list[int], second: list[int]) -> int:
         return sum(map(mul, first, second))
 
+    # Cramer's rule on the normal equations. Only the ratio is wanted, so neither is divided by the determinant.
     damped = dot(messages, messages) + DAMPING * dot(tokens, tokens) / (len(whole) or 1)
     rate = dot(sizes, tokens) * damped - dot(messages, tokens) * dot(sizes, messages)
     extra = dot(messages, tokens) * dot(sizes, sizes) - dot(sizes, tokens) * dot(sizes, messages)
@@ -134,7 +138,7 @@ class _InnerEntries:
 
 def _depths_read(calls: Sequence[FingerprintedCall]) -> Iterator[tuple[FingerprintedCall, int]]:
     """The calls whose read is not the size of any call's last entry, each with the depth at which it probably ends."""
-    explained = {(call.rates.model, call.offered) for call, _, _ in calls}
+    explained = {(each.call.rates.model, each.call.offered) for each in calls}
     earlier = _SentPrompts()
     for each in calls:
         call, reading, depth = each.call, each.reading, 0
@@ -171,33 +175,7 @@ class _SentPrompts:
 
 def _could_have(sent: FingerprintedCall, depth: int, tokens: int, error: float) -> bool:
     """Whether the bytes in front of a depth, if they are known, allow it so many tokens."""
-    part, whole = sum(sent.reading.sizes[:depth]), sum(sent.reading.sizes[: _breakpoints(sent)[-1].depth])
-    return tokens * whole / error <= sent.call.offered * part <= tokens * whole * error
-
-
-def _sessions_of_plain_lists(calls: Sequence[FingerprintedCall]) -> Iterable[list[int]]:
-    """A plain list of blocks may hide a conversation: folded into its last block, or left out behind the marker."""
-    sessions: defaultdict[object, list[int]] = defaultdict(list)
-    for index, (call, reading, _) in enumerate(calls):
-        if reading.fingerprint.folded:
-            sessions[call.session, "folded", *reading.hashes[-2:-1]].append(index)
-        elif call.session is not None and not call.rates.automatic:
-            sessions[call.session, reading.hashes[-1]].append(index)
-    return sessions.values()
-
-
-def _with_hidden_history(
-    session: list[int], first: FingerprintedCall, layouts: list[Layout]
-) -> Iterator[tuple[int, Layout]]:
-    """New layouts for a session's calls, with a part for each step by which its hidden history grew."""
-    folded, unlisted = first.reading.fingerprint.folded, [layouts[index].unlisted for index in session]
-    if not folded and (len(session) < GROWING_CALLS or any(a >= b for a, b in pairwise(unlisted))):
-        return
-    totals: list[int] = []
-    for index in session:
-        layout = layouts[index]
-        end, rest = len(layout.hashes), layout.unlisted if folded else 0
-        start, total = end - folded, round(sum(layout.sizes) + layout.unlisted - rest)
-        totals = [*(earlier for earlier in totals[-MAX_DEPTH:] if earlier < total), total]
-        steps = [(part_hash(session[0], round(b)), b - a) for a, b in pairwise([layout.tokens(start), *totals])]
-        yield index, replace(layout.spliced(start, end, Layout.of(steps)), unlisted=rest)
+    if not (offered_bytes := sum(sent.reading.sizes[: _breakpoints(sent)[-1].depth])):
+        return True
+    estimate = sent.call.offered * sum(sent.reading.sizes[:depth]) / offered_bytes
+    return tokens / error <= estimate <= tokens * error

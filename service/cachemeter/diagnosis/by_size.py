@@ -1,4 +1,8 @@
-"""Guessing the layout of calls without a fingerprint. A read is as long as the entry that it found, so sizes tell."""
+"""Guessing the layout of calls without a fingerprint. A read is as long as the entry that it found, so sizes tell.
+
+A session's first call is its opening, and what openings read of one another is the head, such as a system prompt. Each
+prompt is placed in a tree of sizes under its head, and each step from the root becomes a part of its layout.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -48,7 +52,21 @@ class _Prefix:
     parent: "_Prefix | None" = None
     tokens: int = 0
     marked: bool = False  # there is a breakpoint here, in front of a call's last one
-    layout: Layout | None = None
+    layout: Layout | None = None  # once it has been worked out
+
+
+class _End(NamedTuple):
+    """Where a call's prompt ends in the tree."""
+
+    prefix: _Prefix
+    is_new: bool  # whether its last step is surely new, rather than a repeat that sizes cannot show
+
+
+class _Likeness(NamedTuple):
+    """Of an opening to the others."""
+
+    looks_like_a_repeat: bool
+    could_read_the_last: bool  # of those of about its size
 
 
 def guess_layouts(calls: Sequence[SizedCall]) -> list[Guess]:
@@ -60,36 +78,39 @@ def guess_layouts(calls: Sequence[SizedCall]) -> list[Guess]:
     grew = [b.offered > a.offered for session in sessions for a, b in pairwise(session) if b.offered != a.offered]
     sessions_grow = sum(grew) >= NEARLY_ALL * len(grew)
 
-    placed: dict[SizedCall, tuple[_Prefix, bool]] = {}  # where each prompt ends, and whether the rest is surely new
+    ends: dict[SizedCall, _End] = {}
     openings = [session[0] for session in sessions]
-    for session, head, (alike, in_time) in zip(sessions, _heads(openings), _alike(openings), strict=True):
-        hits = sum(each.call.read > head.tokens for each in session[1:])
-        misses = sum(b.could_read(a) and b.call.read <= head.tokens < a.offered for a, b in pairwise(session))
-        sizes = [each.offered for each in session]
-        if misses >= max(hits, 1):  # the cache contradicts that its prompts repeat one another
-            ends = [(_Prefix(head, size), False) for size in sizes]
-        elif len(session) > 1 and session[0].call.rates.automatic and min(sizes) >= ALIKE * max(sizes):
-            document = _Prefix(head, min(sizes))  # an automatic cache's sizes include each question
-            ends = [(_Prefix(document, size), True) for size in sizes]
-        else:
-            ends = list(_conversation(session, head, grows=hits > 0 or (sessions_grow and sizes == sorted(sizes))))
-        placed.update(zip(session, ends, strict=True))
+    for session, head, likeness in zip(sessions, _heads(openings), _likenesses(openings), strict=True):
+        opening, hits = session[0], sum(each.call.read > head.tokens for each in session[1:])
+        ends.update(zip(session, _ends(session, head, hits, sessions_grow), strict=True))
         # Where the cache works, an opening would have read the text of a recent one that it repeats.
-        if session[0].call.session is None or (alike and not (hits and in_time)):
-            placed[session[0]] = ends[0][0], False
+        may_be_a_repeat = likeness.looks_like_a_repeat and not (hits and likeness.could_read_the_last)
+        if opening.call.session is None or may_be_a_repeat:
+            ends[opening] = _End(ends[opening].prefix, is_new=False)
 
     hashes, guesses = count(_FIRST_HASH), []
     for each in calls:
-        end, sure = placed[each]
         needs: Evidence = "session" if each.call.session is None else "prefix"
-        guesses.append(Guess(_layout(end, each, hashes), None if sure else needs))
+        guesses.append(Guess(_layout(ends[each].prefix, each, hashes), None if ends[each].is_new else needs))
     return guesses
+
+
+def _ends(session: list[SizedCall], head: _Prefix, hits: int, sessions_grow: bool) -> list[_End]:
+    """`hits` is how many of the session's later calls read more than the head."""
+    misses = sum(b.could_read(a) and b.call.read <= head.tokens < a.offered for a, b in pairwise(session))
+    sizes = [each.offered for each in session]
+    if misses >= max(hits, 1):  # the cache contradicts that its prompts repeat one another
+        return [_End(_Prefix(head, size), is_new=False) for size in sizes]
+    if len(session) > 1 and session[0].call.rates.automatic and min(sizes) >= ALIKE * max(sizes):
+        document = _Prefix(head, min(sizes))  # an automatic cache's sizes include each question
+        return [_End(_Prefix(document, size), is_new=True) for size in sizes]
+    return list(_conversation(session, head, grows=hits > 0 or (sessions_grow and sizes == sorted(sizes))))
 
 
 def _heads(openings: list[SizedCall]) -> Iterator[_Prefix]:
     """What each session shares with others, such as a system prompt. Its opening can read nothing else."""
-    warm = Counter(each.call.read for before, each in pairwise(openings) if each.could_read(before))
-    usual = next((size for size, times in warm.items() if times >= NEARLY_ALL * warm.total()), 0)
+    warm_reads = Counter(each.call.read for before, each in pairwise(openings) if each.could_read(before))
+    usual = next((size for size, times in warm_reads.items() if times >= NEARLY_ALL * warm_reads.total()), 0)
     root, readers = _Prefix(), Counter(each.call.read for each in openings)
     heads = {size: _Prefix(root, size, marked=True) for size in readers if size == usual or readers[size] >= MANY}
     heads[0] = root
@@ -98,31 +119,33 @@ def _heads(openings: list[SizedCall]) -> Iterator[_Prefix]:
         yield heads.get(size, root) if size <= each.offered else root
 
 
-def _alike(openings: list[SizedCall]) -> Iterator[tuple[bool, bool]]:
-    """Whether each opening's size suggests that it repeats others, and whether it could have read the latest one."""
+def _likenesses(openings: list[SizedCall]) -> Iterator[_Likeness]:
+    """Openings that miss look like repeats if two are of one size, or many of about one."""
     bands = {each: round(math.log(each.offered, 1 / ALIKE)) for each in openings}
-    cold = [each for each in openings if 2 * each.call.read < each.offered]
-    exact, near = Counter(each.offered for each in cold), Counter(bands[each] for each in cold)
-    latest: dict[int, SizedCall] = {}
+    cold = [each for each in openings if each.call.read < each.offered / 2]
+    of_size, in_band = Counter(each.offered for each in cold), Counter(bands[each] for each in cold)
+    last_in_band: dict[int, SizedCall] = {}
     for each, band in bands.items():
-        yield exact[each.offered] > 1 or near[band] >= max(MANY, len(cold) / 4), each.could_read(latest.get(band))
-        latest[band] = each
+        looks_like_a_repeat = of_size[each.offered] > 1 or in_band[band] >= max(MANY, len(cold) / 4)
+        yield _Likeness(looks_like_a_repeat, each.could_read(last_in_band.get(band)))
+        last_in_band[band] = each
 
 
-def _conversation(session: list[SizedCall], head: _Prefix, grows: bool) -> Iterator[tuple[_Prefix, bool]]:
-    """Where each prompt ends, and whether its end is surely new. If the session `grows`, each builds on the last."""
+def _conversation(session: list[SizedCall], head: _Prefix, grows: bool) -> Iterator[_End]:
+    """If the session `grows`, each prompt builds on the last. Otherwise it builds only on what it read."""
     last, by_size = head, {0: head, head.tokens: head}
     for each in session:
-        read = by_size.get(each.call.read) or by_size.setdefault(each.call.read, _marked_inside(last, each.call.read))
-        base, sure = last, True
+        if each.call.read not in by_size:
+            by_size[each.call.read] = _marked_inside(last, each.call.read)
+        read, base, is_new = by_size[each.call.read], last, True
         if last is not head and not (grows and each.offered >= KEPT * last.tokens):
-            base, sure = read, False
+            base, is_new = read, False
         elif each.offered < last.tokens:  # it goes back to a turn, which the calls since then kept alive
             while base.tokens > each.offered and base.parent:
                 base = base.parent
-            base.marked, sure = True, base.tokens >= KEPT * each.offered
+            base.marked, is_new = True, base.tokens >= KEPT * each.offered
         last = by_size.setdefault(each.offered, _Prefix(read if read.tokens > base.tokens else base, each.offered))
-        yield last, sure
+        yield _End(last, is_new)
 
 
 def _marked_inside(prefix: _Prefix, tokens: int) -> _Prefix:
@@ -137,14 +160,14 @@ def _marked_inside(prefix: _Prefix, tokens: int) -> _Prefix:
 
 def _layout(end: _Prefix, each: SizedCall, hashes: Iterator[int]) -> Layout:
     """A part for each step from the root. Of the marked ones, the first and the latest have breakpoints."""
-    steps, prefix = [], end
+    steps, prefix = [], end  # those that have no layout yet
     while prefix.parent and not prefix.layout:
         steps.append(prefix)
         prefix = prefix.parent
     layout, before = prefix.layout or Layout.of([]), prefix.tokens
     for prefix in reversed(steps):
         depth, marked = len(layout.hashes), layout.breakpoints
-        if depth == MAX_DEPTH:
+        if depth == MAX_DEPTH:  # all but the first part are merged into the next
             depth, before, marked = 1, round(layout.sizes[0]), ()
         layout = layout.parts(0, depth).extended(next(hashes), prefix.tokens - before)
         layout.breakpoints = (*marked[:1], Breakpoint(depth + 1, 0)) if prefix.marked else marked

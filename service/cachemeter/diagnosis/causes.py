@@ -21,7 +21,8 @@ CLOCK_ERROR = 1  # second: many senders give whole ones
 SLOW = 5  # a reply may begin this many times later than is typical
 MOSTLY = 0.8  # reading this share of an entry is reading it, where its size is an estimate
 
-# The providers' own reasons for a miss. Any other names the part of the prompt that changed.
+# The providers' own reasons for a miss, as a cause, a block and what would tell more. Any other reason names the part
+# of the prompt that changed.
 _REASONS: dict[str, tuple[CauseName, str | None, Evidence | None]] = {
     "model_changed": ("other_cache", None, None),
     "service_tier_changed": ("other_cache", None, None),
@@ -71,16 +72,12 @@ class CauseFinder:
         self._last_stored: dict[Node, CacheEntry] = {}  # in whichever cache
 
     def follow(self, observed: ObservedCall) -> Outcome:
-        call, explained = observed.call, observed.call.read
-        outcome = Outcome(self._caches.readable(observed.lookup, observed.path), [])
-        for miss in self._candidates(observed, outcome):
-            if (end := min(miss.end, call.prompt)) > explained:
-                outcome.misses.append(replace(miss, start=explained, end=end))
-                explained = end
+        call = observed.call
+        expected = self._caches.readable(observed.lookup, observed.path)
         if call.miss_reason and observed not in self._edits and call.missed:
-            changed = ("prefix_changed", call.miss_reason.removesuffix("_changed"), "request")
-            outcome.misses = [Miss(observed, call.missed, *_REASONS.get(call.miss_reason, changed))]
-            outcome.surprise = "unknown"
+            outcome = Outcome(expected, [_by_the_providers_reason(observed, call.miss_reason)], surprise="unknown")
+        else:
+            outcome = self._by_the_model(observed, expected)
 
         self._last_stored.update(self._caches.keep(observed.index, observed.lookup, observed.path, call.read))
         node = observed.path.end if observed.reading else None
@@ -88,68 +85,90 @@ class CauseFinder:
             self._last_sent[node], node = call.at, node.junction
         return outcome
 
-    def _candidates(self, observed: ObservedCall, outcome: Outcome) -> Iterator[Miss]:
-        """Each explains the prompt up to its `end`. Where they overlap, the earlier one holds."""
-        path, edit, offered = observed.path, self._edits.get(observed), observed.call.offered
-        stored = path.fork  # then the longest prefix, up to the last marker, that was ever an entry
-        while stored.parent and (stored not in self._last_stored or stored.depth > observed.layout.last_breakpoint):
-            stored = stored.parent
-        end = offered if stored.depth == observed.layout.last_breakpoint else min(stored.tokens, offered)
-        if end > observed.call.read and stored.parent and (miss := self._why_not_read(observed, stored, end, edit)):
-            if outcome.expected > observed.call.read and not self._may_be_too_short(observed, stored):
+    def _by_the_model(self, observed: ObservedCall, expected: int) -> Outcome:
+        call, outcome = observed.call, Outcome(expected, [])
+        candidates = list(self._behind_any_entry(observed))
+        entry = self._longest_entry(observed)
+        if entry and (miss := self._why_not_read(observed, entry)):
+            candidates.insert(0, miss)
+            if expected > call.read and not self._may_be_too_short(observed, entry):
                 outcome.surprise = miss.cause
-            yield miss
 
-        # What repeats is missed in front of the last marker, where it is written again, and behind it too.
-        changed = [_changed(observed, edit, round(observed.layout.tokens(path.fork.depth) + edit.lost))] if edit else []
-        unstored = list(self._never_stored(observed))
-        yield from (replace(miss, end=min(miss.end, offered)) for miss in changed or unstored)
+        explained = call.read  # each candidate takes the tokens that those before it have left
+        for miss in candidates:
+            if (end := min(miss.end, call.prompt)) > explained:
+                outcome.misses.append(replace(miss, start=explained, end=end))
+                explained = end
+        return outcome
+
+    def _longest_entry(self, observed: ObservedCall) -> Node | None:
+        """The call's longest prefix, up to its last marker, that was ever an entry in any cache."""
+        node, last_breakpoint = observed.path.fork, observed.layout.last_breakpoint
+        while node.parent:
+            if node in self._last_stored and node.depth <= last_breakpoint:
+                return node
+            node = node.parent
+        return None
+
+    def _behind_any_entry(self, observed: ObservedCall) -> Iterator[Miss]:
+        """What may explain the tokens that were in no entry, each up to its `end`. The first that applies holds."""
+        edit, unstored = self._edits.get(observed), list(self._never_stored(observed))
+        shared = observed.layout.tokens(observed.path.fork.depth) if edit else 0
+        changed = [_changed(observed, edit, round(shared + edit.lost))] if edit else []
+        # In front of the last marker, what repeats is written again, and the rest is new.
+        yield from (replace(miss, end=min(miss.end, observed.call.offered)) for miss in changed or unstored)
         yield from self._new(observed)
+        # Behind it, only what repeats in time to be read is missed.
         yield from unstored
         if edit and edit.lost and _in_time(observed, edit.earlier.call.at):
             yield from changed
 
-    def _why_not_read(self, observed: ObservedCall, node: Node, end: int, edit: Edit | None) -> Miss | None:
+    def _why_not_read(self, observed: ObservedCall, entry: Node) -> Miss | None:
         """Why an entry that was stored before was missed. None if it was read, as nearly as its size is known."""
-        call, reading, best_effort = observed.call, observed.reading, observed.call.rates.cache.best_effort
-        own, latest = self._caches.entries[observed.lookup.scope].get(node), self._last_stored[node]
-        writer = self._calls[(own or latest).writer].call
-        exact = node.measured and not call.rates.automatic
-        if call.read and call.read + read_step(call.rates) > (end if exact else MOSTLY * end):
+        call, edit = observed.call, self._edits.get(observed)
+        end = call.offered if entry.depth == observed.layout.last_breakpoint else min(entry.tokens, call.offered)
+        enough = end if entry.measured and not call.rates.automatic else MOSTLY * end
+        if end <= call.read or (call.read and call.read + read_step(call.rates) > enough):
             return None
-        may_be_too_short = self._may_be_too_short(observed, node)
-        if edit and may_be_too_short and self._nothing_was_read:
-            return _changed(observed, edit, end)
-        if edit and edit.section == "settings" and own and own.expires >= call.at and not best_effort:
-            return _changed(observed, edit, end)  # it lost more than the rules say
 
-        def because(cause: CauseName, needs: Evidence | None = None) -> Miss:
-            return Miss(observed, end, cause, needs=needs, depth=node.depth)
+        stored = self._caches.entries[observed.lookup.scope].get(entry)  # in the call's own cache
+        if edit:
+            never_stored = self._nothing_was_read and self._may_be_too_short(observed, entry)
+            surely_live = stored and stored.expires >= call.at and not call.rates.cache.best_effort
+            if never_stored or (surely_live and edit.section == "settings"):  # it lost more than the rules say
+                return _changed(observed, edit, end)
+        cause, needs = self._reason(observed, entry, end, stored)
+        return Miss(observed, end, cause, needs=needs, depth=entry.depth)
 
-        if not node.measured and reading and not reading.has_sizes:
-            return because("unknown", "bytes")
-        if (
-            own
-            and own.expires >= call.at
-            and not any(stop.reach <= node.depth <= stop.node.depth for stop in observed.path.stops)
-        ):
-            return because("beyond_lookback")
+    def _reason(
+        self, observed: ObservedCall, entry: Node, tokens: int, stored: CacheEntry | None
+    ) -> tuple[CauseName, Evidence | None]:
+        """Why an entry was missed by a prompt that begins with it, and what would tell if that is unknown."""
+        call, reading, best_effort = observed.call, observed.reading, observed.call.rates.cache.best_effort
+        in_any_cache = self._last_stored[entry]
+        writer = self._calls[(stored or in_any_cache).writer].call
+        live = stored if stored and stored.expires >= call.at else None
+
+        if not entry.measured and reading and not reading.has_sizes:
+            return "unknown", "bytes"
+        if live and not any(stop.reach <= entry.depth <= stop.node.depth for stop in observed.path.stops):
+            return "beyond_lookback", None
         if not (call.timed and writer.timed):
-            return because("unknown", "timestamp" if reading else "prefix")
-        if own is None or own.expires < call.at:
-            return because("other_cache" if latest.expires >= call.at else "expired")
+            return "unknown", "timestamp" if reading else "prefix"
+        if not live:
+            return "other_cache" if in_any_cache.expires >= call.at else "expired", None
         may_be_slow = writer.ttft_ms is None and not best_effort
-        if call.at < own.ready + CLOCK_ERROR or (may_be_slow and call.at < writer.at + SLOW * typical_wait(end)):
-            return because("concurrent")
-        if best_effort and call.at > own.used + call.rates.ttl:  # it is usually kept for longer than is promised
-            return because("expired")
+        if call.at < live.ready + CLOCK_ERROR or (may_be_slow and call.at < writer.at + SLOW * typical_wait(tokens)):
+            return "concurrent", None
+        if best_effort and call.at > live.used + call.rates.ttl:  # it is usually kept for longer than is promised
+            return "expired", None
         if reading is None:
-            return because("unknown", "prefix")
+            return "unknown", "prefix"
         if best_effort:
-            return because("unknown")
-        if may_be_too_short:
-            return because("too_short")
-        return because("unknown", "region" if reading.fingerprint.whole else "request")
+            return "unknown", None
+        if self._may_be_too_short(observed, entry):
+            return "too_short", None
+        return "unknown", "region" if reading.fingerprint.whole else "request"
 
     def _may_be_too_short(self, observed: ObservedCall, prefix: Node) -> bool:
         """Whether its size is an estimate near the minimum. Where nothing is ever read, a worse error is likely."""
@@ -166,33 +185,44 @@ class CauseFinder:
         was_an_entry = node in self._last_stored and node.depth <= layout.last_breakpoint
         if was_an_entry or node.tokens <= observed.call.read:
             return
-        tokens, block, head = node.tokens, reading.name(node.depth - 1), layout.first_message
+        call, tokens, block, head = observed.call, node.tokens, reading.name(node.depth - 1), layout.first_message
+        marked_in_vain = not call.offered and node.depth == layout.last_breakpoint
         if observed.marker_ignored:
             yield Miss(observed, tokens, "marker_ignored")
-        elif tokens < observed.min_tokens or (not observed.call.offered and node.depth == layout.last_breakpoint):
+        elif tokens < observed.min_tokens or marked_in_vain:
             # Without a marker on it, a short prefix matters only if it is most of the prompt, and nearly long enough.
-            is_marked = not observed.call.rates.automatic and any(at.depth <= node.depth for at in layout.breakpoints)
-            if is_marked or 2 * tokens >= max(observed.min_tokens, observed.path.tokens):
+            is_marked = not call.rates.automatic and any(marker.depth <= node.depth for marker in layout.breakpoints)
+            if is_marked or tokens >= max(observed.min_tokens, observed.path.tokens) / 2:
                 yield Miss(observed, tokens, "too_short", block, depth=node.depth)
-        elif not observed.call.rates.automatic:
+        elif not call.rates.automatic:
             if head < node.depth and layout.tokens(head) >= observed.min_tokens:  # other conversations share this much
                 yield Miss(observed, round(layout.tokens(head)), "unmarked", reading.name(head - 1), depth=head)
             yield Miss(observed, tokens, "unmarked", block, depth=node.depth)
 
     def _new(self, observed: ObservedCall) -> Iterator[Miss]:
-        """New tokens are a first use as far as a later call asks for them, with or without an edit, or still may."""
-        offered, asked_for = observed.call.offered, observed.path.end
+        """New tokens are a first use as far as a later call asks for them, or still may."""
+        offered = observed.call.offered
         if observed.needs:
             yield Miss(observed, offered, "unknown", needs=observed.needs)
-        if self._now is not None and self._now < observed.call.at + observed.lifetime:
+        elif self._now is not None and self._now < observed.call.at + observed.lifetime:
             yield Miss(observed, offered, "first_use")
-        while not asked_for.forks and asked_for.parent:
-            asked_for = asked_for.parent
-        depth = 0 if asked_for is observed.path.fork else asked_for.depth
-        if later := self._later_edits.get(observed):
-            depth = max(depth, later.earlier_end)
-        yield Miss(observed, min(round(observed.layout.tokens(depth)), offered), "first_use")
-        yield Miss(observed, offered, "single_use")
+        else:
+            asked_for = round(observed.layout.tokens(self._depth_asked_for_later(observed)))
+            yield Miss(observed, min(asked_for, offered), "first_use")
+            yield Miss(observed, offered, "single_use")
+
+    def _depth_asked_for_later(self, observed: ObservedCall) -> int:
+        """How much of its prompt a later call repeats, with or without an edit. 0 if none of its new parts."""
+        node = observed.path.end
+        while not node.forks and node.parent:
+            node = node.parent
+        later = self._later_edits.get(observed)
+        return max(0 if node is observed.path.fork else node.depth, later.earlier_end if later else 0)
+
+
+def _by_the_providers_reason(observed: ObservedCall, reason: str) -> Miss:
+    cause, block, needs = _REASONS.get(reason, ("prefix_changed", reason.removesuffix("_changed"), "request"))
+    return Miss(observed, observed.call.missed, cause, block, needs)
 
 
 def _in_time(observed: ObservedCall, sent: float | None) -> bool:
@@ -204,6 +234,5 @@ def _in_time(observed: ObservedCall, sent: float | None) -> bool:
 def _changed(observed: ObservedCall, edit: Edit, end: int) -> Miss:
     if not edit.sure:
         return Miss(observed, end, "unknown", needs="bytes")
-    return Miss(
-        observed, end, "setting_changed" if edit.section == "settings" else "prefix_changed", edit.block, edit=edit
-    )
+    cause: CauseName = "setting_changed" if edit.section == "settings" else "prefix_changed"
+    return Miss(observed, end, cause, edit.block, edit=edit)

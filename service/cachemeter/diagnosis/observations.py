@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -11,13 +12,14 @@ from cachemeter.cache.replay import automatic_lifetime, typical_wait
 from cachemeter.cache.tree import Lookup, TreePath, place
 from cachemeter.diagnosis.by_fingerprint import SIZE_ERROR, FingerprintedCall, measure_layouts
 from cachemeter.diagnosis.by_size import SizedCall, guess_layouts
+from cachemeter.diagnosis.hidden_history import with_hidden_histories
 from cachemeter.diagnosis.report import Evidence
 from cachemeter.economics.rates import PricedCall
 from cachemeter.times import HOUR
 from cachemeter.usage.fingerprint import Fingerprint
 
 
-class UnpackedCall(Struct, gc=False):
+class UnpackedCall(Struct, gc=False, eq=False):
     """A call that is given to the diagnosis."""
 
     call: PricedCall
@@ -33,8 +35,8 @@ class ObservedCall(Struct, gc=False, eq=False):
     call: PricedCall
     own: bool
     in_window: bool
-    lookup: Lookup
-    path: TreePath
+    lookup: Lookup  # its prompt, as it reached the cache
+    path: TreePath  # where that prompt stands among the others
     lifetime: int  # of what it writes last, or would write
     min_tokens: float  # the smallest prefix that its model caches
     reading: Reading | None  # None if its layout is guessed from its size
@@ -42,6 +44,7 @@ class ObservedCall(Struct, gc=False, eq=False):
 
     @property
     def counts(self) -> bool:
+        """Whether it is one of the calls that are explained, and not only evidence."""
         return self.own and self.in_window
 
     @property
@@ -64,51 +67,74 @@ class ObservedCall(Struct, gc=False, eq=False):
         if self.call.offered:
             return False
         marked, prompt = self.layout.tokens(self.layout.last_breakpoint), self.call.prompt
-        return max(marked / SIZE_ERROR, prompt - SIZE_ERROR * (prompt - marked)) > self.min_tokens
+        at_least = max(marked / SIZE_ERROR, prompt - SIZE_ERROR * (prompt - marked))
+        return at_least > self.min_tokens
 
 
 def observe(records: Sequence[UnpackedCall]) -> list[ObservedCall]:
     """The records must be in time order. One with neither a fingerprint nor any use of the cache is left out."""
+    lifetimes, smallest_entry = _lifetimes(records), _smallest_entries(records)
+    prompts = _prompts(records, lifetimes)
+    minimums = {
+        record: min(record.call.rates.cache.min_tokens, smallest_entry.get(record.call.rates.model, math.inf))
+        for record in prompts
+    }
+    lookups = [_lookup(record.call, prompt, minimums[record]) for record, prompt in prompts.items()]
+    return [
+        ObservedCall(
+            index=index,
+            call=record.call,
+            own=record.own,
+            in_window=record.in_window,
+            lookup=lookup,
+            path=path,
+            lifetime=lifetimes[record],
+            min_tokens=minimums[record],
+            reading=prompts[record].reading,
+            needs=prompts[record].needs,
+        )
+        for index, (record, lookup, path) in enumerate(zip(prompts, lookups, place(lookups), strict=True))
+    ]
+
+
+class _Prompt(NamedTuple):
+    layout: Layout
+    reading: Reading | None = None
+    needs: Evidence | None = None
+
+
+def _prompts(records: Sequence[UnpackedCall], lifetimes: dict[UnpackedCall, int]) -> dict[UnpackedCall, _Prompt]:
+    """Each is laid out from its fingerprint, if that shows the prompt, and else from its size."""
     texts = cut_texts(record.fingerprint for record in records if record.fingerprint)
-    lifetimes, smallest = _lifetimes(records), _smallest_entries(records)
-    fingerprinted, sized, readings = {}, {}, {}
-    for at, (record, lifetime) in enumerate(zip(records, lifetimes, strict=True)):
+    fingerprinted, sized = {}, {}
+    for record in records:
         call, fingerprint = record.call, record.fingerprint
         if call.rates.writes_hidden:
             continue
-        if fingerprint and not fingerprint.server_state and (got := read(fingerprint, call.rates.cache, texts)).hashes:
-            fingerprinted[at], readings[at] = FingerprintedCall(call, got, lifetime), got
+        reading = read(fingerprint, call.rates.cache, texts) if fingerprint and not fingerprint.server_state else None
+        if reading and reading.hashes:
+            fingerprinted[record] = FingerprintedCall(call, reading, lifetimes[record])
         elif call.offered:
-            sized[at] = SizedCall(call, call.offered, lifetime, _ready(call), _scope(call))
+            sized[record] = SizedCall(call, call.offered, lifetimes[record], _ready(call), _scope(call))
 
-    guesses = dict(zip(sized, guess_layouts(list(sized.values())), strict=True))
-    layouts = dict(zip(fingerprinted, measure_layouts(list(fingerprinted.values())), strict=True))
-    lookups, minimums = {}, {}
-    for at in sorted(layouts | guesses):
-        call, rules = records[at].call, records[at].call.rates.cache
-        minimums[at] = min(rules.min_tokens, smallest.get(call.rates.model, math.inf))
-        layout, lookback = (layouts[at], rules.lookback) if at in layouts else (guesses[at].layout, None)
-        least = minimums[at] if call.offered else math.inf  # whatever its markers say, it stored nothing
-        lookups[at] = Lookup(layout, call.rates, call.at, _ready(call), _scope(call), least, lookback)
+    prompts, sent = {}, list(fingerprinted.values())
+    for record, layout in zip(fingerprinted, with_hidden_histories(sent, measure_layouts(sent)), strict=True):
+        prompts[record] = _Prompt(layout, reading=fingerprinted[record].reading)
+    for record, guess in zip(sized, guess_layouts(list(sized.values())), strict=True):
+        prompts[record] = _Prompt(guess.layout, needs=guess.needs)
+    return {record: prompts[record] for record in records if record in prompts}
 
-    observed = []
-    for index, (at, path) in enumerate(zip(lookups, place(list(lookups.values())), strict=True)):
-        record, needs = records[at], guesses[at].needs if at in guesses else None
-        observed.append(
-            ObservedCall(
-                index=index,
-                call=record.call,
-                own=record.own,
-                in_window=record.in_window,
-                lookup=lookups[at],
-                path=path,
-                lifetime=lifetimes[at],
-                min_tokens=minimums[at],
-                reading=readings.get(at),
-                needs=needs,
-            )
-        )
-    return observed
+
+def _lookup(call: PricedCall, prompt: _Prompt, min_tokens: float) -> Lookup:
+    return Lookup(
+        prompt.layout,
+        call.rates,
+        at=call.at,
+        ready=_ready(call),
+        scope=_scope(call),
+        min_tokens=min_tokens if call.offered else math.inf,  # whatever its markers say, it stored nothing
+        lookback=call.rates.cache.lookback if prompt.reading else None,  # a guessed part is any number of blocks
+    )
 
 
 def _scope(call: PricedCall) -> tuple[str, str | None, int | None]:
@@ -122,25 +148,35 @@ def _ready(call: PricedCall) -> float:
     return call.at + (typical_wait(call.prompt) if call.ttft_ms is None else call.ttft_ms / 1000)
 
 
-def _lifetimes(records: Sequence[UnpackedCall]) -> list[int]:
+def _lifetimes(records: Sequence[UnpackedCall]) -> dict[UnpackedCall, int]:
     """A call that only reads does not say which lifetime it asks for, so it has that of its route's nearest write."""
 
-    def written(call: PricedCall) -> int:
-        if call.write_1h + call.write_12h < call.write:
-            return call.rates.ttl
-        return 12 * HOUR if call.write_12h else HOUR
+    def route_and_model(record: UnpackedCall) -> tuple[bool, str]:
+        return record.own, record.call.rates.model
 
-    latest = {(each.own, each.call.rates.model): written(each.call) for each in reversed(records) if each.call.write}
-    lifetimes = []
+    # Until a route has written, its nearest write is its first.
+    nearest = {route_and_model(each): _written_for(each.call) for each in reversed(records) if each.call.write}
+    lifetimes = {}
     for record in records:
-        rates, key = record.call.rates, (record.own, record.call.rates.model)
+        rates, key = record.call.rates, route_and_model(record)
         if record.call.write:
-            latest[key] = written(record.call)
-        lifetimes.append(automatic_lifetime(rates) if rates.automatic else latest.get(key, rates.ttl))
+            nearest[key] = _written_for(record.call)
+        lifetimes[record] = automatic_lifetime(rates) if rates.automatic else nearest.get(key, rates.ttl)
     return lifetimes
+
+
+def _written_for(call: PricedCall) -> int:
+    """The lifetime of its last write, which is its shortest."""
+    if call.write_1h + call.write_12h < call.write:
+        return call.rates.ttl
+    return 12 * HOUR if call.write_12h else HOUR
 
 
 def _smallest_entries(records: Sequence[UnpackedCall]) -> dict[str, int]:
     """By model. One that was seen to cache a prefix has a minimum of no more than that, whatever its rules say."""
-    entries = [(each.call.read or each.call.write, each.call.rates.model) for each in records]
-    return {model: tokens for tokens, model in sorted(entries, reverse=True) if tokens}
+    smallest: dict[str, int] = {}
+    for record in records:
+        if tokens := record.call.read or record.call.write:
+            model = record.call.rates.model
+            smallest[model] = min(tokens, smallest.get(model, tokens))
+    return smallest

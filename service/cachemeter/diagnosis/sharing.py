@@ -17,28 +17,28 @@ class CacheUse(NamedTuple):
     """A call that wrote or read behind a marker. The hashes are empty if it has no fingerprint."""
 
     call: PricedCall
-    hashes: bytes
-    marked: bytes  # those up to its last marker
-    largest: int | None  # the hash of the largest of those blocks
-    pieces: frozenset[int]  # the hashes of its pieces, or else its own
+    hashes: bytes = b""
+    marked: bytes = b""  # those up to its last marker
+    largest: int | None = None  # the hash of the largest of those blocks
+    pieces: frozenset[int] = frozenset()  # the hashes of its pieces, or else its own
 
 
 def cache_uses(calls: Sequence[PricedCall]) -> list[CacheUse]:
-    uses = []
-    for call in calls:
-        if (call.read or call.write) and not call.rates.automatic:
-            hashes, marked, largest, pieces = b"", b"", None, frozenset[int]()
-            if call.prefix:
-                found = unpack(call.prefix)
-                end = found.markers[-1].block + 1 if found.markers and found.automatic_marker is None else None
-                start = len(found.kinds) - len(found.kinds.lstrip(bytes([BlockKind.IGNORED])))
-                hashes, marked = found.hashes[start:].tobytes(), found.hashes[start:end].tobytes()
-                if any(sizes := found.sizes[:end]):
-                    block = sizes.index(max(sizes))
-                    largest = found.hashes[block]
-                    pieces = frozenset(found.pieces[block].hashes if block in found.pieces else [largest])
-            uses.append(CacheUse(call, hashes, marked, largest, pieces))
-    return uses
+    return [_cache_use(call) for call in calls if (call.read or call.write) and not call.rates.automatic]
+
+
+def _cache_use(call: PricedCall) -> CacheUse:
+    if not call.prefix:
+        return CacheUse(call)
+    prompt = unpack(call.prefix)
+    start = len(prompt.kinds) - len(prompt.kinds.lstrip(bytes([BlockKind.IGNORED])))
+    end = prompt.markers[-1].block + 1 if prompt.markers and prompt.automatic_marker is None else None
+    use = CacheUse(call, hashes=prompt.hashes[start:].tobytes(), marked=prompt.hashes[start:end].tobytes())
+    if not any(sizes := prompt.sizes[:end]):
+        return use
+    block = sizes.index(max(sizes))
+    pieces = prompt.pieces[block].hashes if block in prompt.pieces else [prompt.hashes[block]]
+    return use._replace(largest=prompt.hashes[block], pieces=frozenset(pieces))
 
 
 def longest_lifetime(uses: Sequence[CacheUse]) -> int:
@@ -63,11 +63,8 @@ class _EntriesBySize:
         for use in reversed(self._left.get((call.rates.model, call.read), ())):
             if use.call.at + self.lifetime < call.at:
                 return None
-            if (
-                use.call.at <= call.at
-                and use.call is not call
-                and (not reader.hashes or reader.hashes.startswith(use.marked))
-            ):
+            came_before = use.call.at <= call.at and use.call is not call
+            if came_before and (not reader.hashes or reader.hashes.startswith(use.marked)):
                 return use
         return None
 
@@ -82,7 +79,8 @@ def unread_writes(uses: Sequence[CacheUse]) -> list[PricedCall]:
 def one_off_writes(uses: Sequence[CacheUse]) -> list[CacheUse]:
     """The calls that wrote a document, most of which no other one of these sent."""
     times_sent = Counter(piece for use in uses for piece in use.pieces)
-    return [use for use in uses if use.call.write and 2 * sum(times_sent[p] == 1 for p in use.pieces) > len(use.pieces)]
+    writes = (use for use in uses if use.call.write)
+    return [use for use in writes if sum(times_sent[piece] == 1 for piece in use.pieces) > len(use.pieces) / 2]
 
 
 def write_the_same(ours: Sequence[CacheUse], theirs: Sequence[CacheUse]) -> bool:
@@ -99,9 +97,9 @@ def foreign_reads(uses: Sequence[CacheUse]) -> list[CacheUse]:
 
 
 def reads_from(reader: Sequence[CacheUse], writer: Sequence[CacheUse]) -> bool:
-    """Both are a route's calls over one stretch, oldest first."""
+    """Whether one route reads much of what another writes. Both are its calls over one stretch, oldest first."""
     entries = _EntriesBySize([use for use in writer if use.call.write])
-    proven, by_size = {}, {}
+    proven, by_size = {}, {}  # the writes that hashes show to have been read, and those that only sizes suggest
     for use in foreign_reads(reader):
         if (source := entries.read_by(use)) is None:
             continue

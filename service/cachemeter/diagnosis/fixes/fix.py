@@ -25,6 +25,7 @@ class Fix(NamedTuple):
 
 
 def relaid(edit_layout: Callable[[ObservedCall, Layout], Layout]) -> Rewrite:
+    """A rewrite that changes only the layout."""
     return lambda each, lookup: replace(lookup, layout=edit_layout(each, lookup.layout))
 
 

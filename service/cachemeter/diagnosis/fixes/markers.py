@@ -1,7 +1,7 @@
 """Fixes that add, move or restore cache markers."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from cachemeter.cache.tree import Lookup
 from cachemeter.diagnosis.advice import rounded
 from cachemeter.diagnosis.by_size import ALIKE
 from cachemeter.diagnosis.causes import Miss
-from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls, commonest
+from cachemeter.diagnosis.findings import CacheFinding, ExaminedCalls
 from cachemeter.diagnosis.fixes.fix import Fix, Rewrite, relaid
 from cachemeter.diagnosis.observations import ObservedCall
 
@@ -28,6 +28,21 @@ class Position(NamedTuple):
     depth: Callable[[ObservedCall], int]  # 0 in a prompt that has no such place
 
 
+class _SharedPrefix(NamedTuple):
+    """What a call has in common with earlier ones."""
+
+    observed: ObservedCall
+    depth: int
+    tokens: int
+
+
+class _End(NamedTuple):
+    """Where a shared prefix ends in a block. The least sorts first."""
+
+    is_whole: bool
+    line_counts: list[int]  # of the pieces that it includes
+
+
 def for_a_missing_marker(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
     """A marker goes on a block that many calls share, or among the messages, or on both."""
     misses = [miss for each in examined.findings if each.cause == "unmarked" for miss in each.misses]
@@ -38,16 +53,18 @@ def for_a_missing_marker(finding: CacheFinding, examined: ExaminedCalls) -> Iter
     for chosen in (positions, positions[:1]):
         words = " and on ".join(position.words for position in chosen)
         yield Fix("add_marker", "unmarked", f"Put a cache marker on {words}", marked(chosen))
-    for position in positions if any(miss.observed.call.write for miss in misses) else ():
-        detail = f"Move the last cache marker to {position.words}"
-        yield Fix("move_breakpoint", "unmarked", detail, marked([position], as_the_last=True))
+    if any(miss.observed.call.write for miss in misses):  # so they have a marker, in the wrong place
+        for position in positions:
+            detail = f"Move the last cache marker to {position.words}"
+            yield Fix("move_breakpoint", "unmarked", detail, marked([position], as_the_last=True))
 
 
 def for_large_one_offs(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
     """Prompts that nothing reads can be told beforehand if they are far larger than any new prompt that is read."""
-    wasted = {miss.observed for miss in finding.misses if 2 * miss.tokens > miss.observed.call.write}
+    wasted = {miss.observed for miss in finding.misses if miss.tokens > miss.observed.call.write / 2}
     openings = {each: each.call.write for each in examined.calls if each.reading and each.path.extends is None}
-    limit = 2 * max((tokens for each, tokens in openings.items() if tokens and each not in wasted), default=math.inf)
+    worth_writing = [written for each, written in openings.items() if written and each not in wasted]
+    limit = 2 * max(worth_writing, default=math.inf)
 
     def edit_layout(observed: ObservedCall, layout: Layout) -> Layout:
         return layout.with_breakpoints(layout.breakpoints[:-1]) if openings.get(observed, 0) > limit else layout
@@ -59,12 +76,11 @@ def for_large_one_offs(finding: CacheFinding, examined: ExaminedCalls) -> Iterat
 
 def for_wasted_writes(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
     """Mark no more than the head that the calls which wasted their writes had in common with several others."""
-    heads = [
-        replace(miss, depth=fork.depth, start=0, end=fork.tokens)
-        for miss in finding.misses
-        if miss.observed.call.write and (fork := miss.observed.path.fork).forks > 1
-        if miss.observed.min_tokens <= fork.tokens < ALIKE * miss.observed.call.offered
-    ]
+    heads = []
+    for miss in finding.misses:
+        each, fork = miss.observed, miss.observed.path.fork
+        if each.call.write and fork.forks > 1 and each.min_tokens <= fork.tokens < ALIKE * each.call.offered:
+            heads.append(_SharedPrefix(each, fork.depth, fork.tokens))
     if not heads:
         return
     tokens, calls = median(head.tokens for head in heads), [each.call for each in examined.calls]
@@ -98,9 +114,8 @@ def for_a_short_prefix(finding: CacheFinding, examined: ExaminedCalls) -> Iterat
     positions = [] if example.layout.breakpoints else [_behind_shared_part(short)]
 
     def rewrite(observed: ObservedCall, lookup: Lookup) -> Lookup:
-        return replace(
-            lookup, layout=marked(positions)(observed, lookup).layout.spliced(0, 0, padding), min_tokens=minimum
-        )
+        layout = marked(positions)(observed, lookup).layout
+        return replace(lookup, layout=layout.spliced(0, 0, padding), min_tokens=minimum)
 
     estimate = f" from about {rounded(shortest):,} tokens" if rounded(shortest) < minimum else ""
     detail = f"Lengthen the prefix{estimate} to the model's minimum of {minimum:,}"
@@ -130,31 +145,38 @@ def _among_messages(misses: list[Miss], examined: ExaminedCalls) -> Position:
     by_block: Counter[str | None] = Counter()
     by_distance: Counter[int] = Counter()
     for miss in misses:
-        by_block[miss.block] += miss.tokens * (miss.block != "messages")  # a history that only sizes show has none
-        by_distance[len(examined.calls[miss.observed.path.fork.first].layout.hashes) - miss.depth] += miss.tokens
-    ((distance, tokens),) = by_distance.most_common(1)
-    return before_the_end(distance) if tokens > max(by_block.values()) else _behind_shared_part(misses)
+        if miss.block != "messages":  # a history that only sizes show has no block
+            by_block[miss.block] += miss.tokens
+        first_sender = examined.calls[miss.observed.path.fork.first]
+        by_distance[len(first_sender.layout.hashes) - miss.depth] += miss.tokens
+    distance, tokens = by_distance.most_common(1)[0]
+    return before_the_end(distance) if tokens > max(by_block.values(), default=0) else _behind_shared_part(misses)
 
 
-def _behind_shared_part(misses: list[Miss]) -> Position:
+def _behind_shared_part(prefixes: Sequence[Miss | _SharedPrefix]) -> Position:
     """The block in which most of these prefixes end. Inside a text, as much of it as nearly all of them have."""
-    ends = [(miss, reading) for miss in misses if (reading := miss.observed.reading)]
-    block = commonest((reading.name(miss.depth - 1), miss.tokens) for miss, reading in ends) or ""
-    shared = sorted(
-        (miss.depth >= text.stop, list(reading.line_counts(text.start)[: miss.depth - text.start]))
-        for miss, reading in ends
-        if reading.name((text := miss.observed.layout.block_of(miss.depth - 1)).start) == block
-    )
-    is_whole, lines = shared[int(OUTLIERS * len(shared))]
-    if is_whole:
+    tokens_by_block: Counter[str] = Counter()
+    ends_by_block: defaultdict[str, list[_End]] = defaultdict(list)
+    for prefix in prefixes:
+        if reading := prefix.observed.reading:
+            name, parts = reading.name(prefix.depth - 1), prefix.observed.layout.block_of(prefix.depth - 1)
+            line_counts = list(reading.line_counts(parts.start)[: prefix.depth - parts.start])
+            tokens_by_block[name] += prefix.tokens
+            ends_by_block[name].append(_End(prefix.depth >= parts.stop, line_counts))
+    block = max(tokens_by_block, key=tokens_by_block.__getitem__)
+    ends = sorted(ends_by_block[block])
+    end = ends[int(OUTLIERS * len(ends))]
+    if end.is_whole:
         return behind_block(block)
-    words = f"the first {sum(lines)} lines of {block}, as a block of their own"
-    if not lines[-1]:
+    words = f"the first {sum(end.line_counts)} lines of {block}, as a block of their own"
+    if not end.line_counts[-1]:  # it ends inside a line
         words = f"the unchanging start of {block}, as a block of its own"
-    return Position(words, behind_block(block, len(lines)).depth)
+    return Position(words, behind_block(block, len(end.line_counts)).depth)
 
 
 def marked(positions: Sequence[Position], as_the_last: bool = False) -> Rewrite:
+    """Adds a marker at each position. `as_the_last` drops the markers behind them."""
+
     def rewrite(observed: ObservedCall, lookup: Lookup) -> Lookup:
         new = [Breakpoint(depth, observed.lifetime) for position in positions if (depth := position.depth(observed))]
         if not new or lookup.rates.automatic:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -40,10 +41,11 @@ def other_lifetimes(examined: ExaminedCalls, expires: bool) -> Iterator[Fix]:
     """Each shorter lifetime on offer and, if entries expire, each longer one."""
     own = [each for each in examined.calls if each.counts]
     used = {stop.lifetime for each in own if not each.call.rates.automatic for stop in each.path.stops}
-    if not used or 2 * sum(each.call.timed for each in own) < len(own):
+    if not used or sum(each.call.timed for each in own) < len(own) / 2:
         return
     untraced = sum(max(each.call.read - examined.outcomes[each.index].expected, 0) for each in own)
-    for ttl in {ttl for rates in {each.call.rates for each in own} if not rates.automatic for ttl in rates.writes}:
+    on_offer = {ttl for rates in {each.call.rates for each in own} if not rates.automatic for ttl in rates.writes}
+    for ttl in on_offer:
         detail = f"Use the {format_duration(ttl)} cache lifetime"
         fix = Fix("ttl", "expired", detail, with_lifetime(ttl), ttl_seconds=ttl)
         if ttl < max(used):
@@ -54,29 +56,47 @@ def other_lifetimes(examined: ExaminedCalls, expires: bool) -> Iterator[Fix]:
             yield fix
 
 
+class _Idle(NamedTuple):
+    """The time after a call in which its last entry is not used."""
+
+    seconds: float  # infinite if it never is again
+    pings: int  # that there is time for, up to the last of all calls
+
+
 def for_idle_entries(finding: CacheFinding, examined: ExaminedCalls) -> Iterator[Fix]:
     """Nobody knows whether a caller will come back, so the cheap calls are paid for after every last call too."""
     lifetime = min(miss.observed.lifetime for miss in finding.misses)
-    interval, end = lifetime - PING_MARGIN, examined.calls[-1].call.at
-    idle: dict[ObservedCall, tuple[int, float]] = {}  # the pings that there is time for, and the seconds until a use
-    next_use: dict[tuple[object, Node], float] = {}
+    interval = lifetime - PING_MARGIN
+    idle_after = _idle_times(examined, lifetime, interval)
+    if not idle_after:
+        return
+
+    def rough_gain(max_pings: int) -> float:
+        """In tokens: the writes that are saved, less the pings."""
+        tokens = 0.0
+        for each, idle in idle_after.items():
+            tokens -= each.path.offered * min(idle.pings, max_pings) * each.call.rates.read
+            if lifetime < idle.seconds <= lifetime + max_pings * interval:
+                tokens += each.path.offered * (each.write_price - each.call.rates.read)
+        return tokens
+
+    most = max(range(1, MAX_PINGS + 1), key=rough_gain)
+
+    def rewrite(observed: ObservedCall, lookup: Lookup) -> Lookup:
+        return replace(lookup, pings=min(idle_after[observed].pings, most)) if observed in idle_after else lookup
+
+    detail = f"Keep an idle entry warm with a call for one token every {format_duration(interval)}"
+    yield Fix("keep_warm", finding.cause, f"{detail}, at most {'once' if most == 1 else f'{most} times'}", rewrite)
+
+
+def _idle_times(examined: ExaminedCalls, lifetime: int, interval: int) -> dict[ObservedCall, _Idle]:
+    """For the calls whose entries have this lifetime, in a cache that keeps its promise."""
+    idle_after, last_call = {}, examined.calls[-1].call.at
+    next_use: dict[tuple[object, Node], float] = {}  # of each prefix in each scope
     for each in reversed(examined.calls):
         at, path, scope = each.call.at, each.path, each.lookup.scope
         if path.stops and each.lifetime == lifetime and not each.call.rates.cache.best_effort:
             used = next_use.get((scope, path.stops[-1].node), math.inf)
-            idle[each] = int((min(used, end) - at) // interval), used - at
+            idle_after[each] = _Idle(used - at, pings=int((min(used, last_call) - at) // interval))
         next_use |= {(scope, node): at for node in (path.fork, *(stop.node for stop in path.stops))}
-
-    def gain(most: int) -> float:
-        """Roughly, in tokens: the writes that are saved, less the pings."""
-        saved = [each for each, (_, gap) in idle.items() if lifetime < gap <= lifetime + most * interval]
-        spent = sum(each.path.offered * min(pings, most) * each.call.rates.read for each, (pings, _) in idle.items())
-        return sum(e.path.offered * (e.call.rates.write_for(lifetime) - e.call.rates.read) for e in saved) - spent
-
-    def rewrite(observed: ObservedCall, lookup: Lookup) -> Lookup:
-        return replace(lookup, pings=min(idle[observed][0], most)) if observed in idle else lookup
-
-    most = max(range(1, MAX_PINGS + 1), key=gain)
-    detail = f"Keep an idle entry warm with a call for one token every {format_duration(interval)}"
-    if idle:
-        yield Fix("keep_warm", finding.cause, f"{detail}, at most {'once' if most == 1 else f'{most} times'}", rewrite)
+    return idle_after
