@@ -39,6 +39,10 @@ WOULD_TELL: dict[Evidence, str] = {
         " otherwise the provider evicted it."
     ),
     "writes": "Their source does not show cache writes; send the provider's own usage to tell.",
+    "cache_ttl": (
+        "Entries were read after the shortest lifetime, and their source does not say how long they last."
+        " Send `cache_ttl`, or set it for the route, to tell what they cost and when they expire."
+    ),
     "calls": "These are too few calls to tell whether the prompt repeats.",
 }
 

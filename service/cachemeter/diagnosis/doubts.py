@@ -36,6 +36,8 @@ def doubts(
     causes: Mapping[CacheFinding, Cause],
     actual: Figures,
 ) -> Iterator[Doubt]:
+    if examined.lifetime_is_unknown:
+        yield Doubt("cache_ttl", WOULD_TELL["cache_ttl"])
     for finding, cause in causes.items():
         if finding.tokens >= MATERIAL * actual.effective_tokens and finding not in timeline.ended:
             if finding.needs:

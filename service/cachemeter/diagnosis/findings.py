@@ -107,6 +107,15 @@ class ExaminedCalls:
     def missed_tokens(self) -> int:
         return sum(finding.tokens for finding in self.findings)
 
+    @cached_property
+    def lifetime_is_unknown(self) -> bool:
+        """Whether the source drops the lifetime of writes, and a read shows that it is longer than was assumed."""
+        return any(each.own and each.call.rates.lifetime_hidden for each in self.calls) and any(
+            outcome.expected < each.call.read <= each.path.fork.tokens
+            and each.call.at > self.calls[each.path.fork.first].call.at + each.lifetime
+            for each, outcome in zip(self.calls, self.outcomes, strict=True)
+        )
+
     def release_of(self, finding: CacheFinding) -> str | None:
         """The release that nearly all of a finding's tokens belong to, where the route has others."""
         release = commonest((miss.observed.call.release, miss.tokens) for miss in finding.misses)

@@ -37,7 +37,7 @@ Change = Literal[
     "keep_warm",
     "one_cache",
 ]
-Evidence = Literal["request", "prefix", "session", "timestamp", "bytes", "region", "writes", "calls"]
+Evidence = Literal["request", "prefix", "session", "timestamp", "bytes", "region", "writes", "calls", "cache_ttl"]
 
 
 class Cause(Struct):

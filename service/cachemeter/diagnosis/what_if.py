@@ -43,6 +43,8 @@ def what_ifs(
     ongoing = [finding for finding in examined.findings if finding not in timeline.ended]
     least = NOTABLE * sum(finding.tokens for finding in ongoing)
     notable = [finding for finding in examined.findings_of_readers + ongoing if finding.tokens >= least]
+    if examined.lifetime_is_unknown:
+        notable = [finding for finding in notable if finding.cause != "expired"]
 
     best_of_kind: dict[str, WhatIf] = {}
     for fix, finding in _proposals(notable, examined):
@@ -53,6 +55,8 @@ def what_ifs(
 
     expires = any(finding.cause == "expired" for finding in notable)
     for_all_calls = [*replays.off(now, ongoing), *map(replays.priced, other_lifetimes(examined, expires))]
+    if examined.lifetime_is_unknown:  # these depend on what the writes cost, and on how long they last
+        for_all_calls = []
     changes = [*best_of_kind.values(), *(replace(each, requests=timeline.calls_priced()) for each in for_all_calls)]
     return sorted(changes, key=lambda change: -change.gain)
 

@@ -50,6 +50,7 @@ class Saving(Struct):
     needs: list[Evidence]  # what to send, where other calls might show a better change
     shared_with: list[str]
     labels: dict[str, str]
+    at_most: bool = False  # the gains are ceilings, as in `WhatIf`
 
 
 class Unexamined(Struct):
@@ -192,6 +193,7 @@ def _saving(route: str, found: RouteExamination, best: WhatIf, calls_a_month: fl
         needs=found.needs,
         shared_with=found.shared_with,
         labels=labels,
+        at_most=best.at_most,
     )
 
 

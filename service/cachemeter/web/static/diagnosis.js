@@ -79,11 +79,12 @@ function cause({ cause, block, how, lines, share, explanation, needs }) {
 
 function change(whatIf, place) {
   const best = place === 0 && (whatIf.gain_usd ?? whatIf.gain_tokens) > 0;
+  const ceiling = whatIf.at_most ? "up to " : "";
   return h(
     "li",
     h("h3", h("span", prose(whatIf.detail)), best && h("span.tag.accent", "best")),
     amount(whatIf.gain_usd, whatIf.gain_tokens),
-    h("p", `The net saving would have been ${saving(whatIf.net_saving_usd, whatIf.net_saving_tokens)}.`),
+    h("p", `The net saving would have been ${ceiling}${saving(whatIf.net_saving_usd, whatIf.net_saving_tokens)}.`),
   );
 }
 

@@ -11,7 +11,8 @@ export const savings = new SlowAnswer("savings");
 
 const worth = ({ gain_usd_per_month: month, gain_tokens: tokens }) =>
   month == null ? `${brief(tokens)} tokens` : dollars(month);
-const evidence = ({ gain_usd: gain, gain_tokens: tokens, requests, since }) =>
+const evidence = ({ gain_usd: gain, gain_tokens: tokens, requests, since, at_most: atMost }) =>
+  (atMost ? "up to " : "") +
   `${gain == null ? `${brief(tokens)} tokens` : dollars(gain)} on ${counted(requests, "call")} since ${moment(since)}`;
 
 export function savingsTile() {
