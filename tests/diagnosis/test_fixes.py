@@ -261,13 +261,15 @@ def test_a_gain_is_a_ceiling_until_ten_calls_show_how_often_a_best_effort_cache_
     served = [sent(9 * n, user("again", 4096), model=GPT, read=4096 * bool(n)) for n in range(tries + 1)]
     found = diagnosed([*served, *(sent(9 * n, clock(n), RULES, model=GPT) for n in range(3))])
     assert (found.what_if[0].at_most, "cost up to $" in found.summary) == (at_most, at_most)
-    assert not fixes(sent(9 * n, clock(n), RULES) for n in range(3))["reorder"].at_most
+    assert not fixes([served[0], *(sent(9 * n, clock(n), RULES) for n in range(3))])["reorder"].at_most
 
 
-def test_a_head_that_may_be_too_short_to_read_is_no_miss_that_would_come_again():
+@pytest.mark.parametrize(("head", "would_hit"), [(1200, True), (2000, False)])
+def test_a_head_that_may_be_too_short_to_read_is_no_miss_that_would_come_again(head, would_hit):
     served = [sent(9 * n, user("again", 4096), model=GPT, read=4096 * n) for n in range(2)]
-    clocked = [sent(9 * n, system("head", 1200), clock(n), system("rest", 20_000), model=GPT) for n in range(3)]
-    assert fixes(served + clocked)["reorder"].gain_tokens == gain(2 * 21_200 * 0.9)
+    clocked = [sent(9 * n, system("head", head), clock(n), system("rest", 20_000), model=GPT) for n in range(3)]
+    gains = [change.gain_tokens for change in fixes(served + clocked).values()]
+    assert gains == [gain(2 * 21_200 * 0.9)] * would_hit
 
 
 def test_no_change_is_said_to_cure_a_miss_of_unknown_cause():
@@ -275,8 +277,8 @@ def test_no_change_is_said_to_cure_a_miss_of_unknown_cause():
     assert fixes(calls)["move_breakpoint"].gain_tokens == gain(6 * 1000 * 0.25)
 
 
-def test_a_head_that_is_all_that_is_cached_is_not_advised():
-    found = examined(*(call(60 * n, 9000 * (n % 10 == 0), 9000 * (n % 10 != 0)) for n in range(40)))
+def test_a_head_that_is_nearly_all_that_is_cached_is_not_advised():
+    found = examined(*(call(60 * n, 9050 * (n % 10 == 0), 9000 * (n % 10 != 0)) for n in range(40)))
     assert (found.findings[0].cause, list(for_wasted_writes(found.findings[0], found))) == ("unknown", [])
 
 

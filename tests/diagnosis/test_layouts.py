@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 from cachemeter.cache.reading import read as read_fingerprint
+from cachemeter.diagnosis import by_fingerprint
 from cachemeter.diagnosis.observations import UnpackedCall, observe
 from cachemeter.times import HOUR
 from cachemeter.usage.packing import unpack
@@ -51,7 +52,7 @@ def test_each_marker_has_its_own_lifetime_whether_it_is_written_or_read():
 
 
 def test_the_usage_outranks_the_lifetime_that_the_last_marker_states():
-    assert breakpoints(sent(0, system("rules"), cache_ttl="1h")) == [(1, HOUR)]
+    assert breakpoints(sent(0, system("rules", marked=300), cache_ttl="1h")) == [(1, HOUR)]
     (written,) = priced([call(0, 5000)])
     assert observe([UnpackedCall(replace(written, write_12h=5000), None)])[0].lifetime == 12 * HOUR
 
@@ -99,7 +100,14 @@ def asked(at, document, read):
 
 @pytest.mark.parametrize(("at", "tokens"), [(20, 7040), (9000, 8000)], ids=["in time", "expired"])
 def test_a_read_measures_what_a_call_shares_with_the_most_similar_earlier_one(at, tokens):
-    assert layout(asked(0, "a", 0), asked(9, "b", 0), asked(at, "a", 7040)).tokens(2) == approx(tokens)
+    for question in range(at, at + 6):  # so that its hashes sort before that one's, and after
+        assert layout(asked(0, "a", 0), asked(9, "b", 0), asked(question, "a", 7040)).tokens(2) == approx(tokens)
+
+
+def test_the_depth_at_which_most_calls_read_is_kept(monkeypatch):
+    monkeypatch.setattr(by_fingerprint, "MAX_INNER_DEPTHS", 1)
+    calls = asked(0, "a", 0), asked(9, "b", 3584), asked(20, "a", 7040), asked(30, "b", 7040)
+    assert [depth for depth, _ in breakpoints(*calls)] == [2, 3]
 
 
 def test_a_read_that_is_no_longer_than_one_in_front_of_it_measures_nothing():

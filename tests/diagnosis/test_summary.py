@@ -236,6 +236,7 @@ def test_the_text_leaves_out_a_cause_whose_share_would_read_as_nothing(others, l
 )
 def test_no_lifetime_is_priced_where_the_source_drops_it_and_a_read_outlives_the_shortest(hidden, read_at, unknown):
     calls = [sent(0, RULES), sent(read_at, RULES, read=4000), sent(1300, user("cached before", 2000, True), read=2000)]
+    calls += [sent(1400 + 200 * n, system("kept warm"), read=4000 * bool(n)) for n in range(3)]
     calls += [sent(2000 + 400 * n, system("other")) for n in range(4)]
     found = diagnosed(each | {"lifetime_hidden": hidden} for each in calls)
     assert (found.needs == ["cache_ttl"], found.what_if == []) == (unknown, unknown)

@@ -62,7 +62,7 @@ def test_a_prompt_whose_few_forms_are_all_cached_by_now_is_not_mended():
 
 def test_a_question_that_is_asked_again_does_not_keep_a_fault_going():
     def made(n, question):
-        return sent(9 * n, system(min(n, 5), 20, False), RULES, user(question, 20), read=4020 * (n > 5))
+        return sent(9 * n, system(min(n, 5), 20, False), RULES, user(f"Why {question}?", 100), read=4020 * (n > 5))
 
     assert "has stopped" in diagnosed([*(made(n, n) for n in range(49)), made(49, 2)]).summary
 
@@ -91,3 +91,29 @@ def test_a_first_use_is_not_said_to_have_stopped():
     found = diagnosed(calls)
     assert "stopped" not in found.causes[0].explanation
     assert found.what_if[0].net_saving_tokens == approx(0)
+
+
+def test_the_releases_on_either_side_of_a_fault_are_judged_away_from_it():
+    def made(n):
+        """The faulty release had some hits too, at its start and at its end."""
+        release = "v1" if n < 40 else "v2" if n < 50 else "v3"
+        return sent(400 * n, RULES, release=release) if 42 <= n < 48 else healthy(400 * n / 9, release=release)
+
+    assert fixes(map(made, range(55)))["keep_warm"].requests == 12
+    assert fixes(map(made, range(90))) == {}
+
+
+def test_a_fault_that_follows_a_far_larger_one_that_has_ended_is_priced_on_its_own_calls():
+    def made(n):
+        if n < 5:
+            return sent(9 * n, system(n, 20, False), system("large", 150_000))
+        return healthy(n) if n < 40 else sent(9 * n, system("head", 20, False), system(n, 20, False), RULES)
+
+    found = fixes(map(made, range(60)))
+    assert (found["reorder"].requests, "system[1]" in found["reorder"].detail) == (19, True)
+    assert "reorder" in fixes(map(made, range(42)))
+
+
+def test_turning_caching_off_does_not_cure_a_fault_that_has_ended():
+    calls = [clocked(n) if n < 30 else sent(9 * n, user(n, 1100 + n, True)) for n in range(60)]
+    assert fixes(calls)["off"].cause == "single_use"

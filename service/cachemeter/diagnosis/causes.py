@@ -128,7 +128,7 @@ class CauseFinder:
         call, edit = observed.call, self._edits.get(observed)
         end = call.offered if entry.depth == observed.layout.last_breakpoint else min(entry.tokens, call.offered)
         enough = end if entry.measured and not call.rates.automatic else MOSTLY * end
-        if end <= call.read or (call.read and call.read + read_step(call.rates) > enough):
+        if call.read and call.read + read_step(call.rates) > enough:
             return None
 
         stored = self._caches.entries[observed.lookup.scope].get(entry)  # in the call's own cache
