@@ -652,3 +652,11 @@ def test_the_shared_head_is_named_though_some_calls_have_no_fingerprint():
 
     sizes_only = [each | {"prefix": [], "session": f"{n}"} for n, each in enumerate(calls(0))]
     assert "up to system[0]" in fixes(sizes_only + calls(1000))["move_breakpoint"].detail
+
+
+def test_one_block_may_be_the_system_prompt_of_some_calls_and_a_message_of_others():
+    calls = [sent(9 * n, clock(n), RULES) for n in range(3)]
+    calls += [sent(9 * n, user(n, 20), user("document", 4000, True)) for n in range(3, 6)]
+    for each in calls:
+        each["prefix"]["blocks"][0]["name"] = "messages[0]"
+    assert fixes(calls)["reorder"].gain_tokens == gain(4 * 4000 * SAVED)

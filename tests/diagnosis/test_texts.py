@@ -162,3 +162,19 @@ def test_a_text_that_is_replaced_takes_no_lines_from_an_edit_before_the_window()
     before = priced(sent(n, system(pieces(p3=n), marked=False), system("rules")) for n in range(2))
     calls = [sent(9 * n, system(n, 20, False), system("rules")) for n in range(1, 5)]
     assert diagnosed(calls, context=before).causes[0].lines is None
+
+
+def test_a_call_that_kept_no_pieces_has_those_of_another_with_its_text():
+    calls = [sent(9 * n, system(pieces(p3=version))) for n, version in enumerate("aab")]
+    del calls[1]["prefix"]["blocks"][0]["pieces"]
+    assert [edit.lines for edit in examined(*calls).edits.values()] == [(31, 40)]
+
+
+@pytest.mark.parametrize("odd", [{"lines": [0] * 20}, {"bytes": [0] * 20, "lines": [*[0] * 19, 1]}])
+def test_pieces_without_lines_or_bytes_are_diagnosed(odd):
+    def block(n):
+        made = text(pieces(p3=n))
+        return made | {"pieces": made["pieces"] | odd}
+
+    assert diagnosed(sent(9 * n, block(n)) for n in range(3)).causes
+    assert turns(block(0), turn("a", 30)) == [1, 1]

@@ -62,7 +62,7 @@ def test_a_prompt_whose_few_forms_are_all_cached_by_now_is_not_mended():
 
 def test_a_question_that_is_asked_again_does_not_keep_a_fault_going():
     def made(n, question):
-        return sent(9 * n, system(min(n, 5), 20, False), RULES, user(f"Why {question}?", 100), read=4020 * (n > 5))
+        return sent(4 * n, system(min(n, 5), 20, False), RULES, user(f"Why {question}?", 100), read=4020 * (n > 5))
 
     assert "has stopped" in diagnosed([*(made(n, n) for n in range(49)), made(49, 2)]).summary
 

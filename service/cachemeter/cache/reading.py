@@ -76,9 +76,8 @@ class Reading(Struct, gc=False):
         return 0 < longer < _CUT_ALIKE * shorter
 
     def text_length(self, part: int) -> tuple[int, int]:
-        """The bytes and the lines of the text that this part is a piece of, or is the whole of."""
-        block = int(self.blocks[part])
-        return self.fingerprint.sizes[block], sum(self.fingerprint.pieces[block].lines)
+        """The bytes and the lines of the text that this part is a piece of."""
+        return self.fingerprint.sizes[int(self.blocks[part])], sum(self.line_counts(part))
 
     def lines(self, start: int, end: int) -> Span | None:
         """Those of some pieces of one text, counted from 1."""
@@ -92,12 +91,12 @@ class Reading(Struct, gc=False):
         counts, text = self.line_counts(start), block_of(self.kinds, start)
         if not counts or any(counts[start - text.start : end - 1 - text.start]):
             return None
-        line_ends = [text.start, *(part + 1 for part, lines in zip(text, counts, strict=True) if lines)]
+        line_ends = [text.start, *(part + 1 for part, lines in zip(text, counts, strict=True) if lines), text.stop]
         line = range(line_ends[bisect_right(line_ends, start) - 1], line_ends[bisect_left(line_ends, end)])
-        if line == range(start, end):
+        size = sum(self.sizes[line.start : line.stop])
+        if line == range(start, end) or not size:
             return None
-        percent = 100 / sum(self.sizes[line.start : line.stop])
-        return Span(*(round(percent * sum(self.sizes[line.start : part])) for part in (start, end)))
+        return Span(*(round(100 * sum(self.sizes[line.start : part]) / size) for part in (start, end)))
 
     def breakpoints(self, rates: Rates, unstated: int) -> tuple[Breakpoint, ...]:
         """Those that the request asks for. `unstated` is the lifetime of a marker that names none."""

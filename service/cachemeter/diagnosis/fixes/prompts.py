@@ -62,11 +62,8 @@ def _missing_marker(finding: CacheFinding) -> Position | None:
 def _ways_to_undo(finding: CacheFinding, examined: ExaminedCalls) -> list[_Way]:
     # The section's edits behind the finding's own are undone too, or the fix would be worthless.
     first = min(finding.edits.values(), key=lambda edit: edit.start)
-    edits = {
-        each: edit
-        for each, edit in examined.edits.items()
-        if edit.section == first.section and edit.start >= first.start
-    }
+    sections = {edit.section for edit in finding.edits.values()}  # in Chat, one name may be of either of two
+    edits = {each: e for each, e in examined.edits.items() if e.section in sections and e.start >= first.start}
     if finding.in_history:
         return [_trim_in_steps(edits, examined, step) for step in TRIM_STEPS]
     if finding.how == "reordered" and finding.lines:

@@ -122,7 +122,7 @@ def _by_last_line(pieces: Pieces) -> dict[int, _Piece]:
 
 def _goes_on(earlier: dict[int, _Piece], later: dict[int, _Piece]) -> bool:
     """Whether a text begins with an earlier one. Its pieces may be longer, but each then ends where a short one did."""
-    settled, is_proven = SETTLED * max(earlier), False
+    settled, is_proven = SETTLED * max(earlier, default=0), False
     for line, piece in later.items():
         if line > settled:
             break
