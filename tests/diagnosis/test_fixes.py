@@ -136,6 +136,29 @@ def test_tools_that_come_and_go_are_all_paid_for():
     assert fixes(calls)["hold_block"].gain_tokens == gain(4 * 12_000 * 1.25 - 15_000 * (1.25 + 3 * 0.1))
 
 
+def test_a_last_tool_that_comes_and_goes_is_always_paid_for():
+    calls = [
+        sent(9 * n, *map(tool, names), system("rules", 9000)) for n, names in enumerate(["a", "ab", "abc", "abcd"])
+    ]
+    assert fixes(calls)["hold_block"].gain_tokens == gain(51_000 * 1.25 - 15_000 * (1.25 + 3 * 0.1))
+
+
+@pytest.mark.parametrize("first_tool", ["aaabbbcc", "abbccdd"], ids=["named for the second", "named for the list"])
+def test_tools_that_each_vary_in_their_own_place_are_all_held_still(first_tool):
+    def made(n):
+        return sent(9 * n, tool(first_tool[n], 100), tool(f"second {n}", 100), tool(f"third {n}", 100), RULES)
+
+    best = fixes(map(made, range(len(first_tool))))["hold_block"]
+    assert best.detail.endswith("down to the order of their keys")
+    assert best.gain_tokens == gain((best.requests - 1) * 4300 * SAVED)
+
+
+def test_holding_one_tool_still_does_not_mend_a_tool_in_front_of_it():
+    found = examined(*(sent(9 * n, tool(n // 5), tool(f"counter {n}"), RULES) for n in range(8)))
+    (fix,) = for_an_edit(found.findings[0], found)
+    assert len({fix.rewrite(each, each.lookup).layout.hashes[0] for each in found.calls}) == 2
+
+
 def test_a_plain_lists_tools_are_one_block():
     calls = [call(9 * n, 9000, blocks={f"tools {n}": 8000, "rules": 28_000}) for n in range(4)]
     for each in calls:

@@ -170,7 +170,9 @@ def test_a_call_that_kept_no_pieces_has_those_of_another_with_its_text():
     assert [edit.lines for edit in examined(*calls).edits.values()] == [(31, 40)]
 
 
-@pytest.mark.parametrize("odd", [{"lines": [0] * 20}, {"bytes": [0] * 20, "lines": [*[0] * 19, 1]}])
+@pytest.mark.parametrize(
+    "odd", [{"lines": [0] * 20}, {"lines": [1, *[0] * 19]}, {"bytes": [0] * 20, "lines": [*[0] * 19, 1]}]
+)
 def test_pieces_without_lines_or_bytes_are_diagnosed(odd):
     def block(n):
         made = text(pieces(p3=n))

@@ -8,7 +8,7 @@ from cachemeter.economics.rates import PricedCall
 
 LONG_RUN = 30  # calls without a fault, before it is said to have ended or not yet begun
 MATERIAL = 0.05  # of the missed tokens; a slighter fault does not change which calls are priced
-SLIVER = 0.05  # of a finding's usual miss; a call that loses less, such as a question asked twice, does not have it
+SLIVER = 0.1  # of the share of its prompt that a call usually loses to a fault
 
 _OF_THE_PROMPT = "prefix_changed", "setting_changed", "unmarked", "too_short", "beyond_lookback", "marker_ignored"
 
@@ -29,8 +29,7 @@ class Timeline:
         for finding in examined.findings:
             if finding.cause == "first_use":
                 continue
-            least = SLIVER * finding.tokens / len(finding.misses)
-            had_it = self._sorted_positions(miss.observed.call for miss in finding.misses if miss.tokens >= least)
+            had_it = self._sorted_positions(_calls_with(finding))
             of_the_prompt, is_material = finding.cause in _OF_THE_PROMPT, finding.tokens >= MATERIAL * missed
             before, since = self._calls[: had_it[0]], self._calls[had_it[-1] + 1 :]
             if self._shows_a_change(since, had_it, of_the_prompt) and not self._still_varies(finding):
@@ -78,3 +77,9 @@ class Timeline:
             all(is_still_sent(version.layout.hashes[: edit.start + 1].tobytes()) for version in (each, edit.earlier))
             for each, edit in finding.edits.items()
         )
+
+
+def _calls_with(finding: CacheFinding) -> list[PricedCall]:
+    """Not those that lose a mere sliver to it, as one does whose question was also asked under the faulty prompt."""
+    least_share = SLIVER * finding.tokens / sum(miss.observed.call.prompt for miss in finding.misses)
+    return [miss.observed.call for miss in finding.misses if miss.tokens >= least_share * miss.observed.call.prompt]

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import compress
+from itertools import compress, islice
+from statistics import median_low
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -63,7 +64,8 @@ def _ways_to_undo(finding: CacheFinding, examined: ExaminedCalls) -> list[_Way]:
     # The section's edits behind the finding's own are undone too, or the fix would be worthless.
     first = min(finding.edits.values(), key=lambda edit: edit.start)
     sections = {edit.section for edit in finding.edits.values()}  # in Chat, one name may be of either of two
-    edits = {each: e for each, e in examined.edits.items() if e.section in sections and e.start >= first.start}
+    start = 0 if "tools" in sections and not _is_of_one_tool(finding) else first.start
+    edits = {each: edit for each, edit in examined.edits.items() if edit.section in sections and edit.start >= start}
     if finding.in_history:
         return [_trim_in_steps(edits, examined, step) for step in TRIM_STEPS]
     if finding.how == "reordered" and finding.lines:
@@ -116,7 +118,7 @@ def _hold_or_move(finding: CacheFinding, edits: Edits, examined: ExaminedCalls) 
             if not edit.lost or sum(map(len, varying[each])) < edit.end - edit.start
         }
     rewrite = moving_what_varies(edits, examined, moved)
-    if finding.block == "tools":
+    if finding.block == "tools" and _tools_come_and_go(edits):
         rewrite = in_turn(_with_all_tools(edits), rewrite)
     return _Way(next(iter(instructions)), ", and ".join(instructions.values()), rewrite)
 
@@ -195,7 +197,7 @@ def _instructions(finding: CacheFinding, observed: ObservedCall, edit: Edit, var
     if edit.section == "settings":
         words["hold_setting"] = f"give {block} one value on every call"
     elif edit.section == "tools":
-        words = _for_the_tools(finding, ours, theirs)
+        words = _for_the_tools(finding)
     elif finding.how == "reordered":
         words["keep_order"] = f"send the blocks from {block} on in one order"
     else:  # all the finding's edits show the first place better than this one does
@@ -220,12 +222,26 @@ def _destination(observed: ObservedCall, edit: Edit) -> str:
     return "to the end of the prompt"
 
 
-def _for_the_tools(finding: CacheFinding, ours: Layout, theirs: Layout) -> dict[Change, str]:
+def _for_the_tools(finding: CacheFinding) -> dict[Change, str]:
     if finding.how == "reordered":
         return {"keep_order": "send the tools in one order, by sorting them"}
-    if finding.block != "tools" and len(_tools(ours).keys() - _tools(theirs)) == 1:
+    if _is_of_one_tool(finding):
         return {"hold_block": f"keep {finding.block} the same on every call, and put what varies in the last message"}
-    return {"hold_block": "send the same tools, in the same order, on every call"}
+    to_the_letter = ", down to the order of their keys" if finding.how == "edited" else ""
+    return {"hold_block": f"send the same tools, in the same order, on every call{to_the_letter}"}
+
+
+def _is_of_one_tool(finding: CacheFinding) -> bool:
+    latest = islice(reversed(finding.edits.items()), EXAMPLES)
+    new_tools = [len(_tools(each.layout).keys() - _tools(edit.earlier.layout)) for each, edit in latest]
+    return finding.block != "tools" and median_low(new_tools) == 1
+
+
+def _tools_come_and_go(edits: Edits) -> bool:
+    """Otherwise there are always as many, and each varies in its own place."""
+    lists = {tuple(_tools(each.layout)) for each in edits}
+    places = {(tool, place) for tools in lists for place, tool in enumerate(tools)}
+    return len(set(map(len, lists))) > 1 or len(places) > len({tool for tool, _ in places})
 
 
 def _tools(layout: Layout) -> dict[int, float]:
@@ -235,10 +251,6 @@ def _tools(layout: Layout) -> dict[int, float]:
 
 
 def _with_all_tools(edits: Edits) -> Rewrite:
-    """Tools that come and go must all be sent, so the prompt grows. A plain list has them all in one block."""
-    all_tools: dict[int, float] = {}
-    for each, edit in edits.items():
-        if edit.reading.fingerprint.whole:
-            all_tools |= _tools(each.layout)
-    total = sum(all_tools.values())
-    return relaid(lambda _, layout: layout.resized(0, total - sum(_tools(layout).values())) if all_tools else layout)
+    """Tools that come and go must all be sent, so the prompt grows."""
+    total = sum({tool: tokens for each in edits for tool, tokens in _tools(each.layout).items()}.values())
+    return relaid(lambda _, layout: layout.resized(0, total - sum(_tools(layout).values())))
