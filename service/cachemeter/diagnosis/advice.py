@@ -86,7 +86,7 @@ def remark(finding: CacheFinding, example: ObservedCall) -> str:
     return ""
 
 
-def worth(change: WhatIf, calls: str = "these calls") -> str:
+def worth(change: WhatIf, calls: str) -> str:
     amount = f"{abs(change.gain):,.0f} tokens" if change.gain_usd is None else dollars(abs(change.gain))
     if change.gain < 0:
         return f"{change.detail}: {calls} would have cost {amount} more."

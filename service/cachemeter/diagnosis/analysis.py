@@ -51,7 +51,7 @@ def diagnose(
     best = what_if[0] if what_if and what_if[0].gain_tokens > WORTH_A_HEADLINE * actual.effective_tokens else None
     if best:
         cured = [causes[finding] for finding in ongoing_first if finding.cause == best.cause]
-        summary = _about_a_change(best, cured, doubted, _the_calls(len(calls), timeline.calls_priced(), sharing))
+        summary = _about_a_change(best, cured, doubted, _the_calls(len(calls), best.requests, sharing))
     else:
         summary = _about_a_fault([causes[each] for each in ongoing_first if _is_a_fault(each, actual)], doubted)
 

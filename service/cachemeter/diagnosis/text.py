@@ -55,7 +55,9 @@ def _causes(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _changes(diagnosis: Diagnosis) -> Iterator[str]:
-    return (_row(change.change, worth(change)) for change in diagnosis.what_if)
+    for change in diagnosis.what_if:
+        calls = "these calls" if change.requests == diagnosis.requests else f"{change.requests:,} of these calls"
+        yield _row(change.change, worth(change, calls))
 
 
 def _first_token(diagnosis: Diagnosis) -> Iterator[str]:
