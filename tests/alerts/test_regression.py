@@ -467,6 +467,12 @@ def test_a_rollout_that_splits_a_pool_of_documents_between_two_releases_pages_no
     assert regressions(calls, FALL) == []
 
 
+def test_a_cold_canary_with_a_longer_prompt_is_no_fall_of_the_large_calls(draw):
+    calls = steady(draw, FALL - 4 * HOUR, FALL + HOUR, 0.95, 8, 2000, release="v1")
+    calls += steady(draw, FALL - 4 * HOUR, FALL + HOUR, 0.95, 0.7, 20_000, release="v1")
+    assert regressions(calls + [priced(FALL + n * MINUTE, n % 3 == 1, release="v2") for n in range(60)]) == []
+
+
 def test_two_releases_that_always_run_side_by_side_excuse_no_fall(draw):
     calls = healthy(draw) + steady(draw, FALL, FALL + 30 * MINUTE, 0.55)
     for call in calls:

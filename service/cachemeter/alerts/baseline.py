@@ -62,14 +62,16 @@ def measure(history: CallHistory) -> dict[Group, Baseline]:
     calls, pace = _sample(history)
     if len(calls) < MIN_SAMPLE_SIZE:
         return {}
-    pace *= fmean(release_shares([call] for call in calls))
     lifetime = max(HOUR if call.write_1h else call.rates.ttl for call in calls)
     usual_size = median(fmean([call.prompt for call in part]) for part in split(calls, SAMPLES))
     older = calls[: len(calls) // 2]  # a release that is only in the newer half may have been faulty from its start
     samples = {WHOLE_ROUTE: calls, Group(min_prompt_tokens=math.ceil(LARGE * usual_size)): calls}
     samples |= {Group(release): older for release in {call.release for call in older} if release}
-    own = {group: members(sample, group) for group, sample in samples.items()}
-    return {group: _typical(calls, pace, lifetime) for group, calls in own.items() if len(calls) >= MIN_SAMPLE_SIZE}
+    return {
+        group: _typical(own, pace * fmean(release_shares(([call] for call in sample), group)), lifetime)
+        for group, sample in samples.items()
+        if len(own := members(sample, group)) >= MIN_SAMPLE_SIZE
+    }
 
 
 def _sample(history: CallHistory) -> tuple[list[PricedCall], float]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from cachemeter.alerts.alert import Baseline, Group
-from cachemeter.alerts.slots import SLOT, Slot, calls_in, missed
+from cachemeter.alerts.slots import SLOT, Slot, calls_in, members, missed
 from cachemeter.economics.rates import PricedCall
 
 NEIGHBOURS = 10  # calls, among which the releases that run side by side show
@@ -21,16 +21,18 @@ def warmths(slots: Sequence[Slot], group: Group, baseline: Baseline, least_pace:
         whole = _paces(slots, [1] * len(slots), baseline, least_pace)
         paces: Iterator[float] = map(min, whole, [pace / WARMS_A_RELEASE for pace in own])
     else:
-        paces = _paces(slots, list(release_shares(slot.calls for slot in slots)), baseline, least_pace)
+        paces = _paces(slots, list(release_shares([slot.calls for slot in slots], group)), baseline, least_pace)
     return (min(pace / baseline.pace, 1) for pace in paces)
 
 
-def release_shares(runs: Iterable[Sequence[PricedCall]]) -> Iterator[float]:
-    """The share of the traffic that each run's last release has. Releases may not read each other's entries."""
-    releases: deque[str | None] = deque(maxlen=NEIGHBOURS)
+def release_shares(runs: Iterable[list[PricedCall]], group: Group) -> Iterator[float]:
+    """After each run, the share of the traffic that had the release, and so the cache, of the group's last call."""
+    releases, share = deque[str | None](maxlen=NEIGHBOURS), 1.0
     for calls in runs:
         releases.extend([call.release for call in calls[-NEIGHBOURS:]])
-        yield releases.count(releases[-1]) / len(releases)
+        if own := members(calls[-NEIGHBOURS:], group):
+            share = releases.count(own[-1].release) / len(releases)
+        yield share
 
 
 def _paces(slots: Sequence[Slot], shares: Sequence[float], baseline: Baseline, least_pace: float) -> Iterator[float]:
