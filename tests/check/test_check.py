@@ -288,3 +288,23 @@ def test_requests_half_a_second_apart_are_not_concurrent(findings):
 def test_show_prints_forty_characters_on_each_side(findings):
     (found,) = findings(FOR_TWO_USERS, "--show")
     assert len(found["before"]) == 80 and found["before"][40:43] == "Ann"
+
+
+def test_the_fix_names_all_the_lines_that_change(findings):
+    requests = [request(CLAUDE, with_line(MANUAL, 2, prose(f"passage {n}", 7)), ["Hi"]) for n in range(2)]
+    assert findings(requests)[0]["fix"].startswith("Move what changes in lines 2 to 8 of system[0]")
+
+
+def test_a_change_that_moves_along_the_history_is_placed_in_its_first_message(findings):
+    found = findings(timed(App(words=6).trimmed_turns(fixed=False)))[0]
+    assert found["explanation"].endswith("is in messages[1].content[0].") and found["explanation"].count("bout ") == 1
+
+
+def test_an_expiry_gets_both_of_its_cures(findings):
+    (found,) = findings(timed([(400 * n, FOR_TWO_USERS[0]) for n in range(3)]))
+    assert found["fix"].startswith("Use a longer lifetime, or keep")
+
+
+def test_what_stands_in_front_of_an_edit_gets_no_note_on_its_size(run):
+    requests = [request(CLAUDE, with_line(MANUAL, 60, f"It is {n}."), ["Hi"]) for n in range(2)]
+    assert "near the minimum" not in run(requests).stdout

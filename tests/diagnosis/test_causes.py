@@ -339,7 +339,7 @@ def test_only_the_routes_own_calls_have_findings():
 def test_a_release_is_named_only_for_a_fault_and_among_others_of_its_route():
     def explanations(*releases, **options):
         calls = [sent(n, system(n, 20, False), RULES, release=release) for n, release in enumerate(releases)]
-        return ["ran release" in cause.explanation for cause in diagnosed(calls, **options).causes]
+        return ["release v" in cause.explanation for cause in diagnosed(calls, **options).causes]
 
     assert explanations("v1", "v1", *["v2"] * 12) == [True, False]
     assert explanations("v2", "v2", "v2", sharing={"b": priced([sent(0, user("a"), release="v9")])}) == [False, False]
@@ -484,3 +484,40 @@ def test_pieces_whose_short_hashes_collide_are_told_apart_by_their_sizes():
     longer = system(pieces(p9=1))
     longer["pieces"]["bytes"][3] *= 2
     assert edit(sent(0, system(pieces())), sent(9, longer)).lines == (31, 40)
+
+
+@pytest.mark.parametrize(
+    ("sessions", "write", "concurrent"), [("aa", 3000, False), ("aa", 0, True), ("ab", 3000, True), (None, 3000, True)]
+)
+def test_a_later_turn_of_a_session_did_not_come_before_a_slow_reply(sessions, write, concurrent):
+    first, second = sessions or (None, None)
+    blocks = [UNMARKED, user("a", write, True)] if write else [RULES]
+    assert ("concurrent" in misses(sent(0, RULES, session=first), sent(4, *blocks, session=second))) == concurrent
+
+
+def test_a_release_with_nearly_all_of_the_tokens_is_not_said_to_have_all_the_calls():
+    calls = [sent(n, system(n, 20, False), RULES, release="v1" if n < 2 else "v2") for n in range(14)]
+    assert "Nearly all those tokens are of release v2." in top(*calls).explanation
+
+
+@pytest.mark.parametrize(("other_at", "cause"), [(800, "prefix_changed"), (100, "expired")])
+def test_a_version_that_has_expired_is_lost_to_its_change_if_another_version_is_live(other_at, cause):
+    def chat(at, name, turns):
+        return sent(
+            at, system(name, 20, False), RULES, *(user(f"{name} {n}", marked=n == turns) for n in range(turns + 1))
+        )
+
+    found = misses(chat(0, "Ann", 0), chat(other_at, "Bea", 0), chat(900, "Ann", 1))
+    assert found["expired"] == approx(2000 if cause == "prefix_changed" else 6020, rel=0.02)
+    assert found[cause] >= 4000
+
+
+def test_an_expired_head_is_not_blamed_on_a_change_behind_it():
+    calls = [sent(900 * n, system("head"), system(n, 20, False), RULES) for n in range(2)]
+    assert misses(*calls)["expired"] == approx(4000, rel=0.02)
+
+
+def test_prefixes_that_are_too_short_are_one_finding_wherever_they_end():
+    short = system("rules", 600, False)
+    calls = [sent(n, short, user(question, 20, True), cached=False) for n, question in enumerate("abcaa")]
+    assert [cause.cause for cause in diagnosed(calls).causes] == ["too_short"]

@@ -101,6 +101,17 @@ def test_routes_that_each_send_versions_of_one_text_are_diagnosed_alone(app):
     assert diagnosis(app, "a")["shared_with"] == []
 
 
+def test_routes_that_put_system_prompts_of_their_own_in_front_of_a_document_are_fixed_together(app):
+    def sent_by(route, n, delay, lines):
+        parts = [text(prose(n, 300), marked=True), text("Well?")]
+        body = request(CLAUDE, prose(route, lines), [parts], mark_system=False)
+        return NOW - START - 3000 + 60 * n + delay, body, {"route": route}
+
+    app.ingest(billed(sent_by(*each) for n in range(6) for each in (("a", n, 0, 2), ("b", n, 10, 20))))
+    assert diagnosis(app, "a")["summary"].startswith("Another route repeats what this one has cached, but there")
+    assert [saving["change"] for saving in app.get("/v1/savings").json()["savings"]] == ["reorder"]
+
+
 def test_documents_of_one_size_are_not_the_same_documents(app):
     numbers = count()
     app.ingest(clocked_pair(lambda _: of_many_sizes(0).replace("refund", f"code{next(numbers):02}")))

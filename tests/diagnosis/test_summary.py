@@ -240,3 +240,10 @@ def test_no_lifetime_is_priced_where_the_source_drops_it_and_a_read_outlives_the
     calls += [sent(2000 + 400 * n, system("other")) for n in range(4)]
     found = diagnosed(each | {"lifetime_hidden": hidden} for each in calls)
     assert (found.needs == ["cache_ttl"], found.what_if == []) == (unknown, unknown)
+
+
+@pytest.mark.parametrize(("old", "new", "hinted"), [(5000, 0, True), (0, 0, False), (5000, 1100, False)])
+def test_a_release_that_alone_does_not_use_the_cache_may_have_lost_its_marker(old, new, hinted):
+    calls = [call(n, 0, old, release="v1") for n in range(5)]
+    calls += [call(n, 0, new, uncached=9000, release="v2") for n in range(5, 10)]
+    assert ("may have lost its cache marker" in diagnosed(calls).summary) == hinted

@@ -181,6 +181,19 @@ def test_a_change_to_a_shared_cache_counts_once(app):
 
 
 @on_sqlite
+def test_caching_is_not_turned_off_in_a_route_that_a_better_change_needs(app):
+    app.ingest([call("a", 100), call("b", 100)])
+    joint, off = WhatIf("reorder", "In each route", 2, 2, 2, 2), WhatIf("off", "Turn caching off", 1, 1, 1, 1)
+    found = {
+        "a": savings.RouteExamination(NOW, 1, NOW, best=joint, shared_with=["b"]),
+        "b": savings.RouteExamination(NOW, 1, NOW, best=off),
+    }
+    with app.service.store.snapshot(NOW) as snapshot:
+        ranked = savings.rank(snapshot, 0, NOW + 1, savings.spend_by_route(snapshot, 0, NOW + 1), found)
+    assert [saving.route for saving in ranked.savings] == ["a"]
+
+
+@on_sqlite
 @pytest.mark.parametrize(("share", "offered"), [(0.009, False), (0.011, True)])
 def test_a_gain_under_a_hundredth_of_the_cost_is_not_offered(app, monkeypatch, share, offered):
     def diagnosis(*arguments, **options):

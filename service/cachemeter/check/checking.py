@@ -6,7 +6,7 @@ from os.path import commonprefix
 from msgspec.structs import replace
 
 from cachemeter.cache.layout import Breakpoint
-from cachemeter.cache.reading import cut_texts, read
+from cachemeter.cache.reading import Span, cut_texts, read
 from cachemeter.cache.replay import Bill, automatic_lifetime, predict
 from cachemeter.cache.tree import Lookup
 from cachemeter.check.markers import refused_markers
@@ -34,7 +34,7 @@ WORTH_FIXING = 0.05  # of what they cost
 SHOWN = 40  # characters on each side of a change
 
 _NO_FAULT = ("first_use", "single_use", "unknown")
-_FIXES: dict[CauseName, str] = {
+_FIXES: dict[CauseName, str] = {  # which of several would gain most depends on the real traffic
     "expired": "Use a longer lifetime, or keep the entry warm with a cheap call",
     "other_cache": "Keep the requests that share a prefix on one model, account and region",
 }
@@ -142,13 +142,15 @@ def _described(
     rates = observation.call.rates
     paid = observation.write_price if observation.call.write and miss.cause != "unmarked" else 1
     fixes = fixes_for(finding, examined)
+    fix = _FIXES.get(finding.cause) or (fixes[0].detail if fixes else "Keep the prompt as it was")
+    subject = "The missed tokens" if finding.edits and finding.block else f"About {rounded(lost):,} tokens"
     result = CheckFinding(
         finding.cause,
         finding.block,
         numbers[observation],
         finding.requests,
-        f"About {rounded(lost):,} tokens {advice.predicate(finding, observation)}.",
-        f"{fixes[0].detail if fixes else _FIXES.get(finding.cause, 'Keep the prompt as it was')}.",
+        f"{subject} {advice.predicate(finding, observation)}.",
+        f"{fix}.",
         finding.how,
         lost_tokens=round(lost),
         usd_per_1000_calls=None if rates.price is None else round(1000 * lost * rates.price * (paid - rates.read), 4),
@@ -165,15 +167,25 @@ def _described(
     offset = len(commonprefix([before, block.text]))  # noqa: RUF071 - characters are what is meant
     line, column = block.text.count("\n", 0, offset) + 1, offset - block.text.rfind("\n", 0, offset)
     result = replace(result, line=line, column=column)
-    if not finding.in_history:
+    if finding.in_history:
+        result.explanation += f" The first such change is in {block.name}."
+    else:
         result.explanation = f"{block.name} differs from that of request {numbers[edit.earlier]}, which loses"
         result.explanation += f" about {rounded(lost):,} stable tokens."
         if fixes and fixes[0].change == "reorder" and finding.lines:
-            result.fix = result.fix.replace(line_words(finding.lines), f"line {line}", 1)
+            exactly = _new_lines(before, block.text, Span(line, (edit.lines or finding.lines).last))
+            result.fix = result.fix.replace(line_words(finding.lines), line_words(exactly), 1)
     if show:
         around = slice(max(offset - SHOWN, 0), offset + SHOWN)
         result.before, result.after = before[around], block.text[around]
     return result
+
+
+def _new_lines(before: str, after: str, within: Span) -> Span:
+    """From the first of some lines to the last of them that the earlier text does not have."""
+    known, lines = set(before.split("\n")), after.split("\n")[within.first - 1 : within.last]
+    new = [number for number, line in enumerate(lines, within.first) if line not in known]
+    return Span(within.first, max(new, default=within.first))
 
 
 def _marked_tokens(lookup: Lookup) -> float:
@@ -207,7 +219,7 @@ def _notes(requests: Sequence[CheckedRequest], lookups: Sequence[Lookup], examin
     if len(requests) == 1:
         yield "One request shows only its markers. Give two or more, to see whether what repeats would be read."
     sizes = [(lookup, _marked_tokens(lookup)) for lookup in lookups]
-    sizes += [(each.lookup, each.path.fork.tokens) for each in examined.calls]
+    sizes += [(each.lookup, each.path.fork.tokens) for each in examined.calls if each not in examined.edits]
     minimums = {each.rates.model: each.rates.cache.min_tokens for each in lookups}
     for lookup, tokens in sizes:
         model = lookup.rates.model

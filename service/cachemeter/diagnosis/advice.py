@@ -57,6 +57,8 @@ def predicate(finding: CacheFinding, example: ObservedCall) -> str:
         if finding.in_history:
             place = f" at {block}" if "[" in block else ""
             return f"follow a change in earlier turns of the conversation ({finding.how}{place}), which loses {behind}"
+        if block == "tools" and finding.how in ("inserted", "removed"):
+            return f"follow a change in which tools are sent, which loses {behind}"
         if finding.lines:
             change = "a new order of" if finding.how == "reordered" else "a change in"
             return f"follow {change} {_lines_of(block, finding.lines, finding.along)}, which loses {behind}"
@@ -66,6 +68,12 @@ def predicate(finding: CacheFinding, example: ObservedCall) -> str:
     if finding.cause == "unknown" and finding.needs is None:
         return "were missed though nothing had changed: this provider's cache is best effort"
     return _PREDICATES[finding.cause].format(minimum=rules.min_tokens, lookback=rules.lookback)
+
+
+def of_readers(finding: CacheFinding) -> str:
+    """A sentence on an edit that keeps other routes from reading this one's entries."""
+    why_not_read = predicate(finding, finding.misses[-1].observed)
+    return f"Another route repeats what this one has cached, but there those tokens {why_not_read}."
 
 
 def remark(finding: CacheFinding, example: ObservedCall) -> str:

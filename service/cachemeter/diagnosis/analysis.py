@@ -50,7 +50,8 @@ def diagnose(
     ongoing_first = sorted(causes, key=lambda finding: finding in timeline.ended)
     best = what_if[0] if what_if and what_if[0].gain_tokens > WORTH_A_HEADLINE * actual.effective_tokens else None
     if best:
-        cured = [causes[finding] for finding in ongoing_first if finding.cause == best.cause]
+        cured = [causes[each].explanation for each in ongoing_first if each.cause == best.cause]
+        cured += [advice.of_readers(each) for each in examined.findings_of_readers if each.cause == best.cause]
         summary = _about_a_change(best, cured, doubted, _the_calls(len(calls), best.requests, sharing))
     else:
         summary = _about_a_fault([causes[each] for each in ongoing_first if _is_a_fault(each, actual)], doubted)
@@ -95,7 +96,8 @@ def _cause(
     example, share = finding.misses[-1].observed, finding.tokens / examined.missed_tokens
     sentences = [f"{percent(share)} of the missed tokens {advice.predicate(finding, example)}."]
     if finding.cause != "first_use" and (release := examined.release_of(finding)):
-        sentences.append(f"Those calls ran release {release}.")
+        all_ran_it = all(miss.observed.call.release == release for miss in finding.misses)
+        sentences.append(f"{'Those calls ran' if all_ran_it else 'Nearly all those tokens are of'} release {release}.")
     has_a_fix = any(change.cause == finding.cause and change.change != "off" for change in what_if)
     if finding in timeline.ended:
         sentences.append(f"That has stopped: none of the latest {timeline.ended[finding]:,} calls has it.")
@@ -133,13 +135,13 @@ def _the_calls(examined: int, priced: int, other_routes: Iterable[str]) -> str:
     return f"{words}, with those of {advice.listed(sorted(other_routes))}," if other_routes else words
 
 
-def _about_a_change(best: WhatIf, cured: list[Cause], doubted: list[Doubt], the_calls: str) -> list[str]:
+def _about_a_change(best: WhatIf, cured: list[str], doubted: list[Doubt], the_calls: str) -> list[str]:
     """The summary's sentences: the largest cause that the change cures, its worth, and the largest doubt."""
     worth = advice.worth(best, the_calls)
     if doubted and best.change == "off":  # what is not known may be worth more
         return [doubted[0].words, f"Until then, the best change is to {worth[0].lower()}{worth[1:]}"]
     doubt = [doubt.words for doubt in doubted[:1] if doubt.needs != "calls"]  # there were enough to show a gain
-    return [*(cause.explanation for cause in cured[:1]), worth, *doubt]
+    return [*cured[:1], worth, *doubt]
 
 
 def _about_a_fault(faults: list[Cause], doubted: list[Doubt]) -> list[str]:

@@ -13,9 +13,8 @@ from cachemeter.cache.replay import CacheEntry, Caches, read_step, typical_wait
 from cachemeter.cache.tree import Node
 from cachemeter.diagnosis.by_fingerprint import DENSITY_RANGE, SIZE_ERROR
 from cachemeter.diagnosis.edits import Edit
-from cachemeter.diagnosis.observations import ObservedCall
+from cachemeter.diagnosis.observations import ObservedCall, RecentPrefixes
 from cachemeter.diagnosis.report import CauseName, Evidence
-from cachemeter.times import HOUR
 
 CLOCK_ERROR = 1  # second: many senders give whole ones
 SLOW = 5  # a reply may begin this many times later than is typical
@@ -68,7 +67,7 @@ class CauseFinder:
         self._later_edits = {edit.earlier: edit for edit in edits.values()}
         self._nothing_was_read = not any(each.call.read for each in calls)
         self._caches = Caches()
-        self._last_sent: dict[Node, float] = {}
+        self._recent = RecentPrefixes()
         self._last_stored: dict[Node, CacheEntry] = {}  # in whichever cache
 
     def follow(self, observed: ObservedCall) -> Outcome:
@@ -80,9 +79,8 @@ class CauseFinder:
             outcome = self._by_the_model(observed, expected)
 
         self._last_stored.update(self._caches.keep(observed.index, observed.lookup, observed.path, call.read))
-        node = observed.path.end if observed.reading else None
-        while node:
-            self._last_sent[node], node = call.at, node.junction
+        if observed.reading:
+            self._recent.add(observed)
         return outcome
 
     def _by_the_model(self, observed: ObservedCall, expected: int) -> Outcome:
@@ -93,6 +91,9 @@ class CauseFinder:
             candidates.insert(0, miss)
             if expected > call.read and not self._may_be_too_short(observed, entry):
                 outcome.surprise = miss.cause
+            edit = self._edits.get(observed)
+            if miss.cause == "expired" and edit and edit.fork < entry.depth:  # another version of it was live
+                candidates.insert(0, _changed(observed, edit, min(round(observed.layout.tokens(edit.end)), miss.end)))
 
         explained = call.read  # each candidate takes the tokens that those before it have left
         for miss in candidates:
@@ -113,14 +114,14 @@ class CauseFinder:
     def _behind_any_entry(self, observed: ObservedCall) -> Iterator[Miss]:
         """What may explain the tokens that were in no entry, each up to its `end`. The first that applies holds."""
         edit, unstored = self._edits.get(observed), list(self._never_stored(observed))
-        shared = observed.layout.tokens(observed.path.fork.depth) if edit else 0
+        shared = observed.layout.tokens(edit.fork) if edit else 0
         changed = [_changed(observed, edit, round(shared + edit.lost))] if edit else []
         # In front of the last marker, what repeats is written again, and the rest is new.
         yield from (replace(miss, end=min(miss.end, observed.call.offered)) for miss in changed or unstored)
         yield from self._new(observed)
         # Behind it, only what repeats in time to be read is missed.
         yield from unstored
-        if edit and edit.lost and _in_time(observed, edit.earlier.call.at):
+        if edit and edit.lost and observed.is_in_time(edit.earlier.call.at):
             yield from changed
 
     def _why_not_read(self, observed: ObservedCall, entry: Node) -> Miss | None:
@@ -157,7 +158,8 @@ class CauseFinder:
             return "unknown", "timestamp" if reading else "prefix"
         if not live:
             return "other_cache" if in_any_cache.expires >= call.at else "expired", None
-        may_be_slow = writer.ttft_ms is None and not best_effort
+        holds_its_reply = call.session is not None and call.session == writer.session and call.offered > writer.offered
+        may_be_slow = writer.ttft_ms is None and not best_effort and not holds_its_reply
         if call.at < live.ready + CLOCK_ERROR or (may_be_slow and call.at < writer.at + SLOW * typical_wait(tokens)):
             return "concurrent", None
         if best_effort and call.at > live.used + call.rates.ttl:  # it is usually kept for longer than is promised
@@ -177,11 +179,10 @@ class CauseFinder:
 
     def _never_stored(self, observed: ObservedCall) -> Iterator[Miss]:
         """The longest prefix that was sent in time to be read, had it been an entry."""
-        reading, layout, node = observed.reading, observed.layout, observed.path.fork
+        reading, layout = observed.reading, observed.layout
         if reading is None or not reading.has_sizes:
             return
-        while node.parent and not _in_time(observed, self._last_sent.get(node)):
-            node = node.parent
+        node = self._recent.fork_of(observed)
         was_an_entry = node in self._last_stored and node.depth <= layout.last_breakpoint
         if was_an_entry or node.tokens <= observed.call.read:
             return
@@ -223,12 +224,6 @@ class CauseFinder:
 def _by_the_providers_reason(observed: ObservedCall, reason: str) -> Miss:
     cause, block, needs = _REASONS.get(reason, ("prefix_changed", reason.removesuffix("_changed"), "request"))
     return Miss(observed, observed.call.missed, cause, block, needs)
-
-
-def _in_time(observed: ObservedCall, sent: float | None) -> bool:
-    """Whether an entry from that time would still be live. A call without a marker could yet choose the long one."""
-    could_choose = not observed.layout.breakpoints and HOUR in observed.call.rates.writes
-    return sent is not None and observed.call.at <= sent + (HOUR if could_choose else observed.lifetime)
 
 
 def _changed(observed: ObservedCall, edit: Edit, end: int) -> Miss:

@@ -85,11 +85,16 @@ def _unseen(
         return
 
     needs: Evidence = "writes" if any(call.rates.writes_hidden for call in unseen) else "request"
-    subject = counted(len(unseen), "call")
+    subject, hint = counted(len(unseen), "call"), ""
     if len({call.release for call in unseen}) == 1 and len({call.release for call in calls}) > 1:
-        subject += f" of release {unseen[0].release}"
+        release = unseen[0].release
+        subject += f" of release {release}"
+        using_the_cache = {call.release for call in calls if call.offered}
+        if using_the_cache and release not in using_the_cache:
+            hint = " Unlike the others, that release neither writes nor reads, so it may have lost its cache marker."
     usd = sum(hidden[id(call)] * (call.rates.price or 0) for call in unseen)
     spent = f"{dollars(usd)} on input" if usd else f"{total:,.0f} tokens"
     yield Doubt(
-        needs, f"{subject} spent {spent} that was not cached, and nothing shows whether it repeats. {WOULD_TELL[needs]}"
+        needs,
+        f"{subject} spent {spent} that was not cached, and nothing shows whether it repeats.{hint} {WOULD_TELL[needs]}",
     )

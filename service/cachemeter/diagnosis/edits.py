@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from cachemeter.cache.layout import LATER_PIECE, SETTINGS, Layout, common_depth
 from cachemeter.cache.reading import CutText, Reading, Span
-from cachemeter.diagnosis.observations import ObservedCall
+from cachemeter.cache.tree import Node
+from cachemeter.diagnosis.observations import ObservedCall, RecentPrefixes
 from cachemeter.diagnosis.report import How
 from cachemeter.usage.fingerprint import BlockKind
 
@@ -35,7 +36,8 @@ class Edit(Struct, gc=False):
     start: int
     end: int
     earlier_end: int
-    lost: float  # the tokens that it repeats behind the call's fork; 0 if the change ends a text
+    fork: int  # the depth that it shares with the earlier calls, or with the recent ones if that has expired
+    lost: float  # the tokens that it repeats behind that; 0 if the change ends a text
     section: PromptSection
     block: str  # or the setting
     how: How | None = None
@@ -51,20 +53,26 @@ class _Repeat(NamedTuple):
     start: int
     end: int
     earlier_end: int
+    fork: int
     lost: float
 
 
 def find_edits(calls: Sequence[ObservedCall]) -> dict[ObservedCall, Edit]:
     edits = {}
     senders: dict[int, ObservedCall] = {}  # the last call that had this hash among its last parts, or as its largest
+    recent = RecentPrefixes()
     for each in calls:
         if each.reading is None:
             continue
         layout, fork = each.layout, each.path.fork
-        repeats = filter(None, (_behind_a_change(each, earlier) for earlier in _similar(each, senders)))
-        repeat = max(repeats, key=lambda repeat: repeat.lost, default=None) or _with_a_new_end(each, calls[fork.first])
+        repeat = _largest_repeat(each, fork, _similar(each, fork, senders)) or _with_a_new_end(each, calls[fork.first])
+        if not repeat and each.has_sizes and (live := recent.fork_of(each)) is not fork:
+            # Its own version has expired, which would not matter if it shared the entry of a recent one.
+            in_time = [other for other in _similar(each, live, senders) if each.is_in_time(other.call.at)]
+            fork, repeat = live, _largest_repeat(each, live, in_time)
         if repeat and fork.tokens + repeat.lost >= each.min_tokens:  # or it would not have been cached anyway
             edits[each] = _described(each, each.reading, repeat)
+        recent.add(each)
         largest = layout.hashes[layout.sizes.index(max(layout.sizes))]
         senders.update(dict.fromkeys([largest, *layout.hashes[-LAST_PARTS:]], each))
     for each in _shuffled(edits):
@@ -72,19 +80,24 @@ def find_edits(calls: Sequence[ObservedCall]) -> dict[ObservedCall, Edit]:
     return edits
 
 
-def _similar(observed: ObservedCall, senders: dict[int, ObservedCall]) -> list[ObservedCall]:
+def _largest_repeat(observed: ObservedCall, fork: Node, similar: list[ObservedCall]) -> _Repeat | None:
+    repeats = filter(None, (_behind_a_change(observed, fork.depth, earlier) for earlier in similar))
+    return max(repeats, key=lambda repeat: repeat.lost, default=None)
+
+
+def _similar(observed: ObservedCall, fork: Node, senders: dict[int, ObservedCall]) -> list[ObservedCall]:
     """The earlier calls that sent the last, and the largest, of the parts that this one repeats behind its fork."""
-    layout, fork = observed.layout, observed.path.fork.depth
-    repeated = list(compress(count(fork), map(senders.__contains__, layout.hashes[fork:])))
+    layout = observed.layout
+    repeated = list(compress(count(fork.depth), map(senders.__contains__, layout.hashes[fork.depth :])))
     if not repeated:
         return []
     last, largest = repeated[-1], max(repeated, key=layout.sizes.__getitem__)
     return list(dict.fromkeys(senders[layout.hashes[part]] for part in (last, largest)))
 
 
-def _behind_a_change(observed: ObservedCall, earlier: ObservedCall) -> _Repeat | None:
+def _behind_a_change(observed: ObservedCall, fork: int, earlier: ObservedCall) -> _Repeat | None:
     """What the prompt repeats of an earlier one, behind the first part in which they differ."""
-    ours, theirs, fork = observed.layout, earlier.layout, observed.path.fork.depth
+    ours, theirs = observed.layout, earlier.layout
     start = common_depth(ours.hashes.tobytes(), theirs.hashes.tobytes())
     in_messages = start >= max(ours.first_message, theirs.first_message)
     if start == len(theirs.hashes) or (in_messages and observed.path.extends is not None):
@@ -109,7 +122,7 @@ def _behind_a_change(observed: ObservedCall, earlier: ObservedCall) -> _Repeat |
         lost = stretch
     in_stretch = set(ours.hashes[start:end])
     left_behind = indexOf(map(in_stretch.__contains__, reversed(theirs.hashes)), True)  # the earlier one's last parts
-    return _Repeat(earlier, start, end, len(theirs.hashes) - left_behind, lost)
+    return _Repeat(earlier, start, end, len(theirs.hashes) - left_behind, fork, lost)
 
 
 def _with_a_new_end(observed: ObservedCall, earlier: ObservedCall) -> _Repeat | None:
@@ -122,7 +135,7 @@ def _with_a_new_end(observed: ObservedCall, earlier: ObservedCall) -> _Repeat | 
     repeated, new = sum(layout.sizes[text.start : start]), sum(layout.sizes[start : text.stop])
     if repeated < new:
         return None
-    return _Repeat(earlier, start, text.stop, earlier.layout.block_of(start - 1).stop, lost=0)
+    return _Repeat(earlier, start, text.stop, earlier.layout.block_of(start - 1).stop, fork=start, lost=0)
 
 
 def _described(observed: ObservedCall, reading: Reading, repeat: _Repeat) -> Edit:
@@ -203,7 +216,7 @@ def _cover_the_shuffle(edit: Edit, observed: ObservedCall) -> None:
     edit.how, edit.along = "reordered", None
     edit.lines = edit.reading.lines(edit.start, our_text.stop - alike_at_the_end)
     edit.end, edit.earlier_end = max(edit.end, our_text.stop), max(edit.earlier_end, their_text.stop)
-    edit.lost = sum(ours.sizes[observed.path.fork.depth : edit.end])
+    edit.lost = sum(ours.sizes[edit.fork : edit.end])
 
 
 def changed_setting(observed: ObservedCall, earlier: ObservedCall) -> str | None:

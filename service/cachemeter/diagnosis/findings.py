@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import TypeVar
 
 from cachemeter.cache.reading import Span
@@ -30,7 +31,7 @@ class CacheFinding:
 
     cause: CauseName
     block: str | None
-    misses: list[Miss]
+    misses: list[Miss]  # in time order
     edits_before: Sequence[Edit] = ()  # in the same block, of the calls before the window; they help to find the lines
 
     @cached_property
@@ -167,6 +168,11 @@ def _findings(misses: Iterable[Miss], call_count: int) -> list[CacheFinding]:
         ("first_use", None, each.misses) if _is_a_variant(each, call_count) else (each.cause, each.block, each.misses)
         for each in findings
     )
+    # One prefix that is too short may end in several blocks, and has one cure.
+    short = next((each.block for each in findings if each.cause == "too_short"), None)
+    findings = _grouped(
+        (each.cause, short if each.cause == "too_short" else each.block, each.misses) for each in findings
+    )
     named = [each for each in findings if each.block][:MAX_NAMED]
     return _grouped((each.cause, each.block if each in named else None, each.misses) for each in findings)
 
@@ -176,7 +182,7 @@ def _grouped(rows: Iterable[tuple[CauseName, str | None, list[Miss]]]) -> list[C
     groups: defaultdict[tuple[CauseName, str | None], list[Miss]] = defaultdict(list)
     for cause, block, misses in rows:
         groups[cause, block] += misses
-    findings = [CacheFinding(cause, block, misses) for (cause, block), misses in groups.items()]
+    findings = [CacheFinding(*key, sorted(misses, key=attrgetter("observed.index"))) for key, misses in groups.items()]
     return sorted(findings, key=lambda finding: -finding.tokens)
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from cachemeter.cache.layout import Layout
 from cachemeter.cache.reading import Reading, cut_texts, read
 from cachemeter.cache.replay import automatic_lifetime, typical_wait
-from cachemeter.cache.tree import Lookup, TreePath, place
+from cachemeter.cache.tree import Lookup, Node, TreePath, place
 from cachemeter.diagnosis.by_fingerprint import SIZE_ERROR, FingerprintedCall, measure_layouts
 from cachemeter.diagnosis.by_size import SizedCall, guess_layouts
 from cachemeter.diagnosis.hidden_history import with_hidden_histories
@@ -69,6 +69,30 @@ class ObservedCall(Struct, gc=False, eq=False):
         marked, prompt = self.layout.tokens(self.layout.last_breakpoint), self.call.prompt
         at_least = max(marked / SIZE_ERROR, prompt - SIZE_ERROR * (prompt - marked))
         return at_least > self.min_tokens
+
+    def is_in_time(self, sent: float) -> bool:
+        """Whether an entry from that time would be live. A call without a marker could yet choose a long lifetime."""
+        could_choose = not self.layout.breakpoints and HOUR in self.call.rates.writes
+        return self.call.at <= sent + (HOUR if could_choose else self.lifetime)
+
+
+class RecentPrefixes:
+    """When each prefix was last sent. It must be given the calls in order."""
+
+    def __init__(self) -> None:
+        self._last_sent: dict[Node, float] = {}
+
+    def add(self, observed: ObservedCall) -> None:
+        node: Node | None = observed.path.end
+        while node:
+            self._last_sent[node], node = observed.call.at, node.junction
+
+    def fork_of(self, observed: ObservedCall) -> Node:
+        """The call's longest prefix that was sent in time to be read."""
+        node = observed.path.fork
+        while node.parent and not observed.is_in_time(self._last_sent.get(node, -math.inf)):
+            node = node.parent
+        return node
 
 
 def observe(records: Sequence[UnpackedCall]) -> list[ObservedCall]:

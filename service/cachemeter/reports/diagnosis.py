@@ -29,7 +29,9 @@ CONTEXT_CALLS = 2000  # before the window, to show what was in the cache
 SAMPLE_CALLS = 200
 PROBES = 5  # of a route's unread writes, and of its foreign reads, that are looked for among all routes' calls
 MAX_CANDIDATES = 20
-SMALL_CHANGE = 50  # tokens
+# By how much the sizes of one document's writes may differ between routes. The close matches are tried first, since
+# a large fleet has more loose ones than can be examined.
+SIZE_TOLERANCES = (0.01, 0.15)
 
 
 def diagnosis(
@@ -74,8 +76,16 @@ def _routes_writing_the_same(snapshot: Snapshot, route: str, start: float, end: 
     """The routes that would share this one's entries, but for a small difference in front of them."""
     sample = _sample(snapshot, route, start, end)
     lifetime, writes = longest_lifetime(sample), [use.call for use in one_off_writes(sample)]
-    spans = [EntrySpan(c.read + c.write, c.at - lifetime, c.at + lifetime, SMALL_CHANGE) for c in _spread(writes)]
-    return _confirmed(snapshot, route, sample, routes_using(snapshot, [], spans), write_the_same)
+    tried: set[str] = set()
+    for share in SIZE_TOLERANCES:
+        spans = [
+            EntrySpan(c.offered, c.at - lifetime, c.at + lifetime, int(share * c.offered)) for c in _spread(writes)
+        ]
+        candidates = routes_using(snapshot, [], spans) - tried
+        if found := _confirmed(snapshot, route, sample, candidates, write_the_same):
+            return found
+        tried |= candidates
+    return []
 
 
 def _sample(snapshot: Snapshot, route: str, start: float, end: float) -> list[CacheUse]:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -227,10 +228,14 @@ def _largest_first(saving: Saving) -> tuple[float, float, float, str]:
 
 
 def _once_for_each_cache(largest_first: Iterable[Saving]) -> list[Saving]:
-    """A change is priced over all the routes that share a cache, so it counts once among them."""
+    """A change is priced over all the routes that share a cache, so it counts once among them. `off` would undo it."""
     kept: dict[str, Saving] = {}
+    of_sharers: defaultdict[str, list[Saving]] = defaultdict(list)  # by a route that they name
     for saving in largest_first:
-        sharers = (kept[route] for route in saving.shared_with if route in kept)
-        if not any((other.change, other.detail) == (saving.change, saving.detail) for other in sharers):
+        larger = of_sharers[saving.route] + [kept[route] for route in saving.shared_with if route in kept]
+        is_listed = any((other.change, other.detail) == (saving.change, saving.detail) for other in larger)
+        if not is_listed and not (larger and saving.change == "off"):
             kept[saving.route] = saving
+            for route in saving.shared_with:
+                of_sharers[route].append(saving)
     return list(kept.values())
