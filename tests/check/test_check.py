@@ -296,8 +296,9 @@ def test_the_fix_names_all_the_lines_that_change(findings):
 
 
 def test_a_change_that_moves_along_the_history_is_placed_in_its_first_message(findings):
-    found = findings(timed(App(words=6).trimmed_turns(fixed=False)))[0]
-    assert found["explanation"].endswith("is in messages[1].content[0].") and found["explanation"].count("bout ") == 1
+    (found,) = findings(timed(App(words=6).trimmed_turns(fixed=False)))
+    assert found["request"] == 7 and found["explanation"].endswith("change is in messages[3].content[0].")
+    assert found["explanation"].lower().count("about") == 1
 
 
 def test_an_expiry_gets_both_of_its_cures(findings):

@@ -521,3 +521,8 @@ def test_prefixes_that_are_too_short_are_one_finding_wherever_they_end():
     short = system("rules", 600, False)
     calls = [sent(n, short, user(question, 20, True), cached=False) for n, question in enumerate("abcaa")]
     assert [cause.cause for cause in diagnosed(calls).causes] == ["too_short"]
+
+
+def test_blocks_without_sizes_that_have_expired_are_not_called_a_change():
+    calls = [call(at, 9000, blocks={name: 0, "doc": 0}) for at, name in ((0, "Ann"), (800, "Bea"), (900, "Ann"))]
+    assert misses(*calls) == {"expired": 9000}

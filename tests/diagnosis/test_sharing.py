@@ -71,6 +71,16 @@ def test_a_write_that_another_route_reads_is_not_wasted(app, document, dropped):
     assert "Turn caching off" not in writer["summary"]
 
 
+@pytest.mark.parametrize(("documents", "every"), [(15, 2), (60, 2), (60, 3), (40, 4)])
+def test_a_route_that_reads_every_so_many_documents_is_found(app, documents, every):
+    def record(route, n, delay, write, read):
+        return call(NOW - START - 3000 + 40 * n + delay, write, read, route=route)
+
+    writes = [record("writer", n, 0, 5000 + 7 * n, 0) for n in range(documents)]
+    app.ingest(writes + [record("reader", n, 9, 0, 5000 + 7 * n) for n in range(1, documents, every)])
+    assert diagnosis(app, "writer")["shared_with"] == ["reader"]
+
+
 def clocked_pair(document, clock=True):
     def record(at, n, route):
         clocked = f"You read documents. It is {at * clock} seconds past nine."

@@ -242,8 +242,8 @@ def test_no_lifetime_is_priced_where_the_source_drops_it_and_a_read_outlives_the
     assert (found.needs == ["cache_ttl"], found.what_if == []) == (unknown, unknown)
 
 
-@pytest.mark.parametrize(("old", "new", "hinted"), [(5000, 0, True), (0, 0, False), (5000, 1100, False)])
+@pytest.mark.parametrize(("old", "new", "hinted"), [(True, 0, True), (False, 0, False), (True, 1100, False)])
 def test_a_release_that_alone_does_not_use_the_cache_may_have_lost_its_marker(old, new, hinted):
-    calls = [call(n, 0, old, release="v1") for n in range(5)]
+    calls = [sent(n, user("a", 500, old), read=500 * old, release="v1") for n in range(5)]
     calls += [call(n, 0, new, uncached=9000, release="v2") for n in range(5, 10)]
     assert ("may have lost its cache marker" in diagnosed(calls).summary) == hinted

@@ -92,7 +92,7 @@ class CauseFinder:
             if expected > call.read and not self._may_be_too_short(observed, entry):
                 outcome.surprise = miss.cause
             edit = self._edits.get(observed)
-            if miss.cause == "expired" and edit and edit.fork < entry.depth:  # another version of it was live
+            if edit and edit.fork < entry.depth:  # it has expired, but another version of it was live
                 candidates.insert(0, _changed(observed, edit, min(round(observed.layout.tokens(edit.end)), miss.end)))
 
         explained = call.read  # each candidate takes the tokens that those before it have left

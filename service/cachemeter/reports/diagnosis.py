@@ -27,8 +27,10 @@ from cachemeter.times import DAY, HOUR, floor
 
 CONTEXT_CALLS = 2000  # before the window, to show what was in the cache
 SAMPLE_CALLS = 200
-PROBES = 5  # of a route's unread writes, and of its foreign reads, that are looked for among all routes' calls
+PROBES = 5  # of a route's calls, whose entries are looked for among all routes' calls
+UNREAD_PROBES = 16  # caching pays if another route reads a quarter of the writes, and so many find one 99 times in 100
 MAX_CANDIDATES = 20
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 # By how much the sizes of one document's writes may differ between routes. The close matches are tried first, since
 # a large fleet has more loose ones than can be examined.
 SIZE_TOLERANCES = (0.01, 0.15)
@@ -64,9 +66,10 @@ def sharing_routes(snapshot: Snapshot, route: str, start: float, end: float) -> 
     """The routes that read much of what this one writes, or write what it reads, going by its latest calls."""
     sample = _sample(snapshot, route, start, end)
     lifetime, reads = longest_lifetime(sample), [use.call for use in foreign_reads(sample)]
+    unread = unread_writes(sample)
     candidates = routes_using(
         snapshot,
-        to_read=[EntrySpan(c.read + c.write, c.at, c.at + lifetime) for c in _spread(unread_writes(sample))],
+        to_read=[EntrySpan(c.read + c.write, c.at, c.at + lifetime) for c in _spread(unread, UNREAD_PROBES)],
         to_write=[EntrySpan(c.read, c.at - lifetime, c.at) for c in _spread(reads)],
     )
     return _confirmed(snapshot, route, sample, candidates, lambda a, b: reads_from(a, b) or reads_from(b, a))
@@ -110,8 +113,9 @@ def _confirmed(
     return found
 
 
-def _spread(calls: list[PricedCall]) -> list[PricedCall]:
-    return calls[:: len(calls) // PROBES + 1]
+def _spread(calls: list[PricedCall], count: int = PROBES) -> list[PricedCall]:
+    """Some of the calls, from all over. Steps of the golden ratio do not fall in with a pattern, as even ones do."""
+    return [calls[place] for place in sorted(range(len(calls)), key=lambda place: place * GOLDEN_RATIO % 1)[:count]]
 
 
 def _latest(
