@@ -526,3 +526,23 @@ def test_prefixes_that_are_too_short_are_one_finding_wherever_they_end():
 def test_blocks_without_sizes_that_have_expired_are_not_called_a_change():
     calls = [call(at, 9000, blocks={name: 0, "doc": 0}) for at, name in ((0, "Ann"), (800, "Bea"), (900, "Ann"))]
     assert misses(*calls) == {"expired": 9000}
+
+
+@pytest.mark.parametrize(
+    ("versions", "gap", "releases", "fault"),
+    [
+        ("aaaabbbbcccc", 9, 1, True),
+        ("aaaabbbbcccc", 90, 1, False),
+        ("aaaabbbbcccc", 9, 3, False),
+        ("abcabcabcabc", 9, 1, False),
+    ],
+    ids=["a clock", "two deploys", "two releases", "three arms"],
+)
+def test_two_changes_are_a_fault_if_one_soon_replaces_the_other_for_good(versions, gap, releases, fault):
+    calls = [
+        sent(
+            gap * n, system(name, 20, False), RULES, read=4020 * (name in versions[:n]), release=f"v{n // 4 % releases}"
+        )
+        for n, name in enumerate(versions)
+    ]
+    assert (("prefix_changed", "system[0]") in tokens_by_cause(calls)) == fault

@@ -110,8 +110,13 @@ def test_the_depth_at_which_most_calls_read_is_kept(monkeypatch):
     assert [depth for depth, _ in breakpoints(*calls)] == [2, 3]
 
 
-def test_a_read_that_is_no_longer_than_one_in_front_of_it_measures_nothing():
+def test_a_read_that_is_shorter_than_one_in_front_of_it_measures_nothing():
     assert min(layout(asked(0, "a", 0), asked(9, "b", 5760), asked(20, "a", 5632)).sizes) > 0
+
+
+def test_a_read_that_is_as_long_as_one_in_front_of_it_measures_its_own_depth_too():
+    found = layout(asked(0, "a", 0), asked(9, "b", 5760), asked(20, "a", 5760))
+    assert [each.depth for each in found.breakpoints if each.measured] == [1, 2, 3]
 
 
 def test_the_turns_of_a_conversation_measure_no_inner_entries():

@@ -124,10 +124,10 @@ class _InnerEntries:
 
     def of(self, sent: FingerprintedCall) -> dict[int, int]:
         """The tokens of those that the call begins with, by their depths."""
-        found, longest = {}, 0
+        found, longest = {}, 1
         for depth in self._depths:
             tokens = self._tokens.get(self._key(sent, depth), 0)
-            if tokens > longest:  # or else it was served only in part
+            if tokens >= longest:  # or else it was served only in part
                 found[depth] = longest = tokens
         return found
 

@@ -147,12 +147,12 @@ def examine(
     check_deadline()
     outcomes = list(map(CauseFinder(calls, edits, now).follow, calls))
     misses = [miss for outcome in outcomes for miss in outcome.misses if miss.observed.in_window]
-    own = _findings([miss for miss in misses if miss.observed.own], len(calls))
+    own = _findings([miss for miss in misses if miss.observed.own], calls)
     before = [edit for each, edit in edits.items() if each.own and not each.in_window]
     for finding in own:
         finding.edits_before = [edit for edit in before if edit.block == finding.block]
     of_readers = [miss for miss in misses if not miss.observed.own and miss.edit and miss.edit.earlier.own]
-    return ExaminedCalls(calls, outcomes, edits, own, _findings(of_readers, len(calls)))
+    return ExaminedCalls(calls, outcomes, edits, own, _findings(of_readers, calls))
 
 
 def commonest(weighted: Iterable[tuple[T, float]]) -> T | None:
@@ -162,10 +162,10 @@ def commonest(weighted: Iterable[tuple[T, float]]) -> T | None:
     return max(weights, key=weights.__getitem__, default=None)
 
 
-def _findings(misses: Iterable[Miss], call_count: int) -> list[CacheFinding]:
+def _findings(misses: Iterable[Miss], calls: Sequence[ObservedCall]) -> list[CacheFinding]:
     findings = _merge_moving(_grouped((miss.cause, miss.block, [miss]) for miss in misses))
     findings = _grouped(
-        ("first_use", None, each.misses) if _is_a_variant(each, call_count) else (each.cause, each.block, each.misses)
+        ("first_use", None, each.misses) if _is_a_variant(each, calls) else (each.cause, each.block, each.misses)
         for each in findings
     )
     # One prefix that is too short may end in several blocks, and has one cure.
@@ -203,17 +203,27 @@ def _merge_moving(findings: list[CacheFinding]) -> list[CacheFinding]:
     return _grouped((each.cause, list_of[each] if moves(each) else each.block, each.misses) for each in findings)
 
 
-def _is_a_variant(finding: CacheFinding, call_count: int) -> bool:
+def _is_a_variant(finding: CacheFinding, calls: Sequence[ObservedCall]) -> bool:
     """A deploy, or the arms of a test, make new entries once, and later conversations share them."""
     if finding.cause not in ("prefix_changed", "setting_changed", "unmarked") or finding.requests > MAX_VARIANTS:
         return False
     for miss in finding.misses:
         enough, edit, observed = MIN_SERVED, miss.edit, miss.observed
         if edit and _calls_served(edit.earlier, beyond=edit.start) >= MIN_SERVED:
-            enough = min(enough, call_count - 1 - observed.index)  # the window may end soon after a deploy
+            enough = min(enough, len(calls) - 1 - observed.index)  # the window may end soon after a deploy
         if _calls_served(observed, beyond=observed.path.fork.depth) < enough:
             return False
-    return True
+    return not _is_a_slow_clock(finding, calls)
+
+
+def _is_a_slow_clock(finding: CacheFinding, calls: Sequence[ObservedCall]) -> bool:
+    """Whether a new version was replaced for good within a lifetime, and not by a new release."""
+    if len(finding.edits) != MAX_VARIANTS:
+        return False
+    (first, edit), (second, _) = finding.edits.items()
+    version = first.layout.hashes[: edit.start + 1]
+    comes_back = any(each.layout.hashes[: edit.start + 1] == version for each in calls[second.index :])
+    return second.is_in_time(first.call.at) and second.call.release == first.call.release and not comes_back
 
 
 def _calls_served(observed: ObservedCall, beyond: int) -> int:
