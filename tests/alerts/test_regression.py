@@ -177,6 +177,13 @@ def test_a_fall_that_came_with_a_release_resolves_sooner():
     assert [alert.state for alert in regressions(calls)] == ["resolved"]
 
 
+def test_a_fall_that_came_with_a_release_is_dated_from_it():
+    calls = spells(2, 1, 30, release="v1")
+    for call in calls[603:]:
+        call.release = "v2"
+    assert [(alert.since, alert.hit_rate) for alert in regressions(calls)] == [(calls[603].at, 0)]
+
+
 def test_a_fall_that_only_just_fired_does_not_resolve_while_it_lasts():
     assert [alert.state for alert in regressions(spells(*[1, 2] * 60, *[1, 5] * 900))] == ["firing"]
 

@@ -25,7 +25,8 @@ def describe_fall(
     """`stretch` is the part of `slots` that the fault has lasted."""
     group, baseline = fall.group, fall.baseline
     calls = calls_since(stretch, group)
-    calls = list(dropwhile(lambda call: not missed(call), calls)) or calls  # the first slot may have begun well
+    # The stretch may have begun well, or with an ordinary miss before the release.
+    calls = list(dropwhile(lambda call: not (missed(call) and release in (None, call.release)), calls)) or calls
     if not calls:
         return None
     typical = sorted(calls, key=lambda call: call.prompt)[:-1] or calls  # one huge record must not set the figures

@@ -45,6 +45,6 @@ def doubt(calls: Sequence[PricedCall], baseline: Baseline, has_known_cause: bool
 
     A short collapse may be the worst spell of a partial fall, so it is taken to have spared a few more.
     """
-    assumed = 2 if has_known_cause else 12
+    assumed = 1 if has_known_cause else 12
     spared = (hits_in(calls) / baseline.hit_rate + assumed) / (len(calls) + assumed)
     return 2 * BEYOND_ANY_LULL * spared / (1 + len(calls) / SHOWS_ITS_LULLS)
