@@ -1,6 +1,6 @@
-"""How often `CacheRegression` pages on healthy traffic, how soon it pages on a fault, and what an evaluation costs.
+"""How often `CacheRegression` pages on healthy traffic, how soon it pages and resolves, and what an evaluation costs.
 
-python -m benchmarks.alerts [false-pages ROUTE_DAYS | delays RUNS | fleet ROUTES] [SEED]
+python -m benchmarks.alerts [false-pages ROUTE_DAYS | delays RUNS | resolving RUNS | fleet ROUTES] [SEED]
 """
 
 import asyncio
@@ -133,6 +133,31 @@ def time_delays(runs: int, seed: str) -> None:
         print(f"{name}. {'; '.join(cells)}", flush=True)
 
 
+# The hit rate during each, its length, and the release that came with it.
+FIXED_FAULTS = {
+    "an hour at 4%": (0.04, HOUR, None),
+    "20 minutes at 4%": (0.04, 20 * MINUTE, None),
+    "8 minutes at 4%": (0.04, 8 * MINUTE, None),
+    "8 minutes at 4%, with a release": (0.04, 8 * MINUTE, "v2"),
+    "an hour at 40%": (0.4, HOUR, None),
+    "an hour at 61%": (0.61, HOUR, None),
+}
+
+
+def time_resolving(runs: int, seed: str) -> None:
+    for name, (hit_rate, length, release) in FIXED_FAULTS.items():
+        waits = []
+        for run in range(runs):
+            random = Random(f"{seed} {name} {run}")
+            onset = MONDAY + random.uniform(0, DAY)
+            fix = onset + length
+            calls = steady(random, onset - 6 * HOUR, onset, 0.92, 6)
+            calls += steady(random, onset, fix, hit_rate, 6, release=release)
+            calls += steady(random, fix, fix + 3 * HOUR, 0.92, 6)
+            waits += [((alert.ends_at or math.inf) - fix) / MINUTE for alert in regressions(calls, onset)]
+        print(f"{name}: median {median(waits):.0f} minutes from the fix, longest {max(waits):.0f}", flush=True)
+
+
 def store_fleet(store: Store, routes: int, now: float, random: Random) -> None:
     """Every route has had a call every 4 hours for a week, and 6 a minute for the last 20 minutes."""
     times = [*range(int(now - WEEK), int(now), 4 * HOUR), *range(int(now - 20 * MINUTE), int(now), 10)]
@@ -164,7 +189,12 @@ def time_fleet(routes: int, seed: str) -> None:
 
 
 def main() -> None:
-    parts = {"false-pages": (count_false_pages, 60), "delays": (time_delays, 10), "fleet": (time_fleet, 2000)}
+    parts = {
+        "false-pages": (count_false_pages, 60),
+        "delays": (time_delays, 10),
+        "resolving": (time_resolving, 10),
+        "fleet": (time_fleet, 2000),
+    }
     name, size, seed = [*sys.argv[1:], None, None, None][:3]
     for part, default in [parts[name]] if name else parts.values():
         part(int(size or default), seed or "0")
