@@ -77,6 +77,12 @@ def test_a_read_measures_the_marker_in_front_of_the_last():
     assert found.sizes[0] == approx(4000)
 
 
+@pytest.mark.parametrize("reads", [[5000, 4000], [4000, 3500, 4000, 5000]])
+def test_the_commonest_read_measures_a_marker_or_else_the_least(reads):
+    calls = [sent(9 * n, system("rules"), user(n, 3000, True), read=read) for n, read in enumerate(reads)]
+    assert layout(*calls).sizes[0] == approx(4000)
+
+
 def test_a_read_of_an_unseen_turn_measures_no_marker():
     found = layout(sent(0, system("rules"), user("old", 30_000), user("new", marked=True), read=34_000))
     assert (found.sizes[0], len(found.breakpoints)) == (approx(4000, rel=0.03), 2)

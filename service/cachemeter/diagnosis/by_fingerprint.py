@@ -118,7 +118,10 @@ class _InnerEntries:
             call = each.call
             if _could_have(each, depth, call.read, DENSITY_RANGE if times_read[call.read] >= RECURRING else SIZE_ERROR):
                 key = self._key(each, depth)
-                self._tokens[key] = max(call.read, self._tokens.get(key, 0))
+                reads = self._tokens.get(key, call.read), call.read
+                # An automatic cache may serve less. Behind a marker, a rare read is of a turn that was not recorded.
+                commoner = max(sorted(reads), key=times_read.__getitem__)
+                self._tokens[key] = max(reads) if call.rates.automatic else commoner
                 readers_at[depth] += 1
         self._depths = sorted(depth for depth, _ in readers_at.most_common(MAX_INNER_DEPTHS))
 
