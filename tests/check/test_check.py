@@ -204,6 +204,8 @@ def test_each_request_may_be_a_file_of_its_own(tmp_path):
         ([], "holds no request"),
         ([FOR_TWO_USERS[0], {"secret": "text"}], "line 2: request has no messages"),
         ([{"request": FOR_TWO_USERS[0], "timestamp": "secret"}], "line 1: timestamp must be"),
+        ([{"model": CLAUDE, "messages": "secret"}], "line 1: messages must be a list"),
+        ([{"request": json.dumps({"model": CLAUDE, "messages": 5})}], "line 1: messages must be a list"),
     ],
 )
 def test_bad_input_is_an_error_that_quotes_none_of_it(run, requests, words):

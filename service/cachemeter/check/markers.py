@@ -32,7 +32,7 @@ def refused_markers(request: CheckedRequest) -> Iterator[RefusedMarker]:
             yield RefusedMarker(last.name, problem, "Give them one lifetime, or remove one")
     if len(markers) > most:
         problem = f"the request has {len(markers)} markers, and at most {most} are allowed"
-        yield RefusedMarker(markers[most][0], problem, "Remove the markers on earlier turns")
+        yield RefusedMarker(markers[most][0], problem, "Keep only the last marker of each stretch that changes as one")
 
     offered = " or ".join(map(format_duration, rates.writes))
     for name, marker in markers:

@@ -1,5 +1,6 @@
 """The requests to check, each with its fingerprint, its time and its model's rates."""
 
+import json
 import re
 import time
 from array import array
@@ -55,6 +56,7 @@ def read_requests(
         record: Mapping[str, Any] = value if isinstance(value, Mapping) and "request" in value else {"request": value}
         try:
             prompt = read_prompt(record["request"])
+            _require_a_list_of_messages(record["request"])
             unknown = list(unknown_parts(prompt))
             fingerprint = _in_detail(unpack(pack_prompt(prompt)), prompt.blocks)
         except UnreadableRequest as error:
@@ -68,6 +70,13 @@ def read_requests(
     if not requests:
         raise UserError("there are no requests to check")
     return requests
+
+
+def _require_a_list_of_messages(request: object) -> None:
+    """A fingerprint makes do with any value there, but a provider would refuse it."""
+    body = json.loads(request) if isinstance(request, str | bytes) else request
+    if isinstance(body, Mapping) and isinstance(body.get("messages"), str | int | float | Mapping):
+        raise UnreadableRequest("messages must be a list")
 
 
 def _time(record: Mapping[str, Any], where: str) -> float | None:
