@@ -155,7 +155,7 @@ GOLDEN = """\
 tokens. Move system[0] behind the cache breakpoint: the 4 calls examined would have cost $0.04 less.
 
 Read 4 calls, with 16,080 missed tokens. Their input cost $0.06. Caching lost $0.01 on them. The
-route shares cache entries with a and b, so changes are priced over all.
+route shares, or could share, cache entries with a and b, so changes are priced over all.
 
 Why tokens missed the cache
   prefix_changed   75% of the missed tokens follow a change in system[0], which sits in front of

@@ -51,6 +51,15 @@ def test_savings_come_largest_first_and_name_what_could_not_be_examined(files, r
     assert text.endswith("cachemeter explain doc-big FILE...\n")
 
 
+def test_a_gain_that_a_best_effort_cache_may_not_give_is_shown_as_a_ceiling(write, run):
+    def clocked(n):
+        return {"model": "gpt-4o", "messages": [{"role": "system", "content": f"It is {n}.\n{SYSTEM}"}]}
+
+    calls = [call("gpt", 2100, at=START + 30 * n, model="gpt-4o", request=clocked(n)) for n in range(40)]
+    text = run("savings", write("a.jsonl", calls)).out
+    assert "prefix_changed  up to $" in text and "would save up to $" in text
+
+
 def test_a_long_list_of_unexamined_routes_is_added_up(write, run):
     calls = [call(f"bare-{n}", 1_000_000 - n, at=START + 30 * turn) for n in range(23) for turn in range(5)]
     text = run("savings", write("a.jsonl", calls)).out

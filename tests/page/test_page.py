@@ -274,7 +274,7 @@ def test_any_name_is_text_and_its_link_works(page, odd):
         ("old", ["No calls in the last 7 days", "Last call 10 days ago"]),
         ("hourly&window=1h", ["break-even is 52.6%"]),
         ("unseen", ["Unknown", "Whether caching pays cannot be told", "provider's own usage", "at most"]),
-        ("indexer", ["shares entries with answerer"]),
+        ("indexer", ["entries with answerer"]),
         ("hushed", ["Silenced until", "Migrating"]),
         ("never-seen", ["No calls have arrived for this route"]),
         ("x" * 201, ["could not be loaded", "200 characters"]),

@@ -23,6 +23,7 @@ _CSV_FIELDS = (
     "gain_tokens",
     "requests",
     "since",
+    "at_most",
 )
 
 
@@ -52,7 +53,8 @@ def _sections(found: Savings, source: Source) -> Iterator[str]:
     healthy = found.routes - len({*_routes_named(found)})
     summary = []
     if found.savings and found.total_usd_per_month is not None:
-        summary.append(f"These changes would save about {dollars(found.total_usd_per_month)} a month.")
+        roughly = "up to" if any(saving.at_most for saving in found.savings) else "about"
+        summary.append(f"These changes would save {roughly} {dollars(found.total_usd_per_month)} a month.")
     if source.refused:
         summary.append(f"The list may be incomplete: {counted(source.refused, 'row')} could not be read.")
     elif healthy > 0:
@@ -83,7 +85,8 @@ def _routes_named(found: Savings) -> Iterator[str]:
 
 def _cells(saving: Saving) -> tuple[str, ...]:
     gain = f"{saving.gain_tokens:,.0f} tokens" if saving.gain_usd is None else dollars(saving.gain_usd)
-    return saving.route, saving.cause or "", dollars(saving.gain_usd_per_month), f"{saving.requests:,}", gain
+    month = f"{'up to ' if saving.at_most else ''}{dollars(saving.gain_usd_per_month)}"
+    return saving.route, saving.cause or "", month, f"{saving.requests:,}", gain
 
 
 def _with_details(lines: list[str], rows: Sequence[Saving | Unexamined]) -> str:
@@ -96,7 +99,7 @@ def _with_details(lines: list[str], rows: Sequence[Saving | Unexamined]) -> str:
 def _detail(row: Saving | Unexamined) -> str:
     sentences = [f"{row.detail.removesuffix('.')}."]
     if isinstance(row, Saving) and row.shared_with:
-        sentences.append(f"It shares a cache with {some_of(row.shared_with)}.")
+        sentences.append(f"It shares, or could share, a cache with {some_of(row.shared_with)}.")
     if row.labels:
         sentences.append(f"({', '.join(f'{name}={value}' for name, value in row.labels.items())})")
     return printable(" ".join(sentences))

@@ -36,9 +36,8 @@ def _scope(diagnosis: Diagnosis) -> str:
         money = f" Their input cost {dollars(diagnosis.input_cost_usd)}.{money}"
     shared = ""
     if diagnosis.shared_with:
-        shared = (
-            f" The route shares cache entries with {listed(diagnosis.shared_with)}, so changes are priced over all."
-        )
+        others = listed(diagnosis.shared_with)
+        shared = f" The route shares, or could share, cache entries with {others}, so changes are priced over all."
     return f"Read {calls}, with {counted(diagnosis.missed_tokens, 'missed token')}.{money}{shared}"
 
 
