@@ -209,6 +209,19 @@ def test_the_real_trace_pages_no_one():
     assert (ran.returncode, "No alert" in ran.stdout) == (0, True)
 
 
+@sqlite_only
+def test_a_storm_that_leaves_no_time_to_look_for_readers_still_pages_and_looks_afterwards(app, monkeypatch):
+    for number in range(40):
+        size, at = 20_000 + 777 * number, NOW - 3 * HOUR + 200 * number
+        app.ingest([call("writer", write=size, at=at), call("reader", read=size, at=at + 20)])
+    with monkeypatch.context() as storm:
+        storm.setattr("cachemeter.runtime.evaluator.SHARING_TIME", 0)
+        app.tick(2)
+    assert [(alert["route"], alert["state"]) for alert in app.alerts()] == [("writer", "firing")]
+    app.tick()
+    assert "its writes are read by reader" in app.alerts()[0]["resolution"]
+
+
 def test_the_recorded_faults_page_and_the_pair_that_shares_a_document_does_not():
     ran = cachemeter("backtest", data.path("misses.jsonl.gz"), "--json")
     alerts = json.loads(ran.stdout)["alerts"]

@@ -24,7 +24,7 @@ class Archive(Protocol):
 
     def usage(self, routes: list[str], start: float, end: float) -> Usage: ...
 
-    def sharing_routes(self, route: str, start: float, end: float) -> list[str]: ...
+    def sharing_routes(self, route: str, start: float, end: float) -> list[str] | None: ...
 
 
 class ReplayedHistory:
@@ -75,7 +75,7 @@ class ReplayedHistory:
             return self._archive.calls(self._route, start, min(end, self.now), limit)
         return self._latest[max(first, last - limit) : last]
 
-    def sharing_routes(self, start: float) -> list[str]:
+    def sharing_routes(self, start: float) -> list[str] | None:
         return self._archive.sharing_routes(self._route, start, self.now)
 
     def usage_of_routes(self, routes: list[str], start: float) -> Usage:

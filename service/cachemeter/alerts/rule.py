@@ -43,8 +43,8 @@ class CallHistory(Protocol):
     def calls(self, start: float, end: float, limit: int) -> list[PricedCall]:
         """The latest `limit` calls of the stretch, oldest first."""
 
-    def sharing_routes(self, start: float) -> list[str]:
-        """The other routes that read what this one writes. This runs a diagnosis, so it is slow."""
+    def sharing_routes(self, start: float) -> list[str] | None:
+        """The other routes that read what this one writes. Finding them is slow: None if there is no time left."""
 
     def usage_of_routes(self, routes: list[str], start: float) -> Usage: ...
 

@@ -88,8 +88,9 @@ def _readers_that_repay(route: RouteView, alert: Alert | None) -> list[str]:
     """The routes that share this one's entries, if caching does not lose over all of them."""
     state, start = route.state, route.now - WEEK
     about_to_fire = not alert and not state.shared_with and BELOW_BREAK_EVEN.name in state.unconfirmed
-    if about_to_fire or ((alert or state.shared_with) and abs(route.now - state.shared_at) >= RECHECK_SHARING_EVERY):
-        state.shared_with, state.shared_at = route.history.sharing_routes(start), route.now
+    is_stale = (alert or state.shared_with) and abs(route.now - state.shared_at) >= RECHECK_SHARING_EVERY
+    if (about_to_fire or is_stale) and (found := route.history.sharing_routes(start)) is not None:
+        state.shared_with, state.shared_at = found, route.now
     if not state.shared_with:
         return []
     together = plus(route.week, route.history.usage_of_routes(state.shared_with, start))

@@ -11,7 +11,7 @@ from cachemeter.alerts.state import EvaluatorState
 from cachemeter.alerts.wording import describe
 from cachemeter.config import Settings
 from cachemeter.reports.diagnosis import diagnosis, sharing_routes
-from cachemeter.store import Store, incidents, outbox, silences
+from cachemeter.store import Snapshot, Store, incidents, outbox, silences
 from cachemeter.store.aliases import follow_aliases
 from cachemeter.store.history import StoredArchive, histories
 from cachemeter.store.snapshot import FOREVER
@@ -25,6 +25,8 @@ COSTLIEST_FEW = 10
 FIRST_ADVICE_CALLS = 5000
 REFRESH_TIME = 8.0  # seconds, after which a refresh gives way to the rest of the evaluation
 REFRESH_SHARE = 0.04  # of the time between evaluations, spent on bringing open alerts' advice up to date
+JUDGING_TIMEOUT = 5 * MINUTE  # if all of 2,000 routes fall at once, reading their calls takes most of a minute
+SHARING_TIME = 15.0  # seconds for finding who reads a losing route's writes; in a storm, the rest are checked later
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +58,7 @@ class Evaluator:
     async def evaluate(self) -> None:
         now, database = self._clock(), self._store.database
         await in_thread(follow_aliases, database, self._settings, now)
-        changes, state, revision, outdated = await in_thread(self._judge, now, timeout=MINUTE)
+        changes, state, revision, outdated = await in_thread(self._judge, now, timeout=JUDGING_TIMEOUT)
         if changes.raised:
             await self._advise_first(changes.raised, now)
         else:
@@ -78,13 +80,18 @@ class Evaluator:
         return 2 * self._settings.evaluate_every + 1
 
     def _judge(self, now: float) -> Evaluation:
+        deadline = time.monotonic() + SHARING_TIME
+
+        def sharing_if_in_time(snapshot: Snapshot, route: str, start: float, end: float) -> list[str] | None:
+            return sharing_routes(snapshot, route, start, end) if time.monotonic() < deadline else None
+
         with self._store.snapshot(now) as snapshot:
             transaction, settings = snapshot.transaction, self._settings
             state, revision = incidents.load_state(transaction)
             open_alerts = incidents.load(transaction)
             remembered = state.routes.keys() & snapshot.last_arrivals.keys()  # less those that were deleted
             also = [*settings.named_routes, *remembered, *(alert.route for alert in open_alerts)]
-            routes = histories(StoredArchive(snapshot, sharing_routes), also)
+            routes = histories(StoredArchive(snapshot, sharing_if_in_time), also)
             gap = now - state.evaluated_at if state.evaluated_at else settings.evaluate_every
             elapsed = gap if 0 <= gap <= self._longest_gap else 0
             silenced = silences.load(transaction, now)

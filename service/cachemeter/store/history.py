@@ -13,7 +13,7 @@ from cachemeter.times import BUCKET, HOUR, WEEK, ceil, floor
 
 _EDGE_CALLS = 50_000
 
-FindSharing = Callable[[Snapshot, str, float, float], list[str]]
+FindSharing = Callable[[Snapshot, str, float, float], list[str] | None]
 
 
 class StoredArchive:
@@ -29,7 +29,7 @@ class StoredArchive:
     def usage(self, routes: list[str], start: float, end: float) -> Usage:
         return reduce(plus, (self.snapshot.usage(start, end, route).get(route, {}) for route in routes), {})
 
-    def sharing_routes(self, route: str, start: float, end: float) -> list[str]:
+    def sharing_routes(self, route: str, start: float, end: float) -> list[str] | None:
         return self._find_sharing(self.snapshot, route, start, end)
 
 
@@ -60,7 +60,7 @@ class StoredHistory:
     def calls(self, start: float, end: float, limit: int) -> list[PricedCall]:
         return self._archive.calls(self._route, max(start, self._rebaselined_at), end, limit)
 
-    def sharing_routes(self, start: float) -> list[str]:
+    def sharing_routes(self, start: float) -> list[str] | None:
         return self._archive.sharing_routes(self._route, max(start, self._rebaselined_at), FOREVER)
 
     def usage_of_routes(self, routes: list[str], start: float) -> Usage:
