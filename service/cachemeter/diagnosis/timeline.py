@@ -25,12 +25,12 @@ class Timeline:
         self._began: dict[CacheFinding, int] = {}  # at which position
         self._left_out: set[int] = set()  # the positions of the calls that had a fault which has ended
 
-        missed = sum(finding.tokens for finding in examined.findings)
         for finding in examined.findings:
             if finding.cause == "first_use":
                 continue
             had_it = self._sorted_positions(_calls_with(finding))
-            of_the_prompt, is_material = finding.cause in _OF_THE_PROMPT, finding.tokens >= MATERIAL * missed
+            of_the_prompt = finding.cause in _OF_THE_PROMPT
+            is_material = finding.tokens >= MATERIAL * examined.missed_tokens
             before, since = self._calls[: had_it[0]], self._calls[had_it[-1] + 1 :]
             if self._shows_a_change(since, had_it, of_the_prompt) and not self._still_varies(finding):
                 self.ended[finding] = len(since)

@@ -204,10 +204,9 @@ def _allowing_for_hidden_lifetimes(
             for rates, totals in part.items()
         }
 
-    at_worst = figures(at_an_hour(usage))
-    if at_worst.verdict != "losing" or not _loss_is_proven(
-        at_an_hour(usage), lambda age: at_an_hour(within(age)), settings
-    ):
+    hourly = at_an_hour(usage)
+    at_worst = figures(hourly)
+    if at_worst.verdict != "losing" or not _loss_is_proven(hourly, lambda age: at_an_hour(within(age)), settings):
         return shown
     hidden = sum(totals.requests for rates, totals in usage.items() if rates.lifetime_hidden)
     reason = (

@@ -100,8 +100,10 @@ class Prices:
 
     def _billed_lifetime(self, call: Call, model: str) -> int:
         """The lifetime at whose price the call's input comes to what was billed, if there is one."""
+        if not call.write:
+            return UNSTATED
         rates = self._schedule(self.tariff(replace(call, billed_usd=0), model), True).at(call.at)
-        if not call.write or not rates.price:
+        if not rates.price:
             return UNSTATED
         billed = (call.billed_usd / rates.price - call.uncached - rates.read * call.read) / call.write
         for lifetime, multiplier in rates.writes.items():

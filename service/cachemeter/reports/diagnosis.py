@@ -23,7 +23,7 @@ from cachemeter.economics.totals import requests_in
 from cachemeter.reports.releases import releases
 from cachemeter.store import Snapshot
 from cachemeter.store.sharing import EntrySpan, routes_using
-from cachemeter.times import DAY, HOUR, floor
+from cachemeter.times import DAY, HOUR
 
 CONTEXT_CALLS = 2000  # before the window, to show what was in the cache
 SAMPLE_CALLS = 200
@@ -43,8 +43,9 @@ def diagnosis(
     in_figures = requests_in(snapshot.usage(start, end, route).get(route, {}))
     earliest = start
     if not finished:  # take the calls of the window's figures, which may begin a little early
-        earliest, limit = floor(start, snapshot.grain_at(start)), min(limit, in_figures)
-    others = sharing_routes(snapshot, route, start, end) or _routes_writing_the_same(snapshot, route, start, end)
+        earliest, limit = snapshot.opening(start), min(limit, in_figures)
+    sample = _sample(snapshot, route, start, end)
+    others = _routes_sharing(snapshot, route, sample) or _routes_writing_the_same(snapshot, route, sample)
     room = MAX_CALLS / 2 if others else MAX_CALLS
     calls, cut_short = _latest(snapshot, route, earliest, end, limit, room)
 
@@ -64,7 +65,10 @@ def diagnosis(
 
 def sharing_routes(snapshot: Snapshot, route: str, start: float, end: float) -> list[str]:
     """The routes that read much of what this one writes, or write what it reads, going by its latest calls."""
-    sample = _sample(snapshot, route, start, end)
+    return _routes_sharing(snapshot, route, _sample(snapshot, route, start, end))
+
+
+def _routes_sharing(snapshot: Snapshot, route: str, sample: list[CacheUse]) -> list[str]:
     lifetime, reads = longest_lifetime(sample), [use.call for use in foreign_reads(sample)]
     unread = unread_writes(sample)
     candidates = routes_using(
@@ -75,9 +79,8 @@ def sharing_routes(snapshot: Snapshot, route: str, start: float, end: float) -> 
     return _confirmed(snapshot, route, sample, candidates, lambda a, b: reads_from(a, b) or reads_from(b, a))
 
 
-def _routes_writing_the_same(snapshot: Snapshot, route: str, start: float, end: float) -> list[str]:
+def _routes_writing_the_same(snapshot: Snapshot, route: str, sample: list[CacheUse]) -> list[str]:
     """The routes that would share this one's entries, but for a small difference in front of them."""
-    sample = _sample(snapshot, route, start, end)
     lifetime, writes = longest_lifetime(sample), [use.call for use in one_off_writes(sample)]
     tried: set[str] = set()
     for share in SIZE_TOLERANCES:

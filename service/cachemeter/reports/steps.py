@@ -50,7 +50,7 @@ def steps(
     def younger_than(begin: int, age: float) -> Usage:
         return combined(part for at, part in buckets_within(age).items() if begin <= at < begin + length)
 
-    rows = []
+    rows, first_edge, last_edge = [], snapshot.opening(start), snapshot.closing(end)
     break_even = _first_break_even(snapshot, route, start, end, usage)
     for begin in range(first, ceil(latest, 1), length):
         snapshot.check_deadline()
@@ -59,8 +59,8 @@ def steps(
             break_even = shown.break_even_hit_rate
         elif shown.prefix_hit_rate == 1 and break_even is not None:  # reads do not say which lifetime was bought
             shown = replace(shown, break_even_hit_rate=break_even)
-        since, until = max(begin, snapshot.opening(start)), min(begin + length, snapshot.closing(end))
-        rows.append(StepFigures(**asdict(shown), start=format_time(since), end=format_time(until)))
+        since, until = format_time(max(begin, first_edge)), format_time(min(begin + length, last_edge))
+        rows.append(StepFigures(**asdict(shown), start=since, end=until))
     return rows
 
 

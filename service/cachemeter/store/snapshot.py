@@ -103,9 +103,10 @@ class Snapshot:
     def with_exact_edges(self, route: str, edges: Iterable[float]) -> Self:
         """Have the route's windows start and end at these very moments, where the calls around them can be read."""
         for edge in edges:
-            cut_bucket = self._usage_of_buckets(self.opening(edge), self.closing(edge), route).get(route, {})
-            if edge >= self.pruned_before and 0 < requests_in(cut_bucket) <= _MAX_EDGE_CALLS:
-                self._exact_edges.add(edge)
+            if edge >= self.pruned_before:
+                cut_bucket = self._usage_of_buckets(self.opening(edge), self.closing(edge), route).get(route, {})
+                if 0 < requests_in(cut_bucket) <= _MAX_EDGE_CALLS:
+                    self._exact_edges.add(edge)
         return self
 
     def opening(self, start: float) -> float:

@@ -29,7 +29,8 @@ export function sharing() {
   const routes = diagnosis.value?.shared_with ?? [];
   const links = listed(routes.map((route) => routeLink(route, "sharer")));
   const effect = ". What one writes, another may read, so each change is priced over all of them.";
-  return routes.length > 0 && notice("quiet", "This route shares a cache", "It shares, or could share, entries with ", links, effect);
+  const text = ["It shares, or could share, entries with ", links, effect];
+  return routes.length > 0 && notice("quiet", "This route shares a cache", ...text);
 }
 
 /** `figures` are the window's, which may be newer than the diagnosis. */
